@@ -1,0 +1,61 @@
+"""The libcst surgery that the edits share."""
+
+import ast
+
+import libcst as cst
+
+from patcher.edits.base import Statement
+from patcher.syntax.patterns import matches
+
+# A name in one of these places is a label, not an expression.
+_LABELS = ("attr", "keyword", "name")
+
+
+def parse_statement(code: str) -> Statement:
+    parsed = cst.parse_statement(code)
+    return parsed.body[0] if isinstance(parsed, cst.SimpleStatementLine) else parsed
+
+
+def prepend_entry(table: cst.Dict, key: str, value: str) -> cst.Dict:
+    """Add an entry at the front, where no vendor line needs a comma added."""
+    gap = table.lbrace.whitespace_after
+    if isinstance(gap, cst.ParenthesizedWhitespace):
+        gap = cst.ParenthesizedWhitespace(indent=gap.indent, last_line=gap.last_line)
+    else:
+        gap = cst.SimpleWhitespace(" " if table.elements else "")
+    entry = cst.DictElement(
+        cst.parse_expression(key), cst.parse_expression(value), cst.Comma(whitespace_after=gap)
+    )
+    return table.with_changes(elements=[entry, *table.elements])
+
+
+def replace_expression(statement: Statement, old: ast.expr, new: str) -> Statement:
+    """Replace among the statement's own expressions, leaving any block under it alone."""
+    replaced = statement.visit(_Replacer(old, cst.parse_expression(new)))
+    assert isinstance(replaced, Statement)
+    return replaced
+
+
+class _Replacer(cst.CSTTransformer):
+    def __init__(self, old: ast.expr, new: cst.BaseExpression) -> None:
+        super().__init__()
+        self._old = old
+        self._new = new
+        self._labels: set[object] = set()
+
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        self._labels.update(getattr(node, field, None) for field in _LABELS)
+        return not isinstance(node, cst.BaseSuite)
+
+    def on_leave(self, original_node: cst.CSTNodeT, updated_node: cst.CSTNodeT) -> cst.CSTNodeT:
+        if not isinstance(original_node, cst.BaseExpression) or original_node in self._labels:
+            return updated_node
+        try:
+            found = ast.parse(f"({cst.Module([]).code_for_node(original_node)})", mode="eval")
+        except SyntaxError:  # Such as `*rest`, which is no expression on its own.
+            return updated_node
+        if not matches(self._old, found.body):
+            return updated_node
+        if not original_node.lpar:
+            return self._new  # type: ignore[return-value]
+        return self._new.with_changes(lpar=original_node.lpar, rpar=original_node.rpar)  # type: ignore[return-value]

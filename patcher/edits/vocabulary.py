@@ -1,0 +1,176 @@
+"""The edits. Their arguments are Python code, and anchors are patterns (see syntax.patterns)."""
+
+import ast
+import json
+from dataclasses import KW_ONLY, dataclass
+
+import libcst as cst
+
+from patcher.edits.base import Edit, Mismatch, Statement, only_match
+from patcher.edits.nodes import parse_statement, prepend_entry, replace_expression
+from patcher.syntax.names import bindings, bound_by
+from patcher.syntax.patterns import Definition, Pattern, headline, matches
+
+
+@dataclass(frozen=True)
+class AddImport(Edit):
+    """Add an import of one name after the imports that open the file."""
+
+    code: str
+
+    @property
+    def proof(self) -> Pattern:
+        return Pattern(self.code)
+
+    def locate(self, module: ast.Module) -> ast.stmt | None:
+        wanted = self.proof.node
+        if not isinstance(wanted, ast.Import | ast.ImportFrom) or len(wanted.names) != 1:
+            raise ValueError(f"expected an import of one name, found {self.code!r}")
+        if any(matches(wanted, statement) for statement in module.body):
+            return None
+        [name] = bound_by(wanted)
+        taken = bindings(module).get(name)
+        if taken and not (isinstance(wanted, ast.Import) and isinstance(taken, ast.Import)):
+            raise Mismatch(f"the name {name} to be free", f"line {taken.lineno}: {headline(taken)}")
+        anchor = module.body[0] if ast.get_docstring(module) is not None else None
+        for statement in module.body[1 if anchor else 0 :]:
+            if not isinstance(statement, ast.Import | ast.ImportFrom):
+                break
+            anchor = statement
+        if anchor is None:
+            raise Mismatch("a docstring or an import at the top of the file", "neither")
+        return anchor
+
+    def neighbours(self) -> tuple[list[str], list[str]]:
+        return [], [self.code]
+
+
+@dataclass(frozen=True)
+class Insert(Edit):
+    """Add one statement before or after the one that holds an anchor."""
+
+    code: str
+    _: KW_ONLY
+    before: str = ""
+    after: str = ""
+    within: str = ""
+
+    def __post_init__(self) -> None:
+        if bool(self.before) == bool(self.after):
+            raise ValueError("Insert takes one of `before` and `after`")
+
+    @property
+    def proof(self) -> Pattern:
+        return Pattern(self.code, self.within)
+
+    def locate(self, module: ast.Module) -> ast.stmt | None:
+        pattern = Pattern(self.before or self.after, self.within)
+        anchor = only_match(pattern, module).statement
+        done = [match.statement for match in self.proof.find(module)]
+        if not done:
+            return anchor
+        if any((_start(line) < _start(anchor)) == bool(self.before) for line in done):
+            return None
+        side = "before" if self.before else "after"
+        raise Mismatch(f"{self.proof} {side} {pattern}", f"it at line {done[0].lineno}")
+
+    def neighbours(self) -> tuple[list[str], list[str]]:
+        return ([self.code], []) if self.before else ([], [self.code])
+
+
+@dataclass(frozen=True)
+class Replace(Edit):
+    """Put one statement or expression in the place of another."""
+
+    old: str
+    new: str
+    _: KW_ONLY
+    within: str = ""
+
+    @property
+    def proof(self) -> Pattern:
+        return Pattern(self.new, self.within)
+
+    def locate(self, module: ast.Module) -> ast.stmt | None:
+        # The new code may wrap the old, which must not be taken for work still to do.
+        done = {node for match in self.proof.find(module) for node in ast.walk(match.node)}
+        old = Pattern(self.old, self.within)
+        left = [match for match in old.find(module) if match.node not in done]
+        if done and not left:
+            return None
+        return only_match(old, module, left).statement
+
+    def rewrite(self, statement: Statement) -> Statement:
+        old = Pattern(self.old).node
+        if isinstance(old, ast.expr):
+            return replace_expression(statement, old, self.new)
+        new = parse_statement(self.new)
+        if isinstance(new, cst.BaseSmallStatement) != isinstance(statement, cst.BaseSmallStatement):
+            raise ValueError("Replace swaps a simple statement for one, or a block for a block")
+        kept = "semicolon" if isinstance(new, cst.BaseSmallStatement) else "leading_lines"
+        return new.with_changes(**{kept: getattr(statement, kept)})
+
+
+@dataclass(frozen=True)
+class AddEntry(Edit):
+    """Add a key to a top-level dict."""
+
+    table: str
+    key: str
+    value: str
+    _: KW_ONLY
+    leads_to: str = ""  # "module:Class", if the value names a class that is imported lazily.
+
+    @property
+    def proof(self) -> Pattern:
+        return Pattern(f"{self.table} = {{{self.key!r}: {self.value}}}")
+
+    def locate(self, module: ast.Module) -> ast.stmt | None:
+        statement = only_match(Pattern(f"{self.table} = ..."), module).statement
+        table = getattr(statement, "value", None)
+        if not isinstance(table, ast.Dict):
+            found = f"line {statement.lineno}: {headline(statement)}"
+            raise Mismatch(f"a dict display for {self.table}", found)
+        entries = zip(table.keys, table.values, strict=True)
+        values = [value for key, value in entries if matches(ast.Constant(self.key), key)]
+        if not values:
+            return statement
+        if matches(Pattern(self.value).node, values[-1]):
+            return None
+        found = f"line {values[-1].lineno}: {self.key!r}: {headline(values[-1])}"
+        raise Mismatch(self.proof, found)
+
+    def rewrite(self, statement: Statement) -> Statement:
+        assert isinstance(statement, cst.Assign | cst.AnnAssign)
+        table = cst.ensure_type(statement.value, cst.Dict)
+        key = json.dumps(self.key, ensure_ascii=False)
+        return statement.with_changes(value=prepend_entry(table, key, self.value))
+
+
+@dataclass(frozen=True)
+class AddDecorator(Edit):
+    """Decorate a function or class, inside any decorators that it has."""
+
+    decorator: str
+    _: KW_ONLY
+    to: str
+
+    @property
+    def proof(self) -> Pattern:
+        within, _, name = self.to.rpartition(".")
+        return Pattern(f"@{self.decorator}\ndef {name}(): ...", within)
+
+    def locate(self, module: ast.Module) -> ast.stmt | None:
+        within, _, name = self.to.rpartition(".")
+        definition = only_match(Pattern(f"def {name}(): ...", within), module).statement
+        assert isinstance(definition, Definition)
+        return None if matches(self.proof.node, definition) else definition
+
+    def rewrite(self, statement: Statement) -> Statement:
+        assert isinstance(statement, cst.FunctionDef | cst.ClassDef)
+        decorator = cst.Decorator(cst.parse_expression(self.decorator))
+        return statement.with_changes(decorators=[*statement.decorators, decorator])
+
+
+def _start(statement: ast.stmt) -> tuple[int, int]:
+    return statement.lineno, statement.col_offset
