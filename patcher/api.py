@@ -1,0 +1,21 @@
+"""All that an overlay.py needs."""
+
+from patcher.edits import AddDecorator, AddEntry, AddImport, Edit, Insert, Replace
+from patcher.engine.overlay import Edits, Needless, Overlay, Skipped
+from patcher.tree import abilities
+from patcher.tree.installation import Installation
+
+__all__ = [
+    "AddDecorator",
+    "AddEntry",
+    "AddImport",
+    "Edit",
+    "Edits",
+    "Insert",
+    "Installation",
+    "Needless",
+    "Overlay",
+    "Replace",
+    "Skipped",
+    "abilities",
+]

@@ -1,0 +1,113 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from patcher.cli.common import Console, console, json_option, root_option
+from patcher.cli.phases import show_detect, show_init, show_verify, verdict
+from patcher.engine.detect import detect
+from patcher.engine.history import History
+from patcher.engine.init import init
+from patcher.engine.survey import outline, unservable
+from patcher.engine.verify import open_patched, verify
+from patcher.targets import load_target
+
+if TYPE_CHECKING:
+    from patcher.engine.catalog import Catalog
+    from patcher.engine.plan import ChangeSet
+
+_COLOURS = {"applied": "green", "skipped": "yellow", "withheld": "yellow"}
+
+
+@click.command("apply")
+@click.option("--target", metavar="NAME", help="The vendor, such as corex. Default: as detected.")
+@root_option
+@click.option("--dry-run", is_flag=True, help="Print a unified diff, and create nothing.")
+@click.option(
+    "--with",
+    "extra",
+    multiple=True,
+    metavar="OVERLAY",
+    help="Add an overlay, by its name or the path of its folder.",
+)
+@click.option("--without", multiple=True, metavar="OVERLAY", help="Leave an overlay out.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Discard later edits to patched files, and accept changed protected files.",
+)
+@json_option
+def command(
+    target: str | None,
+    root: Path,
+    dry_run: bool,
+    extra: tuple[str, ...],
+    without: tuple[str, ...],
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Patch the tree, all or nothing, then verify it."""
+    # These bring libcst, which `patcher --help` can do without.
+    from patcher.engine import patch
+    from patcher.engine.catalog import select
+
+    with console(as_json, stdout_is_taken=dry_run) as out, init(root, writing=not dry_run) as run:
+        vendor = load_target(target) if target else None
+        show_init(out, run)
+        history = History(run.root)
+
+        image = detect(history.vendor_tree, vendor)
+        show_detect(out, outline(image))
+
+        selection = select(image.require_target(), extra, without)
+        changes = patch.prepare(history, image, selection, force=force)
+        _show_patch(out, changes, selection.catalog)
+        if dry_run:
+            diff = patch.unified_diff(history, changes)
+            out.result["diff"] = diff.decode(errors="replace")
+            click.echo(b"" if as_json else diff, nl=False)
+            out.conclude("Dry run: nothing was written.")
+            return
+        out.result["changed"] = changed = patch.write(history, changes)
+
+        patched, receipt = open_patched(run.root)
+        checks = verify(patched, receipt)
+        show_verify(out, checks)
+
+        done = f"Patched {len(changed)} files" if changed else "Nothing to change: already patched"
+        out.conclude(f"{done}, and {verdict(checks)}.", "green")
+        out.result["unservable"] = lacking = unservable(patched)
+        if lacking:
+            names = ", ".join(lacking)
+            out.conclude(
+                f"Qwen3.5 can't be served yet: no model is registered for {names}.", "yellow"
+            )
+
+
+def _show_patch(out: Console, changes: "ChangeSet", catalog: "Catalog") -> None:
+    receipt = changes.receipt
+    overlays = [
+        {"installation": found.path, **msgspec.structs.asdict(overlay)}
+        for found in receipt.installations
+        for overlay in found.overlays
+    ]
+    overlays += [
+        {"installation": None, "name": name, "state": "skipped", "mends": ()}
+        | {"reason": f"the root has no {package}"}
+        for name, package in changes.unplaced.items()
+    ]
+    files = [{"path": r.path, "action": r.action, "guarded": r.guarded} for r in receipt.files]
+    out.result.update(overlays=overlays, files=files)
+
+    actions = [record.action for record in receipt.files]
+    counts = f"{actions.count('edited')} vendor files edited, {actions.count('added')} added"
+    out.phase("Patch", f"{counts}, {len(receipt.protected)} protected")
+    for name, state, reason in dict.fromkeys(
+        (o["name"], o["state"], o["reason"]) for o in overlays
+    ):
+        out.item(state, f"{name}: {reason or catalog[name].summary}", _COLOURS.get(state))
+    for record in receipt.files:
+        if record.guarded and record.action == "edited":
+            editors = ", ".join(dict.fromkeys(edit.overlay for edit in record.edits))
+            out.item("guarded", f"{record.path}: a declared edit by {editors}", "yellow")

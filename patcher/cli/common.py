@@ -1,0 +1,71 @@
+"""The options and the console that commands share."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from patcher.errors import PatcherError, Unavailable
+
+root_option = click.option(
+    "--root",
+    type=click.Path(path_type=Path),
+    default="/",
+    show_default=True,
+    metavar="DIR",
+    help="The top of the image's filesystem. Links resolve inside it.",
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Write JSON to stdout, and the rest to stderr."
+)
+
+_MARGIN = 8
+
+
+class Console:
+    def __init__(self, *, to_stderr: bool) -> None:
+        self._to_stderr = to_stderr
+        self.result: dict[str, Any] = {}  # What --json writes, also after an error.
+
+    def phase(self, name: str, text: str) -> None:
+        self._echo(click.style(name.ljust(_MARGIN), bold=True) + text)
+
+    def line(self, text: str, colour: str | None = None) -> None:
+        self._echo(" " * _MARGIN + click.style(text, fg=colour))
+
+    def item(self, label: str, text: str, colour: str | None = None) -> None:
+        self._echo(" " * _MARGIN + click.style(label.ljust(12), fg=colour) + " " + text)
+
+    def conclude(self, text: str, colour: str | None = None) -> None:
+        self._echo(click.style(text, fg=colour, bold=True))
+
+    def _echo(self, text: str) -> None:
+        click.echo(text.encode(errors="backslashreplace").decode(), err=self._to_stderr)
+
+
+@contextlib.contextmanager
+def console(as_json: bool = False, *, stdout_is_taken: bool = False) -> Iterator[Console]:
+    """Run a command's body, and turn an error into its message and exit status."""
+    out = Console(to_stderr=as_json or stdout_is_taken)
+    failure: PatcherError | None = None
+    try:
+        yield out
+    except PatcherError as error:
+        failure = error
+    except BrokenPipeError:
+        raise  # click ends quietly on this one.
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        failure = Unavailable(f"{place}{error.strerror or error}")
+    if failure:
+        out.result["error"] = {"message": failure.message, "hint": failure.hint}
+        click.echo(click.style("Error: ", fg="red", bold=True) + failure.message, err=True)
+        if failure.hint:
+            click.echo(failure.hint, err=True)
+    if as_json:
+        click.echo(json.dumps({"ok": failure is None, **out.result}, indent=2))
+    if failure:
+        raise click.exceptions.Exit(failure.status)

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import click
+
+from patcher.cli.common import Console, console, json_option, root_option
+from patcher.cli.phases import show_detect, show_init
+from patcher.engine.init import init
+from patcher.engine.survey import Facts, survey
+
+
+@click.command("detect")
+@root_option
+@json_option
+def command(root: Path, as_json: bool) -> None:
+    """Show installations, vendor, kernels, abilities and traps."""
+    with console(as_json) as out, init(root, writing=False) as run:
+        show_init(out, run)
+        facts = survey(run.root)
+        show_detect(out, facts)
+        versions = {"python": facts["python"], **facts["versions"]}
+        out.item("versions", ", ".join(f"{name} {v or 'unknown'}" for name, v in versions.items()))
+        out.item("state", facts["state"])
+        for found in facts["installations"]:
+            if found["package"] == "vllm":
+                _show_vllm(out, found)
+
+
+def _show_vllm(out: Console, vllm: Facts) -> None:
+    can = vllm["abilities"]
+    out.phase("vLLM", " = ".join(dict.fromkeys([vllm["path"], *vllm["reached_as"]])))
+    out.item("Qwen3.5", ", ".join(can["qwen3_5_architectures"]) or "no model is registered")
+    if broken := can["broken_registry_entries"]:
+        out.item("broken", f"registered, but lead to no class: {', '.join(broken)}", "red")
+    out.item("configs", ", ".join(can["qwen3_5_configs"]) or "none for Qwen3.5")
+    out.item("tool parsers", ", ".join(can["tool_parsers"]) or "none")
+    out.item("reasoning", f"{'has' if can['reasoning_parser'] else 'no'} --reasoning-parser")
+    out.item("speculation", f"{'has' if can['speculative_config'] else 'no'} --speculative-config")
+    for trap in vllm["traps"]:
+        label, colour = ("mended", "green") if trap["mended_by"] else ("trap", "yellow")
+        out.item(label, f"{trap['name']}: {trap['effect']}", colour)

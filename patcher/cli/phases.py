@@ -1,0 +1,58 @@
+"""How the phases look, in whichever command they run."""
+
+from patcher.cli.common import Console
+from patcher.engine.init import Run
+from patcher.engine.report import Check
+from patcher.engine.survey import Facts
+from patcher.errors import CheckFailed
+
+_COLOURS = {"passed": "green", "failed": "red", "not checked": "yellow"}
+
+
+def show_init(out: Console, run: Run) -> None:
+    out.result.update(root=str(run.root.path), recovered=run.recovered)
+    out.phase("Init", str(run.root.path))
+    if run.recovered:
+        out.line(f"An interrupted run was found, and {run.recovered}.", "yellow")
+
+
+def show_detect(out: Console, facts: Facts) -> None:
+    out.result.update(facts)
+    evidence = "; ".join(facts["evidence"]) or "as asked; the tree has none of its marks"
+    known = f"{facts['vendor']}, target {facts['target']} ({evidence})"
+    out.phase("Detect", known if facts["target"] else "no known vendor")
+    for found in facts["installations"]:
+        out.item(found["package"], f"{found['version'] or 'of unknown version'} at {found['path']}")
+    kernels = [path.rpartition("/")[2] for path in facts["kernels"]]
+    out.item("kernels", ", ".join(kernels) or "none of the vendor's own: a stock image")
+
+
+def show_verify(out: Console, checks: list[Check]) -> None:
+    """Raises CheckFailed, after the report, if any check did."""
+    out.result["checks"] = [
+        {
+            "name": check.name,
+            "status": check.status,
+            "passed": check.passed,
+            "faults": [fault._asdict() for fault in check.faults],
+            "not_checked": [item._asdict() for item in dict.fromkeys(check.unchecked)],
+        }
+        for check in checks
+    ]
+    out.phase("Verify", "against the receipt")
+    for check in checks:
+        if check.passed or check.faults:
+            total = f" of {check.passed + len(check.faults)}" if check.faults else ""
+            out.item(check.status, f"{check.passed}{total} {check.what}", _COLOURS[check.status])
+        for fault in check.faults:
+            out.item("", f"{fault.file}: {fault.problem}")
+        if reasons := dict.fromkeys(item.problem for item in check.unchecked):
+            out.item("not checked", f"{check.name}: {'; '.join(reasons)}", "yellow")
+    if faults := [fault for check in checks for fault in check.faults]:
+        more = f" (and {len(faults) - 1} more, above)" if len(faults) > 1 else ""
+        raise CheckFailed(f"Verification failed: {faults[0].file} {faults[0].problem}{more}")
+
+
+def verdict(checks: list[Check]) -> str:
+    partly = any(check.unchecked for check in checks)
+    return "verified, except what is marked not checked" if partly else "verified"

@@ -1,0 +1,1 @@
+"""Init -> Detect -> Patch -> Verify. Each phase is the module of that name."""

@@ -1,0 +1,52 @@
+"""The kernel guard. Every file that a plan would write passes here, under its real name too."""
+
+import posixpath
+from collections.abc import Sequence
+
+from patcher.engine.detect import Image, any_part_matches
+from patcher.engine.receipt import ProtectedRecord
+from patcher.errors import DoesNotFit
+from patcher.tree.filesystem import Filesystem
+from patcher.tree.installation import Installation
+
+
+class Guard:
+    def __init__(self, image: Image) -> None:
+        self._image = image
+        self._protect = image.require_target().protect
+        self._sealed = {image.files.resolve(path) for path in image.sealed}
+        self._guarded = {image.files.resolve(path) for path in image.guarded}
+
+    def admit(
+        self, overlay: str, installation: Installation, name: str, declared: Sequence[str] = ()
+    ) -> str:
+        """The real path of a package's file, if the overlay may write it."""
+        path = posixpath.normpath(posixpath.join(installation.path, name))
+        real = self._image.files.resolve(path)
+        shown = path if real == path else f"{path}, which leads to {real}"
+        names = map(self._image.below_site, (path, real))
+        if real in self._sealed or any(any_part_matches(n, self._protect.sealed) for n in names):
+            raise DoesNotFit(
+                f"Overlay {overlay} reaches for a sealed file: {shown}",
+                "The vendor's kernels and libraries are never written. Hook their caller instead.",
+            )
+        if not path.startswith(installation.path + "/"):
+            raise DoesNotFit(f"Overlay {overlay} reaches outside {installation.path}: {shown}")
+        if self.is_guarded(real) and name not in declared:
+            raise DoesNotFit(
+                f"Overlay {overlay} edits a guarded file without declaring it: {shown}",
+                f"If it must, give the overlay guarded=[{name!r}].",
+            )
+        return real
+
+    def is_guarded(self, real: str) -> bool:
+        return real in self._guarded
+
+    def hashes(self, patched: Filesystem) -> tuple[ProtectedRecord, ...]:
+        return (
+            *(ProtectedRecord(path, "sealed", patched.digest(path)) for path in self._image.sealed),
+            *(
+                ProtectedRecord(path, "guarded", patched.digest(path))
+                for path in self._image.guarded
+            ),
+        )

@@ -1,0 +1,31 @@
+"""What an overlay.py declares."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from patcher.edits import Edit
+from patcher.tree.installation import Installation
+
+Edits = Mapping[str, Sequence[Edit]]  # By the file's path within the package.
+
+
+class Needless(Exception):
+    """The tree can do this already. The message says how that shows."""
+
+
+class Skipped(Exception):
+    """The tree lacks something that the overlay builds on. The message says what."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overlay:
+    """Its name is its folder's. The folder's `payload/` becomes `PACKAGE/_overlays/NAME/`."""
+
+    summary: str
+    package: str = "vllm"
+    # A function may choose edits by what the tree has, or raise Needless or Skipped.
+    edits: Edits | Callable[[Installation], Edits] = field(default_factory=dict)
+    requires: Sequence[str] = ()
+    payloads_of: Sequence[str] = ()  # Other overlays whose payload this package gets too.
+    mends: Sequence[str] = ()  # Traps. Where none of them is present, the overlay is needless.
+    guarded: Sequence[str] = ()  # The guarded files that it edits.

@@ -1,0 +1,72 @@
+"""Patch: plan every edit, pass the guard, and write all or nothing."""
+
+import difflib
+from collections.abc import Iterator
+
+from patcher.engine.catalog import Selection
+from patcher.engine.detect import Image, detect
+from patcher.engine.history import History
+from patcher.engine.plan import ChangeSet, plan
+from patcher.engine.receipt import STATE, Receipt
+from patcher.engine.verify import check_code
+from patcher.errors import DoesNotFit
+from patcher.tree.filesystem import Layered
+
+
+def prepare(history: History, image: Image, selection: Selection, *, force: bool) -> ChangeSet:
+    """A ChangeSet that is safe to write. Every refusal comes from here, before any write."""
+    if not force:
+        history.refuse_to_discard_edits()
+    changes = plan(image, selection, history.folders)
+    if history.receipt and not force:
+        _refuse_changed_kernels(history.receipt, changes.receipt)
+    patched = detect(Layered(image.files, changes.files), image.target)
+    faults = [fault for check in check_code(patched, changes.receipt) for fault in check.faults]
+    if faults:
+        raise DoesNotFit(
+            "The patched tree would not work. Nothing was written"
+            + "".join(f"\n  {fault.file}: {fault.problem}" for fault in faults),
+            "Leave the overlay out with --without NAME.",
+        )
+    return changes
+
+
+def write(history: History, changes: ChangeSet) -> list[str]:
+    return history.move_to(changes.files)
+
+
+def unified_diff(history: History, changes: ChangeSet) -> bytes:
+    """What `write` would do to the source files, in the form that `patch -p1` reads."""
+    lines: list[bytes] = []
+    for path, after in sorted(history.steps_to(changes.files).items()):
+        if not path.startswith(f"{STATE}/") and not path.endswith(".pyc"):
+            before = history.root.load(path)
+            lines += _diff(path, before.data if before else None, after.data if after else None)
+    return b"".join(lines)
+
+
+def _diff(path: str, before: bytes | None, after: bytes | None) -> Iterator[bytes]:
+    names = [
+        b"/dev/null" if data is None else f"{side}{path}".encode()
+        for side, data in (("a", before), ("b", after))
+    ]
+    old, new = ((data or b"").splitlines(keepends=True) for data in (before, after))
+    for line in difflib.diff_bytes(difflib.unified_diff, old, new, *names):
+        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+
+
+def _refuse_changed_kernels(old: Receipt, new: Receipt) -> None:
+    """A second run must not bless a damaged kernel by recording its new hash."""
+    ours = {record.path for record in (*old.files, *new.files) if record.action == "edited"}
+    now = {record.path: record.sha256 for record in new.protected}
+    changed = [
+        f"\n  {record.path} ({record.kind})"
+        for record in old.protected
+        if record.path not in ours and now.get(record.path) != record.sha256
+    ]
+    if changed:
+        raise DoesNotFit(
+            "Protected files have changed since the last run. Nothing was written"
+            + "".join(changed),
+            "Restore them, or accept them as they are with --force.",
+        )

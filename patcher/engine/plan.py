@@ -1,0 +1,172 @@
+"""Turn overlays into a ChangeSet. Planning only reads."""
+
+import posixpath
+import textwrap
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from patcher import __version__
+from patcher.edits import Edit, State, edit_source
+from patcher.engine import receipt as receipts
+from patcher.engine.catalog import Selection
+from patcher.engine.detect import Image
+from patcher.engine.fitting import Fitting
+from patcher.engine.guard import Guard
+from patcher.engine.receipt import (
+    EditRecord,
+    FileRecord,
+    InstallationRecord,
+    Original,
+    Receipt,
+    sha256,
+)
+from patcher.errors import BadInput, DoesNotFit
+from patcher.tree.bytecode import caches_of
+from patcher.tree.filesystem import File, Kind, Layered
+from patcher.tree.installation import Installation
+
+_OVERLAYS_INIT = b'"""Code that patcher added. `patcher revert` removes it."""\n'
+
+
+@dataclass(frozen=True)
+class ChangeSet:
+    """All that turns the vendor's tree into the patched one, receipt and originals included."""
+
+    files: dict[str, File | None]  # By real path. None removes a file.
+    receipt: Receipt
+    unplaced: dict[str, str]  # Overlays for a package that the root lacks, with that package.
+
+
+def plan(image: Image, selection: Selection, our_folders: Collection[str] = ()) -> ChangeSet:
+    """`our_folders` exist only because of an earlier patch."""
+    planner = _Planner(image, selection)
+    installations = tuple(map(planner.plan_installation, image.installations))
+    if planner.mismatches:
+        raise DoesNotFit(
+            "The overlays don't fit this tree. Nothing was written\n"
+            + textwrap.indent("\n".join(planner.mismatches), "  "),
+            "Leave an overlay out with --without NAME, or undo what changed the file.",
+        )
+    files = planner.files
+    added = (record.path for record in planner.records.values() if record.action == "added")
+    folders = {folder for path in added for folder in receipts.parents(path)}
+    receipt = Receipt(
+        format=receipts.FORMAT,
+        patcher=__version__,
+        target=image.require_target().name,
+        installations=installations,
+        files=tuple(record for _, record in sorted(planner.records.items())),
+        folders=tuple(sorted(f for f in folders if f in our_folders or not image.files.entry(f))),
+        protected=planner.guard.hashes(Layered(image.files, files)),
+    )
+    packages = {name: selection.catalog[name].package for name in selection.wanted}
+    unplaced = {name: package for name, package in packages.items() if not image.installed(package)}
+    return ChangeSet({**files, receipts.RECEIPT: File(receipts.encode(receipt))}, receipt, unplaced)
+
+
+class _Planner:
+    def __init__(self, image: Image, selection: Selection) -> None:
+        self._image = image
+        self._selection = selection
+        self.guard = Guard(image)
+        self.files: dict[str, File | None] = {}
+        self.records: dict[str, FileRecord] = {}
+        self.mismatches: list[str] = []
+
+    def plan_installation(self, installation: Installation) -> InstallationRecord:
+        catalog = self._selection.catalog
+        fitting = Fitting(installation, self._selection, bool(self._image.kernels))
+        work: dict[str, tuple[str, dict[Edit, str]]] = {}
+        for overlay, edits in fitting.edits.items():
+            for owner in (overlay, *catalog[overlay].payloads_of):
+                if payload := catalog.payload(owner):
+                    for name, data in {"_overlays/__init__.py": _OVERLAYS_INIT, **payload}.items():
+                        self._add(overlay, installation, name, data)
+            for name in filter(edits.get, edits):
+                path = self.guard.admit(overlay, installation, name, catalog[overlay].guarded)
+                for edit in edits[name]:
+                    work.setdefault(path, (name, {}))[1].setdefault(edit, overlay)
+        for path, (name, owners) in work.items():
+            self._edit(installation, name, path, owners)
+        overlays = tuple(record for _, record in sorted(fitting.records.items()))
+        return InstallationRecord(
+            installation.package, installation.path, installation.version, overlays
+        )
+
+    def _add(self, overlay: str, installation: Installation, name: str, data: bytes) -> None:
+        files = self._image.files
+        path = self.guard.admit(overlay, installation, name)
+        found = files.load(path)
+        blocked = [
+            f for f in receipts.parents(path) if files.entry(f) and not files.find(f, Kind.FOLDER)
+        ]
+        if blocked or (files.entry(path) and not (found and found.data == data)):
+            self.mismatches.append(
+                f"{blocked[0] if blocked else path} ({overlay})\n"
+                "  sought: a free place for a file of ours\n"
+                "  found:  something that no receipt accounts for"
+            )
+            return
+        action: receipts.Action = "unchanged" if found else "added"
+        module = _module(installation, name)
+        record = FileRecord(path, action, installation.path, module, sha256(data))
+        self._record(record, None if found else File(data))
+
+    def _edit(
+        self, installation: Installation, name: str, path: str, owners: dict[Edit, str]
+    ) -> None:
+        overlays = ", ".join(dict.fromkeys(owners.values()))
+        before = self._image.files.load(path)
+        if before is None:
+            self.mismatches.append(f"{path} ({overlays})\n  sought: this file\n  found:  none")
+            return
+        try:
+            source, outcomes = edit_source(before.data, list(owners), path)
+        except (ValueError, SyntaxError) as error:
+            raise BadInput(f"Overlay {overlays} has a malformed edit of {name}: {error}") from None
+        self.mismatches += [
+            f"{path} ({owners[edit]})\n{textwrap.indent(problem, '  ')}"
+            for edit, state, problem in outcomes
+            if state is State.MISMATCH
+        ]
+        changed = source != before.data
+        record = FileRecord(
+            path,
+            "edited" if changed else "unchanged",
+            installation.path,
+            _module(installation, name),
+            sha256(source),
+            self._save(path, before) if changed else None,
+            tuple(
+                EditRecord(
+                    overlay, edit.proof.code, edit.proof.within, getattr(edit, "leads_to", "")
+                )
+                for edit, overlay in owners.items()
+            ),
+            self.guard.is_guarded(path),
+        )
+        self._record(record, File(source, before.mode) if changed else None)
+
+    def _record(self, record: FileRecord, written: File | None) -> None:
+        self.records[record.path] = record
+        if written is None:
+            return
+        self.files[record.path] = written
+        # Python trusts some bytecode without a look at the source, so none may outlive an edit.
+        for path in caches_of(self._image.files, record.path):
+            if cache := self._image.files.load(path):
+                original = self._save(path, cache)
+                self.records[path] = FileRecord(
+                    path, "removed", record.installation, original=original
+                )
+                self.files[path] = None
+
+    def _save(self, path: str, file: File) -> Original:
+        self.files[receipts.saved_path(path)] = file._replace(mode=file.mode & 0o666)
+        return Original(sha256(file.data), file.mode)
+
+
+def _module(installation: Installation, name: str) -> str:
+    stem, extension = posixpath.splitext(posixpath.normpath(name))
+    dotted = f"{installation.package}/{stem}".removesuffix("/__init__").replace("/", ".")
+    return dotted if extension == ".py" else ""

@@ -1,0 +1,177 @@
+"""Verify: check a root against its receipt. It needs no overlay, and runs none of the tree."""
+
+import ast
+import contextlib
+from collections.abc import Iterator
+
+from patcher.engine import receipt as receipts
+from patcher.engine import transaction
+from patcher.engine.detect import Image, detect
+from patcher.engine.receipt import FileRecord, Receipt
+from patcher.engine.report import Check, Finding
+from patcher.errors import CheckFailed, DoesNotFit
+from patcher.syntax.names import Imported, imported_by
+from patcher.syntax.patterns import Pattern, statements
+from patcher.syntax.source import BadSource, check_compiles, parse
+from patcher.targets import load_target
+from patcher.tree.bytecode import caches_of, may_override
+from patcher.tree.filesystem import Filesystem
+from patcher.tree.modules import Missing, Modules, Unknowable, is_standard
+
+
+def open_patched(files: Filesystem) -> tuple[Image, Receipt]:
+    """Whatever keeps a tree from being checked is a failed check."""
+    try:
+        transaction.refuse_if_interrupted(files)
+        receipt = receipts.read_receipt(files)
+        if receipt is None:
+            raise CheckFailed(
+                f"This tree is not patched: it has no {receipts.RECEIPT}", "Run `patcher apply`."
+            )
+        return detect(files, load_target(receipt.target)), receipt
+    except DoesNotFit as error:
+        raise CheckFailed(error.message, error.hint) from None
+
+
+def verify(image: Image, receipt: Receipt) -> list[Check]:
+    return [
+        _installations(image, receipt),
+        _hashes(image.files, receipt),
+        _protected(image, receipt),
+        _originals(image.files, receipt),
+        _bytecode(image.files, receipt),
+        *check_code(image, receipt),
+    ]
+
+
+def check_code(image: Image, receipt: Receipt) -> list[Check]:
+    """The checks that read Python. A plan must pass them too, before it is written."""
+    assert image.python, "a target always names a Python"
+    edits = Check("edits", "edits in place")
+    syntax = Check("syntax", "files compile for Python {}.{}".format(*image.python))
+    imports = Check("imports", "imports of our code resolve")
+    registry = Check("registry", "registry entries lead to a class")
+    modules = {found.path: found.modules for found in image.installations}
+
+    for record in receipt.files:
+        source = _read(image.files, record.path) if record.module else None
+        if source is None:  # The check of hashes names a missing file.
+            continue
+        try:
+            tree = parse(source, record.path)
+            check_compiles(source, record.path, image.python)
+        except BadSource as error:
+            syntax.faults.append(
+                Finding(record.path, error.message.removeprefix(record.path).lstrip(": "))
+            )
+            continue
+        syntax.passed += 1
+        for edit in record.edits:
+            proof = Pattern(edit.code, edit.within)
+            edits.judge(bool(proof.find(tree)), record.path, f"lacks {proof} ({edit.overlay})")
+        if record.installation in modules:
+            _check_names(record, tree, modules[record.installation], imports, registry)
+    return [edits, syntax, imports, registry]
+
+
+def _check_names(
+    record: FileRecord, tree: ast.Module, modules: Modules, imports: Check, registry: Check
+) -> None:
+    for wanted in _our_imports(record, tree):
+        if is_standard(wanted.module):
+            continue
+        shown = ".".join(filter(None, (wanted.module, wanted.name)))
+        with _looking_up(imports, record.path, f"imports {shown}"):
+            if wanted.name in (None, "*"):
+                modules.path(wanted.module)
+            else:
+                modules.definition(wanted.module, wanted.name)
+    for edit in record.edits:
+        if edit.leads_to:
+            with _looking_up(registry, record.path, f"registers {edit.leads_to}"):
+                modules.require_class(*edit.leads_to.split(":"))
+
+
+def _our_imports(record: FileRecord, tree: ast.Module) -> Iterator[Imported]:
+    """All of a file that we added, and only our lines of a vendor's."""
+    is_package = record.path.endswith("/__init__.py")
+    package = record.module if is_package else record.module.rpartition(".")[0]
+    for code in [ast.parse(edit.code) for edit in record.edits] or [tree]:
+        for statement in statements(code):
+            yield from imported_by(statement, package)
+
+
+@contextlib.contextmanager
+def _looking_up(check: Check, file: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Missing, DoesNotFit) as problem:
+        check.faults.append(Finding(file, f"{what}, but {problem}"))
+    except Unknowable as reason:
+        check.unchecked.append(Finding(file, str(reason)))
+    else:
+        check.passed += 1
+
+
+def _installations(image: Image, receipt: Receipt) -> Check:
+    check = Check("installations", "installations match the receipt")
+    recorded = {record.path: record.version for record in receipt.installations}
+    for found in image.installations:
+        if found.path not in recorded:
+            problem = "was installed after the patch; run `patcher apply`"
+            check.faults.append(Finding(found.path, problem))
+        else:
+            version = recorded.pop(found.path)
+            problem = f"is version {found.version}, but {version} was patched"
+            check.judge(found.version == version, found.path, problem)
+    check.faults += [Finding(path, "is no longer installed") for path in recorded]
+    return check
+
+
+def _hashes(files: Filesystem, receipt: Receipt) -> Check:
+    check = Check("hashes", "edited and added files have their hashes")
+    for record in receipt.files:
+        if record.sha256:
+            _compare(check, files, record.path, record.sha256)
+    return check
+
+
+def _protected(image: Image, receipt: Receipt) -> Check:
+    check = Check("protected", "sealed and guarded files have their hashes")
+    for record in receipt.protected:
+        _compare(check, image.files, record.path, record.sha256)
+    unrecorded = {*image.sealed, *image.guarded} - {record.path for record in receipt.protected}
+    problem = "appeared after the patch and has no recorded hash; run `patcher apply`"
+    check.faults += [Finding(path, problem) for path in sorted(unrecorded)]
+    return check
+
+
+def _originals(files: Filesystem, receipt: Receipt) -> Check:
+    check = Check("originals", "saved originals are whole")
+    for record in receipt.files:
+        if record.original:
+            _compare(check, files, receipts.saved_path(record.path), record.original.sha256)
+    return check
+
+
+def _bytecode(files: Filesystem, receipt: Receipt) -> Check:
+    check = Check("bytecode", "sources are not overridden by stale bytecode")
+    for record in receipt.files:
+        source = _read(files, record.path) if record.action in ("edited", "added") else None
+        if source is not None:
+            caches = caches_of(files, files.resolve(record.path))
+            stale = [path for path in caches if may_override(_read(files, path) or b"", source)]
+            problem = f"would be run in place of {record.path}; `patcher apply` removes it"
+            check.judge(not stale, stale[0] if stale else "", problem)
+    return check
+
+
+def _compare(check: Check, files: Filesystem, path: str, recorded: str | None) -> None:
+    found = files.digest(path)
+    problem = f"has changed: expected sha256 {recorded!s:.12}, found {found!s:.12}"
+    check.judge(found == recorded, path, problem if found else "is missing")
+
+
+def _read(files: Filesystem, path: str) -> bytes | None:
+    file = files.load(path) if files.find(path) else None
+    return file.data if file else None

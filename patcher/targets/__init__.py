@@ -1,0 +1,62 @@
+"""What patcher knows of each vendor: one TOML file in this folder for each."""
+
+import functools
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from patcher.errors import BadInput
+
+
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Marks(_Table, frozen=True):
+    paths: tuple[str, ...]
+    packages: tuple[str, ...]  # Installed, or imported by vLLM's table of kernels.
+    version: str  # A part of vLLM's version.
+
+
+class Python(_Table, frozen=True):
+    interpreter: str
+    version: str  # Assumed where the root doesn't show its own.
+    sites: tuple[str, ...]  # The image's PYTHONPATH.
+    libraries: tuple[str, ...]  # The image's LD_LIBRARY_PATH.
+
+
+class Protect(_Table, frozen=True):
+    sealed: tuple[str, ...]  # Names of files and folders that are never written.
+    kernels: tuple[str, ...]  # Names that make an image kernel-equipped.
+    kernel_folders: tuple[str, ...]  # Where kernels may be, besides among the packages.
+    hashed_packages: tuple[str, ...]
+    guarded: tuple[str, ...]  # Files of vLLM that only a declared edit may touch.
+
+
+class Target(_Table, frozen=True):
+    format: Literal[1]
+    vendor: str
+    overlays: tuple[str, ...]
+    marks: Marks
+    python: Python
+    protect: Protect
+    name: str = ""
+
+
+@functools.cache
+def all_targets() -> dict[str, Target]:
+    return {
+        path.stem: msgspec.structs.replace(
+            msgspec.toml.decode(path.read_bytes(), type=Target), name=path.stem
+        )
+        for path in sorted(Path(__file__).parent.glob("*.toml"))
+    }
+
+
+def load_target(name: str) -> Target:
+    try:
+        return all_targets()[name.lower()]
+    except KeyError:
+        known = ", ".join(all_targets())
+        raise BadInput(f"There is no target {name!r}", f"Choose from: {known}.") from None

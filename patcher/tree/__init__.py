@@ -1,0 +1,1 @@
+"""Read a root: its files, its Python packages, and what they can do. Nothing here writes."""

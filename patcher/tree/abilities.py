@@ -1,0 +1,92 @@
+"""What a vLLM tree can do already, read from its source."""
+
+import ast
+from typing import NamedTuple
+
+from patcher.syntax.names import strings, tables
+from patcher.syntax.patterns import Pattern
+from patcher.tree.installation import Installation
+from patcher.tree.modules import Missing, Unknowable
+
+MODEL_REGISTRY = "model_executor/models/registry.py"
+CONFIG_LOADER = "transformers_utils/config.py"
+SERVER_FLAGS = "entrypoints/openai/cli_args.py"
+TOOL_PARSERS = "entrypoints/openai/tool_parsers"
+
+QWEN3_5_ARCHITECTURES = (
+    "Qwen3_5ForCausalLM",
+    "Qwen3_5ForConditionalGeneration",
+    "Qwen3_5MoeForCausalLM",
+    "Qwen3_5MoeForConditionalGeneration",
+)
+QWEN3_5_MODEL_TYPES = ("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text")
+
+
+class Model(NamedTuple):
+    """A registry entry: a module under `models/`, and a class in it."""
+
+    module: str
+    name: str
+
+    @property
+    def full_module(self) -> str:
+        return f"vllm.model_executor.models.{self.module}"
+
+    def exists(self, vllm: Installation) -> bool:
+        try:
+            vllm.modules.require_class(self.full_module, self.name)
+        except (Missing, Unknowable):
+            return False
+        return True
+
+
+def registered_models(vllm: Installation) -> dict[str, Model]:
+    return {
+        architecture: Model(*strings(value))
+        for _, architecture, value in tables(vllm.syntax(MODEL_REGISTRY))
+        if isinstance(value, ast.Tuple) and len(strings(value)) == 2
+    }
+
+
+def qwen3_5_architectures(vllm: Installation) -> list[str]:
+    """The Qwen3.5 names that are registered and lead to a class."""
+    models = registered_models(vllm)
+    return [name for name in QWEN3_5_ARCHITECTURES if name in models and models[name].exists(vllm)]
+
+
+def qwen3_5_configs(vllm: Installation) -> list[str]:
+    """The Qwen3.5 model types for which vLLM, or a model folder of transformers, has a config."""
+    known = {key for _, key, _ in tables(vllm.syntax(CONFIG_LOADER))}
+    if transformers := vllm.beside("transformers"):
+        listing = transformers.read("models/auto/configuration_auto.py")
+        known.update(
+            model_type
+            for model_type in QWEN3_5_MODEL_TYPES
+            if model_type.encode() in listing
+            and transformers.has(f"models/{model_type.removesuffix('_text')}/__init__.py")
+        )
+    return [model_type for model_type in QWEN3_5_MODEL_TYPES if model_type in known]
+
+
+def reads_v5_tokenizers(transformers: Installation) -> bool:
+    return transformers.has("tokenization_utils_tokenizers.py")
+
+
+def tool_parsers(vllm: Installation, like: str = "register_module") -> list[str]:
+    """The names that `--tool-call-parser` takes, from the files that hold the word `like`."""
+    registration = Pattern("ToolParserManager.register_module(...)")
+    return sorted(
+        {
+            name
+            for file in vllm.mentioning(like, TOOL_PARSERS)
+            for match in registration.find(vllm.syntax(file))
+            for name in strings(match.node)
+        }
+    )
+
+
+def has_flag(vllm: Installation, flag: str) -> bool:
+    return any(
+        flag.encode() in vllm.read(file) and vllm.holds(file, repr(flag))
+        for file in (SERVER_FLAGS, "engine/arg_utils.py")
+    )

@@ -1,0 +1,196 @@
+"""Known faults of a vLLM tree, each recognised by the code that causes it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from patcher.tree import abilities
+from patcher.tree.installation import Installation
+
+
+class Trap(NamedTuple):
+    name: str
+    file: str
+    effect: str
+    is_present: Callable[[Installation], bool]
+
+
+TRAPS: dict[str, Trap] = {}
+_Test = Callable[[Installation, str], bool]
+
+
+def _trap(name: str, file: str, effect: str) -> Callable[[_Test], _Test]:
+    def register(test: _Test) -> _Test:
+        TRAPS[name] = Trap(name, file, effect, lambda vllm: vllm.has(file) and test(vllm, file))
+        return test
+
+    return register
+
+
+@_trap(
+    "prefix-attention",
+    "attention/ops/paged_attn.py",
+    "chunked prefill or a prefix hit raises NameError",
+)
+def _kernel_never_imported(vllm: Installation, file: str) -> bool:
+    return vllm.holds(
+        file, "context_attention_fwd(...)", "PagedAttention.forward_prefix"
+    ) and vllm.holds("triton_utils/importing.py", "HAS_TRITON = False")
+
+
+@_trap(
+    "empty-logits",
+    "model_executor/layers/logits_processor.py",
+    "above tensor parallel 1, a prompt longer than one chunk hangs the server",
+)
+def _other_ranks_get_logits(vllm: Installation, file: str) -> bool:
+    return vllm.holds(file, "logits = torch.empty(...)", "LogitsProcessor.forward") and not any(
+        vllm.holds(file, f"sampling_metadata.seq_groups {test} None") for test in ("is", "is not")
+    )
+
+
+@_trap(
+    "poisoned-prefix-cache",
+    "core/block_manager_v2.py",
+    "a request dropped during chunked prefill gives its retry garbage",
+)
+def _all_blocks_count_as_computed(vllm: Installation, file: str) -> bool:
+    return vllm.holds(file, "self.block_allocator.mark_blocks_as_computed([])")
+
+
+@_trap(
+    "short-block-table",
+    "attention/backends/utils.py",
+    "after a prefix hit, later chunks attend to too few blocks",
+)
+def _only_cached_blocks_passed(vllm: Installation, file: str) -> bool:
+    return vllm.holds(file, "block_table = computed_block_nums")
+
+
+@_trap(
+    "streamed-usage",
+    "sequence.py",
+    "streamed completion_tokens grows by the prompt's length with each chunk",
+)
+def _slice_of_minus_zero(vllm: Installation, file: str) -> bool:
+    within = "Sequence.get_output_token_ids_to_return"
+    return vllm.holds(file, "...[-num_new_tokens:]", within) and not vllm.holds(
+        file, "num_new_tokens == 0", within
+    )
+
+
+@_trap(
+    "json-schema-ignored",
+    "entrypoints/openai/protocol.py",
+    "response_format json_schema is silently ignored",
+)
+def _only_json_object_read(vllm: Installation, file: str) -> bool:
+    within = "ChatCompletionRequest.to_sampling_params"
+    return vllm.holds(file, "'json_object'", within) and not vllm.holds(
+        file, "'json_schema'", within
+    )
+
+
+@_trap(
+    "too-many-choices",
+    "engine/llm_engine.py",
+    "n above --max-num-seqs blocks every later request",
+)
+def _choices_unchecked(vllm: Installation, file: str) -> bool:
+    within = "LLMEngine._create_sequence_group_with_sampling"
+    return vllm.holds(file, "SequenceGroup(...)", within) and not vllm.holds(
+        file, "(...).max_num_seqs", within
+    )
+
+
+@_trap(
+    "dropped-request",
+    "utils.py",
+    "with --disable-frontend-multiprocessing, a dropped unstreamed request runs on",
+)
+def _closed_while_running(vllm: Installation, file: str) -> bool:
+    return vllm.holds(file, "await iterator.aclose()", "iterate_with_cancellation")
+
+
+@_trap(
+    "fatal-grammar",
+    "engine/async_llm_engine.py",
+    "with --disable-frontend-multiprocessing, a schema that can't be translated kills the engine",
+)
+def _grammar_built_in_engine_loop(vllm: Installation, file: str) -> bool:
+    call = "build_guided_decoding_logits_processor_async(...)"
+    return vllm.holds(file, call, "_AsyncLLMEngine.add_request_async")
+
+
+@_trap(
+    "unknown-token",
+    "engine/llm_engine.py",
+    "a prompt token outside the vocabulary kills the engine",
+)
+def _prompt_tokens_unchecked(vllm: Installation, file: str) -> bool:
+    within = "LLMEngine._validate_model_inputs"
+    return vllm.holds(file, "prompt_ids", within) and not vllm.holds(file, "max(...)", within)
+
+
+@_trap(
+    "block-copy",
+    "_custom_ops.py",
+    "n of 2, or swapping, calls functions that the kernel library lacks",
+)
+def _wrong_kernel_names(vllm: Installation, file: str) -> bool:
+    return vllm.holds(file, "ixf_F.copy_blocks(...)") or vllm.holds(file, "ixf_F.swap_blocks(...)")
+
+
+@_trap(
+    "host-ignored",
+    "entrypoints/openai/api_server.py",
+    "--host is ignored, and a quick restart finds the port in use",
+)
+def _binds_everywhere(vllm: Installation, file: str) -> bool:
+    return vllm.holds(file, "sock.bind(('', args.port))")
+
+
+@_trap(
+    "v5-tokenizer",
+    "transformers_utils/tokenizer.py",
+    "tokenizers that transformers 5 saved don't load",
+)
+def _old_transformers(vllm: Installation, file: str) -> bool:
+    transformers = vllm.beside("transformers")
+    return not (transformers and abilities.reads_v5_tokenizers(transformers))
+
+
+@_trap(
+    "qwen3-5-config",
+    abilities.CONFIG_LOADER,
+    "Qwen3.5's config doesn't load, so the engine can't size its cache",
+)
+def _config_unknown(vllm: Installation, file: str) -> bool:
+    return not {"qwen3_5", "qwen3_5_moe"} <= set(abilities.qwen3_5_configs(vllm))
+
+
+@_trap("fused-moe", "_custom_ops.py", "FusedMoE calls functions that ixformer is reported to lack")
+def _moe_through_ixformer(vllm: Installation, file: str) -> bool:
+    return vllm.holds(file, "ixf_F.vllm_moe_topk_softmax(...)")
+
+
+@_trap(
+    "large-heads",
+    "attention/backends/xformers.py",
+    "prefill attention is reported to fail above head size 128",
+)
+def _prefill_through_ixformer(vllm: Installation, file: str) -> bool:
+    return vllm.holds(file, "from ixformer.contrib.xformers import ops as xops")
+
+
+@_trap(
+    "idle-broadcast",
+    "distributed/parallel_state.py",
+    "the tensor-parallel group's broadcast does nothing",
+)
+def _broadcast_unreachable(vllm: Installation, file: str) -> bool:
+    within = "GroupCoordinator.broadcast"
+    unreachable = "if self.world_size == 1:\n return input_\n torch.distributed.broadcast(...)"
+    return vllm.holds(file, unreachable, within) or (
+        vllm.holds(file, "return input_", within)
+        and not vllm.holds(file, "(...).broadcast(...)", within)
+    )
