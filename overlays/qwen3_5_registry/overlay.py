@@ -1,0 +1,36 @@
+from patcher.api import AddEntry, Edit, Edits, Installation, Needless, Overlay, Skipped, abilities
+
+
+def model_for(vllm: Installation, architecture: str) -> abilities.Model | None:
+    """A class that the tree really has. The text model serves the multimodal name as well."""
+    text_only = architecture.replace("ConditionalGeneration", "CausalLM")
+    candidates = (
+        abilities.Model(module, name)
+        for name in (architecture, text_only)
+        for module in ("qwen3_5", "qwen3_5_moe")
+    )
+    return next((model for model in candidates if model.exists(vllm)), None)
+
+
+def edits(vllm: Installation) -> Edits:
+    working = abilities.qwen3_5_architectures(vllm)
+    lacking = [name for name in abilities.QWEN3_5_ARCHITECTURES if name not in working]
+    if not lacking:
+        raise Needless("all four names lead to a class already")
+    # This table is merged last, so it also wins over an entry that leads nowhere.
+    entries: list[Edit] = [
+        AddEntry(
+            "_VLLM_MODELS",
+            architecture,
+            f'("{model.module}", "{model.name}")',
+            leads_to=f"{model.full_module}:{model.name}",
+        )
+        for architecture in lacking
+        if (model := model_for(vllm, architecture))
+    ]
+    if not entries:
+        raise Skipped(f"the tree has no model for {', '.join(lacking)}, so nothing is registered")
+    return {abilities.MODEL_REGISTRY: entries}
+
+
+OVERLAY = Overlay(summary="Point Qwen3.5's architecture names at the tree's model", edits=edits)

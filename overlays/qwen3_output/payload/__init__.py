@@ -1,0 +1,12 @@
+"""One incremental parser for Qwen3.5's output: reasoning, content and tool calls.
+
+It serves streamed and whole answers alike, and gives the same result however the text is cut up.
+It uses the standard library alone, so `patcher parse` runs this very code.
+"""
+
+from __future__ import annotations
+
+from .answer import Call, Delta
+from .parser import Parser, starts_thinking
+
+__all__ = ["Call", "Delta", "Parser", "starts_thinking"]

@@ -1,0 +1,86 @@
+"""Collect what the parser finds, without the newlines that belong to the template."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Call:
+    index: int
+    name: str | None  # Only in a call's first piece.
+    arguments: str = ""
+
+
+@dataclass
+class Delta:
+    """What has become certain since the last one. A whole output gives a single delta."""
+
+    reasoning: str = ""
+    content: str = ""
+    calls: list[Call] = field(default_factory=list)
+
+
+class Prose:
+    """Text that markup interrupts. Whitespace waits until it is known to be text."""
+
+    def __init__(self, *, after_markup: bool) -> None:
+        self._ready: list[str] = []
+        self._spaces: list[str] = []
+        self._has_text = False
+        self._after_markup = after_markup  # With no text since.
+
+    def add(self, text: str) -> None:
+        body = text.rstrip()
+        if body:
+            ready = "".join(self._spaces) + body
+            self._ready.append(
+                ready.lstrip("\n") if self._after_markup and not self._has_text else ready
+            )
+            self._spaces, self._has_text, self._after_markup = [], True, False
+        self._spaces.append(text[len(body) :])
+
+    def interrupt(self) -> None:
+        if self._has_text and not self._after_markup:
+            self._ready.append("".join(self._spaces).rstrip("\n"))
+        self._spaces, self._after_markup = [], True
+
+    def end(self) -> None:
+        if not self._after_markup:
+            self._ready += self._spaces
+        self._spaces = []
+
+    def take(self) -> str:
+        if not self._ready:
+            return ""
+        text, self._ready = "".join(self._ready), []
+        return text
+
+
+class Answer:
+    """The sink for what follows the reasoning."""
+
+    def __init__(self, *, after_markup: bool) -> None:
+        self.content = Prose(after_markup=after_markup)
+        self.call_count = 0
+        self._calls: list[tuple[int, str | None, list[str]]] = []
+
+    def prose(self, text: str) -> None:
+        self.content.add(text)
+
+    def markup(self, text: str) -> None:
+        self.content.interrupt()
+
+    def call(self, name: str) -> None:
+        self._calls.append((self.call_count, name, []))
+        self.call_count += 1
+
+    def arguments(self, text: str) -> None:
+        if text and not self._calls:
+            self._calls.append((self.call_count - 1, None, []))
+        if text:
+            self._calls[-1][2].append(text)
+
+    def take_calls(self) -> list[Call]:
+        calls, self._calls = self._calls, []
+        return [Call(index, name, "".join(pieces)) for index, name, pieces in calls]
