@@ -3,7 +3,7 @@
 import ast
 from typing import NamedTuple
 
-from patcher.syntax.names import strings, tables
+from patcher.syntax.names import imported_by, strings, tables
 from patcher.syntax.patterns import Pattern
 from patcher.tree.installation import Installation
 from patcher.tree.modules import Missing, Unknowable
@@ -12,6 +12,7 @@ MODEL_REGISTRY = "model_executor/models/registry.py"
 CONFIG_LOADER = "transformers_utils/config.py"
 SERVER_FLAGS = "entrypoints/openai/cli_args.py"
 TOOL_PARSERS = "entrypoints/openai/tool_parsers"
+_TOOL_PACKAGE = "vllm.entrypoints.openai.tool_parsers"
 
 QWEN3_5_ARCHITECTURES = (
     "Qwen3_5ForCausalLM",
@@ -73,12 +74,22 @@ def reads_v5_tokenizers(transformers: Installation) -> bool:
 
 
 def tool_parsers(vllm: Installation, like: str = "register_module") -> list[str]:
-    """The names that `--tool-call-parser` takes, from the files that hold the word `like`."""
+    """The names that `--tool-call-parser` takes, from the files that hold the word `like`.
+
+    A parser's file registers nothing unless the package imports it.
+    """
+    imported = {
+        f"{item.module}.{item.name}" if item.module == _TOOL_PACKAGE else item.module
+        for statement in vllm.syntax(f"{TOOL_PARSERS}/__init__.py").body
+        for item in imported_by(statement, _TOOL_PACKAGE)
+    }
+    files = (vllm.file_of(module) for module in imported)
     registration = Pattern("ToolParserManager.register_module(...)")
     return sorted(
         {
             name
-            for file in vllm.mentioning(like, TOOL_PARSERS)
+            for file in files
+            if file and like.encode() in vllm.read(file)
             for match in registration.find(vllm.syntax(file))
             for name in strings(match.node)
         }

@@ -66,11 +66,10 @@ class Installation:
         """Whether a file of the package has code that matches the pattern."""
         return bool(Pattern(code, within).find(self.syntax(name)))
 
-    def mentioning(self, word: str, folder: str) -> list[str]:
-        """The source files in a folder that hold a word: a cheap way to choose what to parse."""
-        paths = self.files.children(posixpath.join(self.path, folder), "*.py")
-        names = (posixpath.relpath(path, self.path) for path in paths)
-        return [name for name in names if word.encode() in self.read(name)]
+    def file_of(self, module: str) -> str | None:
+        """The source file of one of the package's modules."""
+        stem = module.removeprefix(f"{self.package}.").replace(".", "/")
+        return next(filter(self.has, (f"{stem}/__init__.py", f"{stem}.py")), None)
 
     def beside(self, package: str) -> "Installation | None":
         """The installation that this one's `import package` would get."""

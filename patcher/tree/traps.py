@@ -43,7 +43,7 @@ def _kernel_never_imported(vllm: Installation, file: str) -> bool:
     "above tensor parallel 1, a prompt longer than one chunk hangs the server",
 )
 def _other_ranks_get_logits(vllm: Installation, file: str) -> bool:
-    return vllm.holds(file, "logits = torch.empty(...)", "LogitsProcessor.forward") and not any(
+    return vllm.holds(file, "torch.empty(...)", "LogitsProcessor.forward") and not any(
         vllm.holds(file, f"sampling_metadata.seq_groups {test} None") for test in ("is", "is not")
     )
 

@@ -1,0 +1,58 @@
+import contextlib
+import signal
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from patcher.cli.common import console, root_option
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command("rehearse")
+@root_option
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    help="0: any free one.",
+)
+@click.option(
+    "--model",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Default: a tiny model with random weights.",
+)
+@click.option("--replies", type=_FILE, help='JSON Lines of {"when": TEXT, "say": TEXT}.')
+@click.option("--device", type=click.Choice(["cpu", "cuda"], case_sensitive=False), default="cpu")
+@click.option("--python", type=_FILE, help="Your own interpreter, in place of the cached one.")
+@click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")
+def command(
+    root: Path,
+    port: int,
+    model: Path | None,
+    replies: Path | None,
+    device: str,
+    python: Path | None,
+    arguments: tuple[str, ...],
+) -> None:
+    """Serve a root's vLLM on loopback, without the card, until SIGTERM."""
+    from patcher.rehearsal.replies import read_replies
+    from patcher.rehearsal.server import NOTICE, Rehearsal, rehearse
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, _stop)
+    with console() as out, contextlib.suppress(KeyboardInterrupt):
+        script = read_replies(replies) if replies else []
+        plan = Rehearsal(root, port, model, script, device, python, arguments)
+        out.conclude(NOTICE, "yellow")
+        with rehearse(plan, lambda text: click.echo(text, err=True)) as server:
+            server.wait_until_ready()
+            out.conclude(f"Ready at {server.url}/v1, on stand-in kernels.", "green")
+            server.wait()
+
+
+def _stop(number: int, frame: object) -> NoReturn:
+    raise KeyboardInterrupt

@@ -1,0 +1,20 @@
+from pathlib import Path
+
+import click
+
+from patcher.cli.common import console, json_option
+
+
+@click.command("sandbox")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option("--kernels", is_flag=True, help="Add placeholder kernels and a placeholder model.")
+@json_option
+def command(folder: Path, kernels: bool, as_json: bool) -> None:
+    """Make a root like the BI-V100 image, from published wheels."""
+    from patcher.rehearsal.sandbox import make_sandbox
+
+    with console(as_json) as out:
+        make_sandbox(folder, kernels=kernels, progress=lambda text: click.echo(text, err=True))
+        out.result.update(root=str(folder.resolve()), kernels=kernels)
+        kind = "with placeholder kernels and a placeholder model" if kernels else "stock"
+        out.conclude(f"Made a sandbox in {folder}: {kind}. It holds none of the vendor's code.")

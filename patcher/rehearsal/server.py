@@ -1,0 +1,164 @@
+"""Start a root's own API server on stand-in kernels, and stop all of it again."""
+
+import contextlib
+import fcntl
+import http.client
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+from patcher.errors import BadInput, CheckFailed, Unavailable
+from patcher.rehearsal.cache import Progress
+from patcher.rehearsal.environment import rehearsal_python
+from patcher.rehearsal.replies import Reply
+from patcher.rehearsal.stage import set_stage
+from patcher.rehearsal.tiny_model import write_tiny_model
+
+NOTICE = "Rehearsal: the tree is real, but its kernels are stand-ins. Nothing runs on the card."
+_GRACE_S = 10
+_OURS = ("--port", "--host")
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    root: Path
+    port: int = 0  # 0: any that is free.
+    model: Path | None = None
+    replies: list[Reply] = field(default_factory=list)
+    device: str = "cpu"
+    python: Path | None = None
+    arguments: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Server:
+    process: "subprocess.Popen[bytes]"
+    port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def wait_until_ready(self) -> None:
+        while not self._is_healthy():
+            if self.process.poll() is not None:
+                raise self._failure("before it was ready")
+            time.sleep(0.1)
+
+    def wait(self) -> None:
+        """Returns only by an exception: a server that ends by itself has failed."""
+        self.process.wait()
+        raise self._failure("by itself")
+
+    def _failure(self, when: str) -> CheckFailed:
+        status = self.process.returncode
+        return CheckFailed(f"The server ended {when}, with status {status}", "See its log above.")
+
+    def _is_healthy(self) -> bool:
+        # http.client knows nothing of proxies.
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        except (OSError, http.client.HTTPException):
+            return False
+        finally:
+            connection.close()
+
+
+@contextlib.contextmanager
+def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) -> Iterator[Server]:
+    """The server, just started. Its output goes to `log`, or to standard error."""
+    _check(plan)
+    port = _claim(plan.port)
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patcher-")))
+        stage = set_stage(folder, plan.root, plan.device, plan.replies)
+        progress(f"vllm {stage.vllm.version} from {stage.vllm.path}")
+        if stage.transformers is None:
+            progress("The root has no transformers, so the environment's is used")
+        python = plan.python or rehearsal_python(progress)
+        model = plan.model or folder / "model"
+        if plan.model is None:
+            progress("No --model: serving a tiny one with random weights")
+            write_tiny_model(model)
+
+        # Each of the server's processes waits on this lock, and ends if we die without warning.
+        lifeline = stack.enter_context(open(folder / "lifeline", "w"))
+        fcntl.flock(lifeline, fcntl.LOCK_EX)
+        command = [
+            *(str(python.absolute()), "-m", "vllm.entrypoints.openai.api_server"),
+            *("--model", str(model.absolute()), "--served-model-name", "llm", "--swap-space", "0"),
+            *(("--dtype", "float32") if plan.device == "cpu" else ()),
+            *plan.arguments,
+            *("--host", "127.0.0.1", "--port", str(port)),
+        ]
+        process = subprocess.Popen(
+            command,
+            env=stage.environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=log or sys.stderr,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        stack.callback(_stop, process)
+        yield Server(process, port)
+
+
+def _check(plan: Rehearsal) -> None:
+    if plan.model and not (plan.model / "config.json").is_file():
+        raise BadInput(f"--model {plan.model} is not a model's folder: it has no config.json")
+    if plan.device == "cuda" and plan.python is None:
+        raise BadInput(
+            "--device cuda needs --python: the cached environment has torch for the CPU only",
+            "Name an interpreter that has torch for CUDA and what vLLM needs.",
+        )
+    for argument in plan.arguments:
+        if (flag := argument.partition("=")[0]) in _OURS:
+            raise BadInput(
+                f"{flag} can't be a server argument",
+                "A rehearsal listens on 127.0.0.1, at the --port given before `--`.",
+            )
+
+
+def _claim(port: int) -> int:
+    """Fail now, and not after the model has loaded, or by taking another server for ours."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError as error:
+            raise Unavailable(f"Port {port}: {error.strerror}", "Choose another --port.") from None
+        return int(probe.getsockname()[1])
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    """Ask the server first: it frees its workers' shared memory. Then end the group we made."""
+    try:
+        process.terminate()
+        deadline = time.monotonic() + _GRACE_S
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_S / 2)
+        # Python's resource tracker ignores this signal, and cleans up after the others.
+        while _signal_group(process, signal.SIGTERM) and time.monotonic() < deadline:
+            time.sleep(0.05)
+            process.poll()
+    finally:
+        _signal_group(process, signal.SIGKILL)
+        process.wait()
+
+
+def _signal_group(process: "subprocess.Popen[bytes]", number: int) -> bool:
+    try:
+        os.killpg(process.pid, number)
+    except ProcessLookupError:
+        return False
+    return True

@@ -1,0 +1,77 @@
+"""Lay out, in a scratch folder, what a rehearsed server imports and reads."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from patcher.engine import transaction
+from patcher.engine.detect import detect
+from patcher.engine.init import init
+from patcher.rehearsal.replies import Reply
+from patcher.tree.filesystem import Directory
+from patcher.tree.installation import Installation
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: Path
+    vllm: Installation
+    transformers: Installation | None  # None: the interpreter's own is used.
+
+    def environment(self) -> dict[str, str]:
+        # Settings meant for another Python, or another vLLM's network, must not reach this one.
+        unwanted = ("PYTHONHOME", "PYTHONSTARTUP", "VLLM_PORT", "HOST_IP")
+        direct = ",".join(
+            filter(
+                None,
+                ("127.0.0.1,localhost", os.environ.get("no_proxy"), os.environ.get("NO_PROXY")),
+            )
+        )
+        return {
+            **{name: value for name, value in os.environ.items() if name not in unwanted},
+            "PYTHONPATH": str(self.folder / "site"),
+            "PYTHONNOUSERSITE": "1",
+            "PYTHONUNBUFFERED": "1",
+            "PATCHER_STAGE": str(self.folder),
+            "VLLM_NO_USAGE_STATS": "1",
+            "DO_NOT_TRACK": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "VLLM_HOST_IP": "127.0.0.1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+            "no_proxy": direct,
+            "NO_PROXY": direct,
+            "OUTLINES_CACHE_DIR": str(self.folder / "outlines"),
+        }
+
+
+def set_stage(folder: Path, root: Path, device: str, replies: list[Reply]) -> Stage:
+    """Only vllm and transformers come from the root: its torch and kernels need the card.
+
+    They are copied, so the server writes no bytecode into the root, and a later change to the
+    root doesn't reach a running server.
+    """
+    site = folder / "site"
+    standin = Path(__file__).with_name("standin")
+    shutil.copytree(standin, site, ignore=shutil.ignore_patterns("__pycache__"))
+    with init(root, writing=False) as run:
+        transaction.refuse_if_interrupted(run.root)
+        vllm = detect(run.root).installed("vllm")[0]
+        transformers = vllm.beside("transformers")
+        for installation in filter(None, (vllm, transformers)):
+            _copy(run.root, installation, site / installation.package)
+    settings = {"device": device, "replies": replies}
+    (folder / "settings.json").write_bytes(msgspec.json.encode(settings))
+    return Stage(folder, vllm, transformers)
+
+
+def _copy(root: Directory, installation: Installation, destination: Path) -> None:
+    for path in root.walk(installation.path):
+        copy = destination / os.path.relpath(path, installation.path)
+        if copy.suffix != ".so":
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            # With its times, so that bytecode is as fresh or as stale as in the image.
+            shutil.copy2(root.host_path(root.resolve(path)), copy)

@@ -1,0 +1,32 @@
+"""Stand in for the card and its kernel library, and never for vLLM's logic.
+
+What the real library lacks is lacking here too, so the tree fails where it would on the card.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+
+from . import containment
+from .hooks import Hooks
+
+
+def install() -> None:
+    stage = Path(os.environ["PATCHER_STAGE"])
+    settings = json.loads((stage / "settings.json").read_text(encoding="utf-8"))
+    containment.end_with_patcher(stage)
+    containment.bind_to_loopback()
+
+    # Modules that need torch are named here, and loaded only once the server has imported it.
+    hooks = Hooks(__name__, stage / "site")
+    hooks.provide("ixformer", "intel_extension_for_pytorch", "xformers", "triton", "pyairports")
+    hooks.after("vllm.distributed.parallel_state", "device.meet_through_a_file")
+    if settings["device"] == "cpu":
+        hooks.after("torch", "device.pretend_cuda")
+        hooks.after("vllm.utils", "device.count_cards")
+        hooks.after("vllm.config", "device.keep_tensors_on_cpu")
+        hooks.after("vllm.worker.worker", "device.adapt_worker")
+    if settings["replies"]:
+        hooks.after("vllm.worker.worker", "script.script_sampler", settings["replies"])

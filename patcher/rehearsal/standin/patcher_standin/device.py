@@ -1,0 +1,112 @@
+"""Let the tree's GPU path run on a CPU. Each adapter is given the module that it is named for."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from typing import Any
+
+CARDS = 4
+CARD_BYTES = 32 << 30
+
+
+def pretend_cuda(torch: Any) -> None:
+    for name in ("set_device", "synchronize", "empty_cache", "reset_peak_memory_stats"):
+        setattr(torch.cuda, name, lambda *args, **options: None)
+    torch.cuda.device_count = lambda: CARDS
+    torch.cuda.current_device = lambda: "cpu"
+    torch.cuda.max_memory_allocated = lambda device=None: 0
+    torch.cuda.mem_get_info = lambda device=None: (CARD_BYTES, CARD_BYTES)
+    torch.Tensor.cuda = lambda self, *args, **options: self
+    _use_gloo(torch)
+
+
+def count_cards(utils: Any) -> None:
+    utils.cuda_device_count_stateless = lambda: CARDS
+    utils.is_pin_memory_available = lambda: False
+
+
+def keep_tensors_on_cpu(config: Any) -> None:
+    """The device's *type* stays "cuda", which is what chooses the executor and the worker."""
+    import torch
+
+    initialise = config.DeviceConfig.__init__
+
+    def on_cpu(self: Any, *args: Any, **options: Any) -> None:
+        initialise(self, *args, **options)
+        self.device = torch.device("cpu")
+
+    config.DeviceConfig.__init__ = on_cpu
+
+
+def adapt_worker(module: Any) -> None:
+    import torch
+
+    from .half import Upcasting
+
+    worker, cache = module.Worker, module.CacheEngine
+    init_device, count_blocks = worker.init_device, worker.determine_num_available_blocks
+    allocate, execute = cache._allocate_kv_cache, module.ModelRunner.execute_model
+
+    def init_on_cpu(self: Any) -> None:
+        self.device_config.device = torch.device("cuda")
+        init_device(self)
+        self.device = self.device_config.device = torch.device("cpu")
+
+    def count_blocks_on_cpu(self: Any) -> Any:
+        # A card's worth of cache would swamp this machine, so the card reports that the model
+        # has left room for a few full windows.
+        windows = min(self.scheduler_config.max_num_seqs, 4)
+        blocks = windows * self.model_config.max_model_len // self.cache_config.block_size + 16
+        room = blocks * self.get_cache_block_size_bytes()
+        if room > 1 << 30:
+            room = max(1 << 30, room // windows + 16 * self.get_cache_block_size_bytes())
+        used = int(CARD_BYTES * self.cache_config.gpu_memory_utilization) - room
+        torch.cuda.mem_get_info = lambda device=None: (CARD_BYTES - max(used, 1), CARD_BYTES)
+        return count_blocks(self)
+
+    def execute_on_cpu(self: Any, *args: Any, **options: Any) -> Any:
+        is_half = self.model_config.dtype == torch.float16
+        with Upcasting() if is_half else contextlib.nullcontext():
+            return execute(self, *args, **options)
+
+    worker.init_device = init_on_cpu
+    worker.determine_num_available_blocks = count_blocks_on_cpu
+    cache._allocate_kv_cache = lambda self, blocks, device: allocate(self, blocks, "cpu")
+    module.ModelRunner.execute_model = execute_on_cpu
+
+
+def meet_through_a_file(parallel_state: Any) -> None:
+    """torch's TCP store listens on every interface, even for a single rank."""
+    distributed = parallel_state.torch.distributed
+    join = distributed.init_process_group
+
+    def join_by_file(*args: Any, init_method: str, **options: Any) -> None:
+        store = f"{os.environ['PATCHER_STAGE']}/store-{init_method.rpartition(':')[2]}"
+        join(*args, init_method=f"file://{store}", **options)
+
+    distributed.init_process_group = join_by_file
+
+
+def _use_gloo(torch: Any) -> None:
+    distributed = torch.distributed
+
+    def with_gloo(function: Any) -> Any:
+        return functools.wraps(function)(
+            lambda *args, **options: function(*args, **{**options, "backend": "gloo"})
+        )
+
+    gather = distributed.gather
+
+    def gather_on_cpu(tensor: Any, gathered: list[Any] | None = None, **options: Any) -> None:
+        # gloo's own threads write the results, and may not write to inference tensors.
+        with torch.inference_mode(False):
+            parts = gathered and [torch.empty(part.shape, dtype=part.dtype) for part in gathered]
+            gather(tensor.contiguous(), parts, **options)
+        for index, part in enumerate(gathered or ()):
+            part.copy_(parts[index])  # type: ignore[index]
+
+    distributed.init_process_group = with_gloo(distributed.init_process_group)
+    distributed.new_group = with_gloo(distributed.new_group)
+    distributed.gather = gather_on_cpu

@@ -1,0 +1,34 @@
+"""fp16 on a CPU, where torch 2.1 lacks many of its operations."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
+
+
+class Upcasting(TorchDispatchMode):
+    """Runs a missing operation in fp32 and rounds the result, so that overflow still shows."""
+
+    missing: ClassVar[set[Any]] = set()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        has_half = any(getattr(argument, "dtype", None) == torch.float16 for argument in args)
+        if not (has_half and op in self.missing):
+            try:
+                return op(*args, **kwargs)
+            except RuntimeError as error:
+                if "not implemented for 'Half'" not in str(error):
+                    raise
+                self.missing.add(op)
+        result = op(*_cast(args, torch.float16, torch.float32), **kwargs)
+        if op._schema.is_mutable:
+            return args[0].copy_(result)
+        return result if kwargs.get("dtype") else _cast(result, torch.float32, torch.float16)
+
+
+def _cast(values: Any, old: torch.dtype, new: torch.dtype) -> Any:
+    return tree_map(lambda v: v.to(new) if getattr(v, "dtype", None) == old else v, values)

@@ -1,0 +1,55 @@
+"""Scripted replies: raise the logit of the script's next token, and leave the rest to the engine."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+# Outweighs any penalty, yet a token that a grammar has set to minus infinity stays there.
+_BOOST = 10_000.0
+
+
+def script_sampler(module: Any, replies: list[dict[str, str]]) -> None:
+    from vllm.model_executor.layers.sampler import Sampler
+
+    load_model, sample = module.Worker.load_model, Sampler.forward
+
+    def load_with_script(worker: Any) -> None:
+        load_model(worker)
+        script = _Script(worker.model_config, replies)
+
+        def sample_scripted(sampler: Any, logits: Any, metadata: Any) -> Any:
+            for group in metadata.seq_groups:
+                for position, row in enumerate(group.sample_indices):
+                    token = script.next_token(group.seq_data[group.seq_ids[position]])
+                    if token is not None:
+                        logits[row, token] += _BOOST
+            return sample(sampler, logits, metadata)
+
+        Sampler.forward = sample_scripted
+
+    module.Worker.load_model = load_with_script
+
+
+class _Script:
+    def __init__(self, config: Any, replies: list[dict[str, str]]) -> None:
+        from vllm.transformers_utils.tokenizer import get_tokenizer
+
+        self._replies = replies
+        self._tokenizer = get_tokenizer(
+            config.tokenizer, trust_remote_code=config.trust_remote_code
+        )
+        self._tokens_for = functools.lru_cache(maxsize=512)(self._choose)
+
+    def next_token(self, sequence: Any) -> int | None:
+        tokens = self._tokens_for(tuple(sequence.get_prompt_token_ids()))
+        return tokens[min(sequence.get_output_len(), len(tokens) - 1)] if tokens else None
+
+    def _choose(self, prompt_tokens: tuple[int, ...]) -> list[int]:
+        """The first reply whose `when` is in the prompt."""
+        prompt = self._tokenizer.decode(prompt_tokens, clean_up_tokenization_spaces=False)
+        for reply in self._replies:
+            if reply["when"] in prompt:
+                said = self._tokenizer.encode(reply["say"], add_special_tokens=False)
+                return [*said, self._tokenizer.eos_token_id]
+        return []
