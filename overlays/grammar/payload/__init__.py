@@ -1,0 +1,25 @@
+"""Constrained decoding: which tokens keep an answer valid JSON, or valid tool calls.
+
+A schema is read into shapes, and the shapes are written as one expression over bytes. What remains
+of that expression after some output is the state. Both are unfolded only as far as an output goes.
+"""
+
+from __future__ import annotations
+
+from .errors import Unsupported
+from .expressions import Expr as State
+from .matcher import Matcher
+from .specs import JsonAnswer, Spec, ToolCalls
+from .tokenizers import token_bytes
+from .vocabulary import Vocabulary
+
+__all__ = [
+    "JsonAnswer",
+    "Matcher",
+    "Spec",
+    "State",
+    "ToolCalls",
+    "Unsupported",
+    "Vocabulary",
+    "token_bytes",
+]

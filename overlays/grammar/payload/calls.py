@@ -1,0 +1,143 @@
+"""Tool calls in the chat template's markup."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from . import json_text, readback
+from .clauses import Parts
+from .encodings import utf8
+from .errors import Budget, Unsupported, refusal
+from .expressions import (
+    DEAD,
+    EMPTY,
+    Expr,
+    both,
+    either,
+    lazy,
+    negate,
+    pair,
+    repeat,
+    sequence,
+    text,
+    utf8_text,
+)
+from .json_text import Member, any_order
+from .language import Language, afford, language
+from .patterns import search
+from .schema import MAX_DEPTH, Schema
+from .shapes import Constant, Object, Shape, kind_of
+
+MAX_FREE_NAME = 64  # Characters in the name of a parameter that no schema declares.
+
+_ROOM = MAX_DEPTH - 1  # The arguments themselves are one level.
+_END = text("</function>\n</tool_call>")
+
+
+def only_calls(schemas: dict[str, Any], parallel: bool) -> Expr:
+    call = pair(text("<tool_call>\n<function="), _from_the_name(schemas))
+    return pair(call, repeat(pair(text("\n"), call)) if parallel else EMPTY)
+
+
+def prose_and_calls(schemas: dict[str, Any], parallel: bool) -> Expr:
+    call = _from_the_name(schemas)
+    no_call, to_first = (language(e).encoded(utf8) for e in readback.prose(starts_line=True))
+    to_end, to_next = (language(e).encoded(utf8) for e in readback.prose(starts_line=False))
+    more = repeat(pair(to_next, call)) if parallel else EMPTY
+    return either(no_call, sequence(to_first, call, more, to_end))
+
+
+def _from_the_name(schemas: dict[str, Any]) -> Expr:
+    """A schema of None leaves the arguments free."""
+    budget = Budget()
+    calls = []
+    for name, root in schemas.items():
+        if not readback.NAME.fullmatch(name):
+            raise Unsupported(f"tool {name!r}: its name can't be written in a call")
+        try:
+            arguments = _free_arguments() if root is None else _Tool(root, budget).arguments()
+        except Unsupported as error:
+            raise Unsupported(f"tool {name!r}: {error}") from None
+        calls.append(pair(utf8_text(f"{name}>\n"), arguments))
+    return either(*calls)
+
+
+def _parameter(name: Expr, value: Expr) -> Expr:
+    return sequence(text("<parameter="), name, text(">\n"), value, text("\n</parameter>\n"))
+
+
+def _free_names() -> Expr:
+    return search(r"^[^<>\s]([^<>\n]*[^<>\s])?$")
+
+
+def _free_arguments() -> Expr:
+    name = language(_free_names(), 0, MAX_FREE_NAME).encoded(utf8)
+    value = language(readback.raw_strings(readback.STRING_ONLY)).encoded(utf8)
+    return pair(repeat(_parameter(name, value)), _END)
+
+
+class _Tool:
+    def __init__(self, root: Any, budget: Budget) -> None:
+        self._reading = readback.Parameters(root)
+        self._budget = budget
+        self._schema = Schema(root, budget, readback.INSIDE_A_VALUE)
+
+    def arguments(self) -> Expr:
+        shapes = self._schema.shapes(self._schema.root, MAX_DEPTH)
+        objects = [shape for shape in shapes if isinstance(shape, Object)]
+        if not objects:
+            raise refusal("type", "#", "a tool's parameters must be an object")
+        # A member that can't be written is refused, so none of these is DEAD.
+        return either(
+            *(
+                lazy(any_order, tuple(self._members(shape)), shape.required, EMPTY, _END)
+                for shape in objects
+            )
+        )
+
+    def _members(self, shape: Object) -> Iterator[Member]:
+        for name, parts in shape.members.items():
+            if not readback.NAME.fullmatch(name):
+                raise refusal("properties", "#", f"{name!r} can't be written as a parameter's name")
+            yield Member(name, _parameter(utf8_text(name), self._value(name, parts)))
+        # A tool that says nothing of parameters takes none.
+        if shape.other_names and shape.other_values:
+            names = either(*map(self._other_names, shape.other_names))
+            yield Member(None, _parameter(names, self._value(None, shape.other_values)))
+
+    def _other_names(self, names: Language) -> Expr:
+        # The parser would give a name that another branch declares that branch's types.
+        declared = either(*map(text, self._reading.names))
+        expr = both(names.expr, _free_names(), negate(declared))
+        most = MAX_FREE_NAME if names.most is None else min(names.most, MAX_FREE_NAME)
+        found = afford(expr, names.least, most, self._budget, "additionalProperties", "#")
+        return found.encoded(utf8)
+
+    def _value(self, name: str | None, parts: Parts) -> Expr:
+        pointer = parts[0].pointer if parts else "#"
+        shapes = self._schema.shapes(parts, _ROOM)
+        self._budget.spend(len(shapes) + len(self._reading.owners), "properties", pointer)
+        types = self._reading.types(name)
+        value = either(*(self._written(shape, types, pointer) for shape in shapes))
+        if shapes and value is DEAD:
+            why = f"a parameter is read as {' or '.join(sorted(types))}, and no such value fits"
+            raise refusal("type", pointer, why)
+        return value
+
+    def _written(self, shape: Shape, types: frozenset[str], pointer: str) -> Expr:
+        if isinstance(shape, Language):
+            expr = both(shape.expr, readback.raw_strings(types))
+            found = afford(expr, shape.least, shape.most, self._budget, "pattern", pointer)
+            return found.encoded(utf8)
+        if isinstance(shape, Constant) and isinstance(shape.value, str):
+            strings = afford(readback.raw_strings(types), 0, None, self._budget, "enum", pointer)
+            return utf8_text(shape.value) if shape.value in strings else DEAD
+        kind = kind_of(shape)
+        if kind not in types and not (kind == "integer" and "number" in types):
+            return DEAD
+        as_json = json_text.written(self._schema, shape, _ROOM)
+        # Beside a string, the parser takes None for a word.
+        if isinstance(shape, Constant) and not (kind == "null" and "string" in types):
+            return either(as_json, text(str(shape.value)))
+        return as_json

@@ -1,0 +1,165 @@
+"""Multiply out a schema's references and branches into clauses, of which a value must fit one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from . import keywords
+from .errors import Budget, refusal
+
+MAX_CLAUSES = 1024  # For one value.
+MAX_INDIRECTION = 32  # References and branches within each other, for one value.
+
+Scalar = tuple[bool, Any]  # Tagged, since in Python True equals 1.
+
+
+def scalar(value: Any) -> Scalar:
+    return isinstance(value, bool), value
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A schema within the document. In a clause, only the keywords that don't branch count."""
+
+    pointer: str
+    body: dict[str, Any]
+    scalars: dict[Scalar, Any] | None = None  # What is left of an `enum` or a `const`.
+    is_stated: bool = True  # If not, it narrows what we write, but no validator knows of it.
+
+
+Parts = tuple[Part, ...]  # A value must fit them all.
+
+
+class Clause(NamedTuple):
+    parts: Parts = ()
+    rivals: Parts = ()  # The other branches of each `oneOf`, which a value must not fit.
+
+
+def follow(reference: Any, root: Any) -> Any:
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+        return None
+    node = root
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(node, list):
+            node = {str(index): item for index, item in enumerate(node)}
+        if not isinstance(node, dict):
+            return None
+        node = node.get(step.replace("~1", "/").replace("~0", "~"))
+    return node
+
+
+class Document:
+    def __init__(self, root: Any, budget: Budget) -> None:
+        self.budget = budget
+        self._parts: dict[int, Part] = {}
+        self._clauses: dict[Part, list[Clause]] = {}
+        self.root = self._part(root, "#", "schema")
+
+    def child(self, part: Part, keyword: str, key: str | int | None = None) -> Part:
+        body, pointer = part.body[keyword], f"{part.pointer}/{keyword}"
+        if key is not None:
+            body, pointer = body[key], f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"
+        return self._part(body, pointer, keyword)
+
+    def clauses(self, parts: Parts) -> list[Clause]:
+        choices = [self._expand(part, ()) for part in parts]
+        return self._product(choices, parts[0].pointer) if parts else [Clause()]
+
+    def _part(self, body: Any, pointer: str, keyword: str) -> Part:
+        if isinstance(body, bool):
+            return Part(pointer, {"not": not body})
+        if not isinstance(body, dict):
+            raise refusal(keyword, pointer, "a schema must be an object or a boolean")
+        if id(body) not in self._parts:
+            keywords.check(body, pointer)
+            self._parts[id(body)] = Part(pointer, body)
+        return self._parts[id(body)]
+
+    def _expand(self, part: Part, path: Parts) -> list[Clause]:
+        if part in path:
+            raise refusal("$ref", path[-1].pointer, "it leads back to itself with no value between")
+        if len(path) > MAX_INDIRECTION:
+            why = f"references and branches nest over {MAX_INDIRECTION} deep"
+            raise refusal("schema", part.pointer, why)
+        if part not in self._clauses:
+            clauses = self._product(self._choices(part, (*path, part)), part.pointer)
+            if part.body.get("nullable") is True:
+                clauses.append(Clause((Part(part.pointer, {"type": "null"}),)))
+            self._clauses[part] = clauses
+        return self._clauses[part]
+
+    def _choices(self, part: Part, path: Parts) -> list[list[Clause]]:
+        body = part.body
+        choices = [[Clause((part,))] if body.get("not", False) is False else []]
+        if "$ref" in body:
+            target = follow(body["$ref"], self.root.body)
+            if target is None:
+                raise refusal("$ref", part.pointer, f"{body['$ref']} is not in this schema")
+            choices.append(self._expand(self._part(target, body["$ref"], "$ref"), path))
+        choices += [self._expand(branch, path) for branch in self._branches(part, "allOf")]
+        if "anyOf" in body:
+            branches = self._branches(part, "anyOf")
+            choices.append([clause for b in branches for clause in self._expand(b, path)])
+        if "oneOf" in body:
+            choices += self._one_of(part, path)
+        if "enum" in body:
+            choices.append(self._constants(body["enum"], "enum", part.pointer))
+        if "const" in body:
+            choices.append(self._constants([body["const"]], "const", part.pointer))
+        return choices
+
+    def _branches(self, part: Part, keyword: str) -> Parts:
+        return tuple(self.child(part, keyword, n) for n in range(len(part.body.get(keyword, ()))))
+
+    def _one_of(self, part: Part, path: Parts) -> list[list[Clause]]:
+        branches = self._branches(part, "oneOf")
+        self.budget.spend(len(branches) ** 2, "oneOf", part.pointer)
+        clauses = [
+            Clause(parts, (*rivals, *branches[:index], *branches[index + 1 :]))
+            for index, branch in enumerate(branches)
+            for parts, rivals in self._expand(branch, path)
+        ]
+        # Pydantic doesn't require a tag that has a default, yet only the tag tells them apart.
+        tag = follow("#/discriminator/propertyName", part.body)
+        if not isinstance(tag, str):
+            return [clauses]
+        return [clauses, [Clause((Part(part.pointer, {"required": [tag]}, is_stated=False),))]]
+
+    def _constants(self, values: list[Any], keyword: str, pointer: str) -> list[Clause]:
+        """An array or an object becomes the schema that only it fits."""
+        self.budget.spend(len(values), keyword, pointer)
+        parts, scalars = [], {}
+        for value in values:
+            if isinstance(value, list):
+                items = [{"const": item} for item in value]
+                body = {"prefixItems": items, "items": False, "minItems": len(value)}
+                parts.append(Part(pointer, {"type": "array", **body}))
+            elif isinstance(value, dict):
+                members = {key: {"const": item} for key, item in value.items()}
+                body = {"properties": members, "required": [*value], "additionalProperties": False}
+                parts.append(Part(pointer, {"type": "object", **body}))
+            elif isinstance(value, float) and not keywords.is_number(value):
+                raise refusal(keyword, pointer, "numbers must be finite")
+            else:
+                scalars[scalar(value)] = value
+        return [Clause((part,)) for part in (Part(pointer, {}, scalars), *parts)]
+
+    def _product(self, choices: Iterable[list[Clause]], pointer: str) -> list[Clause]:
+        clauses = [Clause()]
+        for options in choices:
+            if len(clauses) * len(options) > MAX_CLAUSES:
+                raise refusal("anyOf", pointer, f"it has over {MAX_CLAUSES} alternatives")
+            clauses = [
+                Clause(distinct(a.parts + b.parts), distinct(a.rivals + b.rivals))
+                for a in clauses
+                for b in options
+            ]
+            self.budget.spend(sum(len(c.parts) + len(c.rivals) for c in clauses), "allOf", pointer)
+        return clauses
+
+
+def distinct(parts: Iterable[Part]) -> Parts:
+    return tuple(dict.fromkeys(parts))

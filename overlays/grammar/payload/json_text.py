@@ -1,0 +1,134 @@
+"""The JSON text of a schema's values. `room` is how many more levels a value may nest."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from . import numerals, ranges
+from .clauses import Parts
+from .encodings import json_escaped
+from .expressions import (
+    DEAD,
+    EMPTY,
+    Expr,
+    either,
+    lazy,
+    optional,
+    pair,
+    repeat,
+    sequence,
+    symbol,
+    text,
+    utf8_text,
+)
+from .language import Language
+from .schema import MAX_DEPTH, Schema
+from .shapes import Array, Constant, Float, Integer, Object, Shape
+
+MAX_INDENT = 4  # Spaces or tabs for each level, and as many to spare.
+
+_QUOTE = text('"')
+_COLON = pair(text(":"), optional(text(" ")))
+
+
+class Member(NamedTuple):
+    name: str | None  # None stands for any that isn't declared, and may be repeated.
+    written: Expr
+
+
+def any_order(
+    members: Iterable[Member], required: frozenset[str], separator: Expr, end: Expr
+) -> Expr:
+    """Each at most once. Of all the subsets, only those that an output gets to are built."""
+    usable = frozenset(member for member in members if member.written is not DEAD)
+    if not required <= {member.name for member in usable}:
+        return DEAD
+    return _members(usable, required, EMPTY, separator, end)
+
+
+def _members(
+    left: frozenset[Member], missing: frozenset[str], lead: Expr, separator: Expr, end: Expr
+) -> Expr:
+    options = [
+        pair(member.written, lazy(_members_after, member, left, missing, separator, end))
+        for member in left
+    ]
+    return either(DEAD if missing else end, pair(lead, either(*options)))
+
+
+def _members_after(
+    member: Member, left: frozenset[Member], missing: frozenset[str], separator: Expr, end: Expr
+) -> Expr:
+    if member.name is not None:
+        left, missing = left - {member}, missing - {member.name}
+    return _members(left, missing, separator, separator, end)
+
+
+def value(schema: Schema, parts: Parts, room: int) -> Expr:
+    return lazy(_value, schema, parts, room) if schema.fits(parts, room) else DEAD
+
+
+def written(schema: Schema, shape: Shape, room: int) -> Expr:
+    """The shape must fit the room."""
+    if isinstance(shape, Constant):
+        return _constant(shape.value)
+    if isinstance(shape, Integer):
+        return lazy(numerals.integers, shape.low, shape.high)
+    if isinstance(shape, Float):
+        return lazy(numerals.floats, shape.low, shape.high)
+    if isinstance(shape, Language):
+        return _string(shape)
+    if isinstance(shape, Array):
+        return sequence(text("["), _gap(room - 1), lazy(_items, schema, shape, 0, room))
+    return sequence(text("{"), _gap(room - 1), lazy(_object, schema, shape, room))
+
+
+def _value(schema: Schema, parts: Parts, room: int) -> Expr:
+    return either(*(written(schema, shape, room) for shape in schema.shapes(parts, room)))
+
+
+def _constant(constant: str | float | None) -> Expr:
+    spellings = {json.dumps(constant), json.dumps(constant, ensure_ascii=False)}
+    if isinstance(constant, float) and constant.is_integer():
+        spellings.add(str(int(constant)))
+    return either(*map(utf8_text, spellings))
+
+
+def _string(language: Language) -> Expr:
+    return sequence(_QUOTE, language.encoded(json_escaped), _QUOTE)
+
+
+def _gap(room: int) -> Expr:
+    indent = repeat(symbol(ranges.of(" \t")), 0, MAX_INDENT * (MAX_DEPTH - room + 1))
+    return either(EMPTY, text(" "), pair(text("\n"), indent))
+
+
+def _items(schema: Schema, shape: Array, count: int, room: int) -> Expr:
+    end = pair(_gap(room) if count else EMPTY, text("]")) if count >= shape.least else DEAD
+    if count == shape.most:
+        return end
+    # With no maximum, the count stops where it stops mattering, and states are reused.
+    following = count + 1
+    if shape.most is None:
+        following = min(following, max(len(shape.prefix), shape.least, 1))
+    item = sequence(
+        pair(text(","), _gap(room - 1)) if count else EMPTY,
+        value(schema, shape.item(count), room - 1),
+        lazy(_items, schema, shape, following, room),
+    )
+    return either(item, end)
+
+
+def _object(schema: Schema, shape: Object, room: int) -> Expr:
+    members = [
+        Member(name, sequence(_constant(name), _COLON, value(schema, parts, room - 1)))
+        for name, parts in shape.members.items()
+    ]
+    other_names = either(*map(_string, shape.other_names))
+    members.append(
+        Member(None, sequence(other_names, _COLON, value(schema, shape.other_values, room - 1)))
+    )
+    separator, end = pair(text(","), _gap(room - 1)), pair(_gap(room), text("}"))
+    return any_order(members, shape.required, separator, end)

@@ -1,0 +1,81 @@
+"""Which keywords are enforced and which are refused. Any other is an annotation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .errors import refusal
+
+TYPES = frozenset(["null", "boolean", "integer", "number", "string", "array", "object"])
+
+# The keywords that speak of one type only.
+OF_TYPE = {
+    "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    "string": ("minLength", "maxLength", "pattern"),
+    "array": ("items", "prefixItems", "minItems", "maxItems"),
+    "object": ("properties", "required", "additionalProperties", "propertyNames"),
+}
+
+
+def is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is(*kinds: type) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, kinds)
+
+
+def _are_strings(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+_COUNT = ("a whole number from 0", lambda v: is_number(v) and v >= 0 and v == int(v))
+_NUMBER = ("a finite number", is_number)
+_EXCLUSIVE = ("a finite number", lambda v: is_number(v) or isinstance(v, bool))  # As in draft 4.
+_SCHEMA = ("a schema", _is(dict, bool))
+_LIST = ("a list", _is(list))
+_STRING = ("a string", _is(str))
+
+ENFORCED: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "type": (
+        f"one or more of {', '.join(sorted(TYPES))}",
+        lambda v: _are_strings(listed(v)) and TYPES.issuperset(listed(v)),
+    ),
+    "const": ("a value", lambda _: True),
+    "items": ("a schema or a list", _is(dict, bool, list)),
+    "properties": ("an object", _is(dict)),
+    "required": ("a list of names", _are_strings),
+    **dict.fromkeys(["enum", "allOf", "anyOf", "oneOf", "prefixItems"], _LIST),
+    **dict.fromkeys(["$ref", "pattern", "format"], _STRING),
+    **dict.fromkeys(["minimum", "maximum"], _NUMBER),
+    **dict.fromkeys(["exclusiveMinimum", "exclusiveMaximum"], _EXCLUSIVE),
+    **dict.fromkeys(["minLength", "maxLength", "minItems", "maxItems"], _COUNT),
+    **dict.fromkeys(["additionalProperties", "additionalItems", "propertyNames", "not"], _SCHEMA),
+}
+
+# Each with the values under which it says nothing, or, for `not`, forbids everything.
+_REFUSED: dict[str, tuple[Any, ...]] = {
+    "not": ({}, True, False),
+    "uniqueItems": (False,),
+    "minProperties": (0,),
+    **dict.fromkeys(["unevaluatedItems", "unevaluatedProperties"], ({}, True)),
+    **dict.fromkeys(["patternProperties", "dependencies"], ({},)),
+    **dict.fromkeys(["dependentRequired", "dependentSchemas"], ({},)),
+    **dict.fromkeys(["multipleOf", "maxProperties", "if", "then", "else"], ()),
+    **dict.fromkeys(["contains", "minContains", "maxContains"], ()),
+    **dict.fromkeys(["$dynamicRef", "$recursiveRef"], ()),
+}
+
+
+def check(schema: dict[str, Any], pointer: str) -> None:
+    for keyword, value in schema.items():
+        if keyword in _REFUSED and value not in _REFUSED[keyword]:
+            raise refusal(keyword, pointer, "it can't be enforced while decoding; leave it out")
+        if keyword in ENFORCED and not ENFORCED[keyword][1](value):
+            raise refusal(keyword, pointer, f"it must be {ENFORCED[keyword][0]}")

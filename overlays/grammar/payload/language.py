@@ -1,0 +1,134 @@
+"""A set of strings, explored in full, so that every start of one is known to have an end."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+from functools import lru_cache
+
+from .derivatives import Derivatives
+from .errors import Budget, refusal
+from .expressions import DEAD, EMPTY, Expr, both, either, lazy, pair, repeat, symbol
+from .ranges import LAST, Ranges
+
+MAX_WORK = 200_000  # For one automaton, in a budget's units.
+
+Encoding = Callable[[Ranges], Expr]  # The bytes that stand for any one of these characters.
+
+_UNICODE = repeat(symbol(((0, 0xD7FF), (0xE000, LAST))))
+
+
+class _TooComplex(Exception):
+    pass
+
+
+class _Automaton:
+    """State 0 is the start."""
+
+    def __init__(self, expr: Expr) -> None:
+        derivatives = Derivatives()
+        states = [both(expr, _UNICODE)]
+        numbers = {states[0]: 0}
+        self.edges: list[dict[int, Ranges]] = []
+        for state in states:
+            edges: dict[int, Ranges] = {}
+            for low, high, rest in derivatives.moves(state):
+                if rest not in numbers:
+                    numbers[rest] = len(states)
+                    states.append(rest)
+                edges[numbers[rest]] = (*edges.get(numbers[rest], ()), (low, high))
+            self.edges.append(edges)
+            if derivatives.work > MAX_WORK:
+                raise _TooComplex
+        self.work = derivatives.work
+        self.distances = self._distances([n for n, state in enumerate(states) if state.can_end])
+
+    def _distances(self, ends: list[int]) -> list[float]:
+        sources: list[list[int]] = [[] for _ in self.edges]
+        for source, edges in enumerate(self.edges):
+            for target in edges:
+                sources[target].append(source)
+        distances = dict.fromkeys(ends, 0)
+        queue = deque(ends)
+        while queue:
+            target = queue.popleft()
+            for source in sources[target]:
+                if source not in distances:
+                    distances[source] = distances[target] + 1
+                    queue.append(source)
+        return [distances.get(state, math.inf) for state in range(len(self.edges))]
+
+
+_automaton = lru_cache(maxsize=256)(_Automaton)
+
+
+class Language:
+    """The strings of an expression over characters that have `least` to `most` of them.
+
+    Length is counted beside the automaton and not in it, so a large maximum costs nothing.
+    """
+
+    def __init__(self, expr: Expr, least: int = 0, most: int | None = None) -> None:
+        self.expr, self.least, self.most = expr, least, most
+        self.automaton = _automaton(expr)
+        edges = self.automaton.edges
+        self.work = least * (8 + len(edges) + sum(map(len, edges))) // 2
+        if self.work > MAX_WORK:
+            raise _TooComplex
+        # By n, then by state: the length of the shortest ending that has at least n characters.
+        self._shortest = [self.automaton.distances]
+        for _ in range(least):
+            length = self._shortest[-1].__getitem__
+            self._shortest.append([1 + min(map(length, e), default=math.inf) for e in edges])
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._has_ending(0, self.least, self.most)
+
+    def __contains__(self, string: str) -> bool:
+        state: int | None = 0
+        for code in map(ord, string):
+            edges = {} if state is None else self.automaton.edges[state]
+            state = next((n for n in edges if any(a <= code <= b for a, b in edges[n])), None)
+        fits = self.least <= len(string) and (self.most is None or len(string) <= self.most)
+        return fits and state is not None and self._has_ending(state, 0, 0)
+
+    def encoded(self, encoding: Encoding) -> Expr:
+        return self._rest(encoding, 0, self.least, self.most)
+
+    def _has_ending(self, state: int, least: int, most: int | None) -> bool:
+        length = self._shortest[least][state]
+        return length < math.inf if most is None else length <= most
+
+    def _rest(self, encoding: Encoding, state: int, least: int, most: int | None) -> Expr:
+        if not self._has_ending(state, least, most):
+            return DEAD
+        can_end = self._has_ending(state, least, 0)
+        return lazy(self._step, encoding, state, least, most, can_end=can_end)
+
+    def _step(self, encoding: Encoding, state: int, least: int, most: int | None) -> Expr:
+        left = max(least - 1, 0), None if most is None else most - 1
+        return either(
+            EMPTY if self._has_ending(state, least, 0) else DEAD,
+            *(
+                pair(encoding(characters), self._rest(encoding, target, *left))
+                for target, characters in self.automaton.edges[state].items()
+            ),
+        )
+
+
+language = lru_cache(maxsize=256)(Language)
+
+
+def afford(
+    expr: Expr, least: int, most: int | None, budget: Budget, keyword: str, pointer: str
+) -> Language:
+    """A language that a client asked for, and so may be of any size."""
+    try:
+        found = language(expr, least, most)
+    except _TooComplex:
+        raise refusal(keyword, pointer, "it needs too large an automaton") from None
+    budget.spend_once(expr, found.automaton.work, keyword, pointer)
+    budget.spend_once((expr, least, most), found.work, keyword, pointer)
+    return found

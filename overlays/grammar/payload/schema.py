@@ -1,0 +1,148 @@
+"""Read a whole schema: the shapes of each value in it, and how much nesting each needs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .clauses import Document, Part, Parts, scalar
+from .errors import Budget, Unsupported, refusal
+from .expressions import ANYTHING, Expr
+from .keywords import ENFORCED
+from .shapes import (
+    Array,
+    Constant,
+    Float,
+    Integer,
+    Object,
+    Shape,
+    Shaper,
+    fits_bounds,
+    kind_of,
+    stated_types,
+)
+
+MAX_DEPTH = 32  # Arrays and objects within each other, in an output.
+
+_NEVER = MAX_DEPTH + 1
+_TAG_DEPTH = 3  # How far into a value to look for what tells the branches of a `oneOf` apart.
+
+
+class Schema:
+    def __init__(self, root: Any, budget: Budget, strings: Expr = ANYTHING) -> None:
+        self._document = Document(root, budget)
+        self.root: Parts = (self._document.root,)
+        self._shapes: dict[Parts, list[Shape]] = {}
+        self._heights: dict[Parts, int] = {}
+
+        contests = self._read(Shaper(self._document, strings))
+        self._measure()
+        if not self.shapes(self.root, MAX_DEPTH):
+            raise self._why_empty()
+        for shape, rival in contests:
+            if self._height(shape) < _NEVER and not self._rules_out(rival, shape, _TAG_DEPTH):
+                why = "a value of another branch may fit this one too; use anyOf"
+                raise refusal("oneOf", rival.pointer, why)
+
+    def shapes(self, parts: Parts, room: int) -> list[Shape]:
+        """Those that have a value with at most `room` levels of nesting."""
+        return [shape for shape in self._shapes[parts] if self._height(shape) <= room]
+
+    def fits(self, parts: Parts, room: int) -> bool:
+        return self._heights[parts] <= room
+
+    def _read(self, shaper: Shaper) -> list[tuple[Shape, Part]]:
+        contests = []
+        pending = [self.root]
+        for parts in pending:
+            if parts in self._shapes:
+                continue
+            self._shapes[parts] = []
+            for clause in self._document.clauses(parts):
+                for shape in shaper.shapes(clause.parts):
+                    self._shapes[parts].append(shape)
+                    pending += _children(shape)
+                    contests += [(shape, rival) for rival in clause.rivals]
+                    if parts:
+                        cost = 4 + len(clause.parts) + len(clause.rivals)
+                        self._document.budget.spend(cost, "schema", parts[0].pointer)
+        return contests
+
+    def _measure(self) -> None:
+        """Heights only fall, and each round settles another level."""
+        self._heights = dict.fromkeys(self._shapes, _NEVER)
+        settled = False
+        while not settled:
+            settled = True
+            for parts, shapes in reversed(self._shapes.items()):
+                height = min(map(self._height, shapes), default=_NEVER)
+                if height < self._heights[parts]:
+                    self._heights[parts], settled = height, False
+
+    def _height(self, shape: Shape) -> int:
+        if not isinstance(shape, (Array, Object)):
+            return 0
+        return 1 + max((self._heights[parts] for parts in _needed(shape)), default=0)
+
+    def _why_empty(self) -> Unsupported:
+        parts = self.root
+        for _ in range(MAX_DEPTH):
+            if not self._shapes[parts]:
+                stated = ", ".join(key for key in parts[0].body if key in ENFORCED)
+                return refusal(stated or "schema", parts[0].pointer, "nothing satisfies it")
+            parts = max(_needed(self._shapes[parts][0]), key=self._heights.__getitem__, default=())
+            if not parts:
+                break
+        why = f"nothing satisfies it within {MAX_DEPTH} levels of nesting"
+        return refusal("required", (parts or self.root)[0].pointer, why)
+
+    def _rules_out(self, rival: Part, shape: Shape, depth: int) -> bool:
+        """Whether nothing written for the shape can fit the rival. False when in doubt."""
+        clauses = self._document.clauses((rival,))
+        self._document.budget.spend(4 * len(clauses), "oneOf", rival.pointer)
+        return all(self._clashes(parts, shape, depth) for parts, _ in clauses)
+
+    def _clashes(self, parts: Parts, shape: Shape, depth: int) -> bool:
+        kind = kind_of(shape)
+        kinds = {kind, "integer"} if isinstance(shape, Float) else {kind}  # 1.0 is an integer.
+        if kinds.isdisjoint(stated_types(parts)):
+            return True
+        for scalars in (part.scalars for part in parts if part.scalars is not None):
+            if isinstance(shape, Constant):
+                if scalar(shape.value) not in scalars:
+                    return True
+            elif kinds.isdisjoint(kind_of(Constant(value)) for value in scalars.values()):
+                return True
+        if isinstance(shape, (Integer, Float)):
+            return not fits_bounds(parts, shape.low, shape.high)
+        stated = (part for part in parts if part.is_stated)
+        return isinstance(shape, Object) and any(self._rejects(p, shape, depth) for p in stated)
+
+    def _rejects(self, part: Part, shape: Object, depth: int) -> bool:
+        properties = part.body.get("properties", {})
+        for name in part.body.get("required", ()):
+            if name not in shape.members and not shape.other_names:
+                return True
+        for name in shape.required:
+            if name not in properties:
+                if part.body.get("additionalProperties") is False:
+                    return True
+            elif depth:
+                rule = self._document.child(part, "properties", name)
+                values = self._shapes[shape.members[name]]
+                if all(self._rules_out(rule, value, depth - 1) for value in values):
+                    return True
+        return False
+
+
+def _children(shape: Shape) -> list[Parts]:
+    if isinstance(shape, Array):
+        return [*shape.prefix, shape.rest]
+    return [*shape.members.values(), shape.other_values] if isinstance(shape, Object) else []
+
+
+def _needed(shape: Shape) -> list[Parts]:
+    if isinstance(shape, Array):
+        return _children(shape)[: shape.least]
+    if isinstance(shape, Object):
+        return [parts for name, parts in shape.members.items() if name in shape.required]
+    return []
