@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import json_text, readback
-from .clauses import Parts
+from .clauses import Parts, pointer_of
 from .encodings import utf8
 from .errors import Budget, Unsupported, refusal
 from .expressions import (
@@ -16,7 +16,6 @@ from .expressions import (
     both,
     either,
     lazy,
-    negate,
     pair,
     repeat,
     sequence,
@@ -103,19 +102,18 @@ class _Tool:
             yield Member(name, _parameter(utf8_text(name), self._value(name, parts)))
         # A tool that says nothing of parameters takes none.
         if shape.other_names and shape.other_values:
-            names = either(*map(self._other_names, shape.other_names))
+            names = either(*(self._other_names(shape, names) for names in shape.other_names))
             yield Member(None, _parameter(names, self._value(None, shape.other_values)))
 
-    def _other_names(self, names: Language) -> Expr:
-        # The parser would give a name that another branch declares that branch's types.
-        declared = either(*map(text, self._reading.names))
-        expr = both(names.expr, _free_names(), negate(declared))
+    def _other_names(self, shape: Object, names: Language) -> Expr:
+        expr = both(names.expr, _free_names())
         most = MAX_FREE_NAME if names.most is None else min(names.most, MAX_FREE_NAME)
         found = afford(expr, names.least, most, self._budget, "additionalProperties", "#")
-        return found.encoded(utf8)
+        # The parser would give a name that another branch declares that branch's types.
+        return found.encoded(utf8, without={*shape.members, *self._reading.names})
 
     def _value(self, name: str | None, parts: Parts) -> Expr:
-        pointer = parts[0].pointer if parts else "#"
+        pointer = pointer_of(parts)
         shapes = self._schema.shapes(parts, _ROOM)
         self._budget.spend(len(shapes) + len(self._reading.owners), "properties", pointer)
         types = self._reading.types(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +12,11 @@ from . import keywords
 from .errors import Budget, refusal
 
 MAX_CLAUSES = 1024  # For one value.
+MAX_ENUM = 4096
+MAX_POINTER = 512  # Characters kept, from the end. Each part holds its own.
 MAX_INDIRECTION = 32  # References and branches within each other, for one value.
+
+_INDEX = re.compile("0|[1-9][0-9]{0,8}")
 
 Scalar = tuple[bool, Any]  # Tagged, since in Python True equals 1.
 
@@ -43,11 +48,12 @@ def follow(reference: Any, root: Any) -> Any:
         return None
     node = root
     for step in unquote(reference).split("/")[1:]:
-        if isinstance(node, list):
-            node = {str(index): item for index, item in enumerate(node)}
-        if not isinstance(node, dict):
+        if isinstance(node, dict):
+            node = node.get(step.replace("~1", "/").replace("~0", "~"))
+        elif isinstance(node, list) and _INDEX.fullmatch(step) and int(step) < len(node):
+            node = node[int(step)]
+        else:
             return None
-        node = node.get(step.replace("~1", "/").replace("~0", "~"))
     return node
 
 
@@ -62,11 +68,11 @@ class Document:
         body, pointer = part.body[keyword], f"{part.pointer}/{keyword}"
         if key is not None:
             body, pointer = body[key], f"{pointer}/{str(key).replace('~', '~0').replace('/', '~1')}"
-        return self._part(body, pointer, keyword)
+        return self._part(body, pointer[-MAX_POINTER:], keyword)
 
     def clauses(self, parts: Parts) -> list[Clause]:
         choices = [self._expand(part, ()) for part in parts]
-        return self._product(choices, parts[0].pointer) if parts else [Clause()]
+        return self._product(choices, pointer_of(parts))
 
     def _part(self, body: Any, pointer: str, keyword: str) -> Part:
         if isinstance(body, bool):
@@ -130,6 +136,8 @@ class Document:
 
     def _constants(self, values: list[Any], keyword: str, pointer: str) -> list[Clause]:
         """An array or an object becomes the schema that only it fits."""
+        if len(values) > MAX_ENUM:
+            raise refusal(keyword, pointer, f"it has over {MAX_ENUM} values")
         self.budget.spend(len(values), keyword, pointer)
         parts, scalars = [], {}
         for value in values:
@@ -159,6 +167,10 @@ class Document:
             ]
             self.budget.spend(sum(len(c.parts) + len(c.rivals) for c in clauses), "allOf", pointer)
         return clauses
+
+
+def pointer_of(parts: Parts) -> str:
+    return parts[0].pointer if parts else "#"
 
 
 def distinct(parts: Iterable[Part]) -> Parts:

@@ -68,7 +68,9 @@ def _derive(expr: Expr, inner: list[Moves]) -> Moves:
     if op is Op.SYMBOL:
         return [(low, high, EMPTY) for low, high in operands]
     if op is Op.TEXT:
-        return [(ord(operands[0]), ord(operands[0]), text(operands[1:]))]
+        characters, start = operands
+        code = ord(characters[start])
+        return [(code, code, text(characters, start + 1))]
     if op is Op.REPEAT:
         body, least, most = operands
         return _then(inner[0], repeat(body, max(least - 1, 0), most and most - 1))

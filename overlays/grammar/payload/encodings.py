@@ -27,8 +27,8 @@ def utf8(characters: Ranges) -> Expr:
 
 @lru_cache(maxsize=1024)
 def json_escaped(characters: Ranges) -> Expr:
-    plain = ranges.invert(ranges.union([*ranges.invert(characters), *_NEEDS_ESCAPE]))
-    letters = "".join(_ESCAPES[c] for c in _ESCAPES if clip(characters, ord(c), ord(c)))
+    plain = ranges.subtract(characters, _NEEDS_ESCAPE)
+    letters = "".join(_ESCAPES[c] for c in _ESCAPES if ranges.holds(characters, ord(c)))
     units = [_hex(low, high) for low, high in clip(characters, 0, 0xFFFF)]
     units += [
         sequence(_hex(0xD800 + a, 0xD800 + b), text("\\u"), _hex(0xDC00 + c, 0xDC00 + d))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+MAX_UNITS = 400_000
+
 
 class Unsupported(ValueError):
     """The request can't be enforced. The message is for the client."""
@@ -14,8 +16,8 @@ def refusal(keyword: str, pointer: str, why: str) -> Unsupported:
 class Budget:
     """Bounds the time that one request's schemas take to read. A unit is a few microseconds."""
 
-    def __init__(self, units: int = 1_000_000) -> None:
-        self._left = units
+    def __init__(self) -> None:
+        self._left = MAX_UNITS
         self._paid: set[object] = set()
 
     def spend(self, units: int, keyword: str, pointer: str) -> None:

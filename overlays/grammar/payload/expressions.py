@@ -60,9 +60,9 @@ def span(low: int, high: int) -> Expr:
     return symbol(((low, high),))
 
 
-def text(characters: str) -> Expr:
+def text(characters: str, start: int = 0) -> Expr:
     """A symbol for each character. ASCII reads the same as bytes."""
-    return _make(Op.TEXT, characters, False) if characters else EMPTY
+    return _make(Op.TEXT, (characters, start), False) if start < len(characters) else EMPTY
 
 
 def utf8_text(characters: str) -> Expr:

@@ -96,8 +96,8 @@ def _constant(constant: str | float | None) -> Expr:
     return either(*map(utf8_text, spellings))
 
 
-def _string(language: Language) -> Expr:
-    return sequence(_QUOTE, language.encoded(json_escaped), _QUOTE)
+def _string(language: Language, without: Iterable[str] = ()) -> Expr:
+    return sequence(_QUOTE, language.encoded(json_escaped, without), _QUOTE)
 
 
 def _gap(room: int) -> Expr:
@@ -126,7 +126,7 @@ def _object(schema: Schema, shape: Object, room: int) -> Expr:
         Member(name, sequence(_constant(name), _COLON, value(schema, parts, room - 1)))
         for name, parts in shape.members.items()
     ]
-    other_names = either(*map(_string, shape.other_names))
+    other_names = either(*(_string(names, shape.members) for names in shape.other_names))
     members.append(
         Member(None, sequence(other_names, _COLON, value(schema, shape.other_values, room - 1)))
     )

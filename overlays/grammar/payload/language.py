@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
+from . import ranges
 from .derivatives import Derivatives
 from .errors import Budget, refusal
 from .expressions import DEAD, EMPTY, Expr, both, either, lazy, pair, repeat, symbol
@@ -63,10 +65,19 @@ class _Automaton:
 _automaton = lru_cache(maxsize=256)(_Automaton)
 
 
+class _Place(NamedTuple):
+    """Somewhere in a string. The other fields speak of what is still to come."""
+
+    state: int
+    least: int
+    most: int | None
+    barred: frozenset[str]
+
+
 class Language:
     """The strings of an expression over characters that have `least` to `most` of them.
 
-    Length is counted beside the automaton and not in it, so a large maximum costs nothing.
+    Lengths and strings to leave out are tracked beside the automaton, so they add no states to it.
     """
 
     def __init__(self, expr: Expr, least: int = 0, most: int | None = None) -> None:
@@ -90,32 +101,51 @@ class Language:
         state: int | None = 0
         for code in map(ord, string):
             edges = {} if state is None else self.automaton.edges[state]
-            state = next((n for n in edges if any(a <= code <= b for a, b in edges[n])), None)
+            state = next((n for n in edges if ranges.holds(edges[n], code)), None)
         fits = self.least <= len(string) and (self.most is None or len(string) <= self.most)
         return fits and state is not None and self._has_ending(state, 0, 0)
 
-    def encoded(self, encoding: Encoding) -> Expr:
-        return self._rest(encoding, 0, self.least, self.most)
+    def encoded(self, encoding: Encoding, without: Iterable[str] = ()) -> Expr:
+        return self._rest(encoding, _Place(0, self.least, self.most, frozenset(without)))
+
+    def _rest(self, encoding: Encoding, place: _Place) -> Expr:
+        if not self._leads_to_an_end(place):
+            return DEAD
+        return lazy(self._step, encoding, place, can_end=self._is_an_end(place))
+
+    def _step(self, encoding: Encoding, place: _Place) -> Expr:
+        options = [
+            pair(encoding(characters), self._rest(encoding, following))
+            for characters, following in self._moves(place)
+        ]
+        return either(EMPTY if self._is_an_end(place) else DEAD, *options)
+
+    def _moves(self, place: _Place) -> Iterator[tuple[Ranges, _Place]]:
+        left = max(place.least - 1, 0), None if place.most is None else place.most - 1
+        heads = "".join({ending[:1] for ending in place.barred})
+        for target, characters in self.automaton.edges[place.state].items():
+            if others := ranges.subtract(characters, ranges.of(heads)):
+                yield others, _Place(target, *left, frozenset())
+            for head in heads:
+                if ranges.holds(characters, ord(head)):
+                    barred = frozenset(e[1:] for e in place.barred if e.startswith(head))
+                    yield ranges.of(head), _Place(target, *left, barred)
+
+    def _is_an_end(self, place: _Place) -> bool:
+        return self._has_ending(place.state, place.least, 0) and "" not in place.barred
+
+    def _leads_to_an_end(self, start: _Place) -> bool:
+        places = [start]
+        for place in places:
+            if self._has_ending(place.state, place.least, place.most):
+                if not place.barred or self._is_an_end(place):
+                    return True
+                places += [following for _, following in self._moves(place)]
+        return False
 
     def _has_ending(self, state: int, least: int, most: int | None) -> bool:
         length = self._shortest[least][state]
         return length < math.inf if most is None else length <= most
-
-    def _rest(self, encoding: Encoding, state: int, least: int, most: int | None) -> Expr:
-        if not self._has_ending(state, least, most):
-            return DEAD
-        can_end = self._has_ending(state, least, 0)
-        return lazy(self._step, encoding, state, least, most, can_end=can_end)
-
-    def _step(self, encoding: Encoding, state: int, least: int, most: int | None) -> Expr:
-        left = max(least - 1, 0), None if most is None else most - 1
-        return either(
-            EMPTY if self._has_ending(state, least, 0) else DEAD,
-            *(
-                pair(encoding(characters), self._rest(encoding, target, *left))
-                for target, characters in self.automaton.edges[state].items()
-            ),
-        )
 
 
 language = lru_cache(maxsize=256)(Language)

@@ -29,6 +29,14 @@ def invert(ranges: Ranges) -> Ranges:
     return tuple((start, end) for start, end in zip(starts, ends) if start <= end)
 
 
+def subtract(ranges: Ranges, others: Ranges) -> Ranges:
+    return invert(union([*invert(ranges), *others])) if others else ranges
+
+
+def holds(ranges: Ranges, code: int) -> bool:
+    return any(low <= code <= high for low, high in ranges)
+
+
 def clip(ranges: Ranges, first: int, last: int) -> Ranges:
     return tuple((max(a, first), min(b, last)) for a, b in ranges if a <= last and b >= first)
 

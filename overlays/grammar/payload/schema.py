@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .clauses import Document, Part, Parts, scalar
+from .clauses import Document, Part, Parts, pointer_of, scalar
 from .errors import Budget, Unsupported, refusal
 from .expressions import ANYTHING, Expr
 from .keywords import ENFORCED
@@ -22,6 +22,7 @@ from .shapes import (
 )
 
 MAX_DEPTH = 32  # Arrays and objects within each other, in an output.
+MAX_SHAPES = 128  # For one value. A mask may have to follow them all at once.
 
 _NEVER = MAX_DEPTH + 1
 _TAG_DEPTH = 3  # How far into a value to look for what tells the branches of a `oneOf` apart.
@@ -62,9 +63,11 @@ class Schema:
                     self._shapes[parts].append(shape)
                     pending += _children(shape)
                     contests += [(shape, rival) for rival in clause.rivals]
-                    if parts:
-                        cost = 4 + len(clause.parts) + len(clause.rivals)
-                        self._document.budget.spend(cost, "schema", parts[0].pointer)
+                    cost = 4 + len(clause.parts) + len(clause.rivals)
+                    self._document.budget.spend(cost, "schema", pointer_of(parts))
+            if sum(not isinstance(shape, Constant) for shape in self._shapes[parts]) > MAX_SHAPES:
+                why = f"it has over {MAX_SHAPES} alternatives that aren't constants"
+                raise refusal("anyOf", pointer_of(parts), why)
         return contests
 
     def _measure(self) -> None:
@@ -93,7 +96,7 @@ class Schema:
             if not parts:
                 break
         why = f"nothing satisfies it within {MAX_DEPTH} levels of nesting"
-        return refusal("required", (parts or self.root)[0].pointer, why)
+        return refusal("required", pointer_of(parts), why)
 
     def _rules_out(self, rival: Part, shape: Shape, depth: int) -> bool:
         """Whether nothing written for the shape can fit the rival. False when in doubt."""

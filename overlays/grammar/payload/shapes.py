@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Union
 
-from .clauses import Document, Parts, distinct
+from .clauses import Document, Parts, distinct, pointer_of
 from .errors import refusal
-from .expressions import Expr, both, either, negate, text
+from .expressions import Expr, both
 from .formats import FORMATS
 from .keywords import OF_TYPE, TYPES, listed
 from .language import Language, afford
 from .numerals import MAX_INTEGER
 from .patterns import BadPattern, search
+
+MAX_MEMBERS = 1024  # Of one object.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +53,20 @@ class Array:
 class Object:
     members: dict[str, Parts]
     required: frozenset[str]
-    other_names: tuple[Language, ...]
+    other_names: tuple[Language, ...]  # Less the names of the members.
     other_values: Parts
 
 
 Shape = Union[Constant, Integer, Float, Language, Array, Object]
 
 _KINDS = {type(None): "null", bool: "boolean", str: "string", list: "array", dict: "object"}
-_SHAPE_KINDS = {Integer: "integer", Float: "number", Language: "string"}
-_SHAPE_KINDS.update({Array: "array", Object: "object"})
+_SHAPE_KINDS = {
+    Integer: "integer",
+    Float: "number",
+    Language: "string",
+    Array: "array",
+    Object: "object",
+}
 
 
 def kind_of(shape: Shape) -> str:
@@ -134,7 +141,7 @@ class Shaper:
 
     def _language(self, parts: Parts) -> Language:
         conditions = [search(FORMATS[name]) for name in _values(parts, "format") if name in FORMATS]
-        keyword, pointer = "minLength", _pointer(parts)
+        keyword, pointer = "minLength", pointer_of(parts)
         for part in parts:
             if "pattern" in part.body:
                 keyword, pointer = "pattern", part.pointer
@@ -157,7 +164,7 @@ class Shaper:
             prefix = [(child(part, first, n),) for n in range(len(part.body.get(first, ())))]
             layouts.append((prefix, (child(part, rest),) if rest in part.body else ()))
         length = max((len(prefix) for prefix, _ in layouts), default=0)
-        self._document.budget.spend(length * len(parts), "prefixItems", _pointer(parts))
+        self._document.budget.spend(length * len(parts), "prefixItems", pointer_of(parts))
         items = [
             distinct(
                 p for prefix, rest in layouts for p in (prefix[n] if prefix[n : n + 1] else rest)
@@ -169,7 +176,7 @@ class Shaper:
             yield Array(tuple(items[:-1]), items[-1], least, most)
 
     def _object(self, parts: Parts) -> Iterator[Object]:
-        budget, pointer = self._document.budget, _pointer(parts)
+        budget, pointer = self._document.budget, pointer_of(parts)
         declared = [name for properties in _values(parts, "properties") for name in properties]
         required = [name for names in _values(parts, "required") for name in names]
         constants, languages = self._names(parts)
@@ -178,20 +185,17 @@ class Shaper:
         is_open &= False not in _values(parts, "additionalProperties")
 
         names = dict.fromkeys([*declared, *required, *(constants if is_open else ())])
+        if len(names) > MAX_MEMBERS:
+            raise refusal("properties", pointer, f"there are over {MAX_MEMBERS}")
         budget.spend(len(names) * (len(parts) + len(languages)), "properties", pointer)
         members = {
             name: self._member(parts, name)
             for name in names
             if name in constants or any(name in language for language in languages)
         }
-        is_other = negate(either(*map(text, names)))
-        other_names = [
-            afford(both(n.expr, is_other), n.least, n.most, budget, "additionalProperties", pointer)
-            for n in (languages if is_open else ())
-        ]
         if all(name in members for name in required):
-            usable = tuple(language for language in other_names if not language.is_empty)
-            yield Object(members, frozenset(required), usable, other_values)
+            other_names = tuple(languages) if is_open else ()
+            yield Object(members, frozenset(required), other_names, other_values)
 
     def _member(self, parts: Parts, name: str | None) -> Parts:
         found = []
@@ -210,17 +214,13 @@ class Shaper:
         languages = []
         for clause, rivals in document.clauses(tuple(rules)):
             if rivals:
-                raise refusal("oneOf", _pointer(clause), "in propertyNames, use anyOf")
+                raise refusal("oneOf", pointer_of(clause), "in propertyNames, use anyOf")
             types = stated_types(clause) & {"string"}
             if any(part.scalars is not None for part in clause):
                 constants.update((str(c.value), None) for c in self._constants(clause, types))
             elif types:
                 languages.append(self._language(clause))
         return constants, languages
-
-
-def _pointer(parts: Parts) -> str:
-    return parts[0].pointer if parts else "#"
 
 
 def _values(parts: Parts, keyword: str) -> list[Any]:
