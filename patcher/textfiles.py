@@ -34,7 +34,7 @@ def read_text(path: Path, *, keep_line_ends: bool = False) -> str:
 
 
 def json_lines(text: str, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each line's place and object, with its own keys in lower case. Blank lines are passed over."""
+    """Each line's place and object, its own keys in lower case. Blank lines are passed over."""
     for number, line in enumerate(text.split("\n"), 1):
         place = f"{path}:{number}"
         if not line.strip():

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -69,3 +70,15 @@ def console(as_json: bool = False, *, stdout_is_taken: bool = False) -> Iterator
         click.echo(json.dumps({"ok": failure is None, **out.result}, indent=2))
     if failure:
         raise click.exceptions.Exit(failure.status)
+
+
+@contextlib.contextmanager
+def terminable() -> Iterator[None]:
+    """Treat SIGTERM and SIGHUP like Ctrl-C, so that what we have started is stopped first."""
+    numbers = (signal.SIGTERM, signal.SIGHUP)
+    previous = [signal.signal(number, signal.default_int_handler) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, previous, strict=True):
+            signal.signal(number, handler)

@@ -1,11 +1,9 @@
 import contextlib
-import signal
 from pathlib import Path
-from typing import NoReturn
 
 import click
 
-from patcher.cli.common import console, root_option
+from patcher.cli.common import console, root_option, terminable
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -42,9 +40,7 @@ def command(
     from patcher.rehearsal.replies import read_replies
     from patcher.rehearsal.server import NOTICE, Rehearsal, rehearse
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, _stop)
-    with console() as out, contextlib.suppress(KeyboardInterrupt):
+    with console() as out, contextlib.suppress(KeyboardInterrupt), terminable():
         script = read_replies(replies) if replies else []
         plan = Rehearsal(root, port, model, script, device, python, arguments)
         out.conclude(NOTICE, "yellow")
@@ -52,7 +48,3 @@ def command(
             server.wait_until_ready()
             out.conclude(f"Ready at {server.url}/v1, on stand-in kernels.", "green")
             server.wait()
-
-
-def _stop(number: int, frame: object) -> NoReturn:
-    raise KeyboardInterrupt

@@ -46,12 +46,12 @@ def unified_diff(history: History, changes: ChangeSet) -> bytes:
 
 
 def _diff(path: str, before: bytes | None, after: bytes | None) -> Iterator[bytes]:
-    names = [
+    old_name, new_name = (
         b"/dev/null" if data is None else f"{side}{path}".encode()
         for side, data in (("a", before), ("b", after))
-    ]
+    )
     old, new = ((data or b"").splitlines(keepends=True) for data in (before, after))
-    for line in difflib.diff_bytes(difflib.unified_diff, old, new, *names):
+    for line in difflib.diff_bytes(difflib.unified_diff, old, new, old_name, new_name):
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 
 

@@ -3,7 +3,7 @@
 from patcher.edits import AddEntry, AddImport, Edit, Insert, Replace
 
 _KERNELS = AddImport("import ixformer.functions as ixf_F")
-_REGEX = [Replace("import re", "import regex as re")]
+_REGEX: list[Edit] = [Replace("import re", "import regex as re")]
 
 # The vendor's additions to the registry. The sandbox has a placeholder for each.
 VENDOR_MODELS = {

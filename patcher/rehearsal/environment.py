@@ -48,7 +48,7 @@ def install(pins: Path, *options: str | Path) -> None:
     command = [find_uv_bin(), "pip", "install", "--no-deps", "--no-cache", "-r", pins, *options]
     # A terminal gets uv's progress bars; a log gets only its errors.
     command += [] if sys.stderr.isatty() else ["--quiet"]
-    if subprocess.run(command, env=mirrors.uv_environment(), stdout=sys.stderr).returncode:
+    if subprocess.run(command, env=mirrors.uv_environment(), stdout=2).returncode:
         raise Unavailable(
             "The packages could not be installed; the reason is above",
             "Behind a mirror, set PIP_INDEX_URL or pip's index-url. Offline, copy a filled cache "

@@ -51,7 +51,7 @@ def _pip_settings() -> dict[str, str]:
     home = Path.home()
     config_home = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
     chosen = os.environ.get("PIP_CONFIG_FILE")
-    files = [
+    files: list[str | Path] = [
         "/etc/xdg/pip/pip.conf",
         "/etc/pip.conf",
         home / ".pip/pip.conf",

@@ -7,7 +7,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -23,7 +22,7 @@ from patcher.rehearsal.stage import set_stage
 from patcher.rehearsal.tiny_model import write_tiny_model
 
 NOTICE = "Rehearsal: the tree is real, but its kernels are stand-ins. Nothing runs on the card."
-_GRACE_S = 10
+_GRACE_S = 5
 _OURS = ("--port", "--host")
 
 
@@ -91,9 +90,7 @@ def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) 
             progress("No --model: serving a tiny one with random weights")
             write_tiny_model(model)
 
-        # Each of the server's processes waits on this lock, and ends if we die without warning.
-        lifeline = stack.enter_context(open(folder / "lifeline", "w"))
-        fcntl.flock(lifeline, fcntl.LOCK_EX)
+        stack.enter_context(stage.lifeline())
         command = [
             *(str(python.absolute()), "-m", "vllm.entrypoints.openai.api_server"),
             *("--model", str(model.absolute()), "--served-model-name", "llm", "--swap-space", "0"),
@@ -105,11 +102,11 @@ def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) 
             command,
             env=stage.environment(),
             stdin=subprocess.DEVNULL,
-            stdout=log or sys.stderr,
+            stdout=log or 2,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        stack.callback(_stop, process)
+        stack.callback(_stop, process, folder / "presence")
         yield Server(process, port)
 
 
@@ -140,25 +137,26 @@ def _claim(port: int) -> int:
         return int(probe.getsockname()[1])
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """Ask the server first: it frees its workers' shared memory. Then end the group we made."""
+def _stop(process: "subprocess.Popen[bytes]", presence: Path) -> None:
+    """Ask the server first, since it ends its workers in good order. Then end the group we made."""
     try:
         process.terminate()
-        deadline = time.monotonic() + _GRACE_S
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_S / 2)
-        # Python's resource tracker ignores this signal, and cleans up after the others.
-        while _signal_group(process, signal.SIGTERM) and time.monotonic() < deadline:
-            time.sleep(0.05)
-            process.poll()
+            process.wait(_GRACE_S)
+        # Python's resource tracker ignores this signal, and frees the others' shared memory.
+        _signal_group(process, signal.SIGTERM, presence)
     finally:
-        _signal_group(process, signal.SIGKILL)
+        _signal_group(process, signal.SIGKILL, presence)
         process.wait()
 
 
-def _signal_group(process: "subprocess.Popen[bytes]", number: int) -> bool:
-    try:
+def _signal_group(process: "subprocess.Popen[bytes]", number: int, presence: Path) -> None:
+    """Wait until none holds the presence lock. The group would also count the unreaped dead."""
+    with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, number)
-    except ProcessLookupError:
-        return False
-    return True
+    deadline = time.monotonic() + _GRACE_S
+    with contextlib.suppress(FileNotFoundError), open(presence) as lock:
+        while time.monotonic() < deadline:
+            with contextlib.suppress(BlockingIOError):
+                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.05)

@@ -1,7 +1,10 @@
 """Lay out, in a scratch folder, what a rehearsed server imports and reads."""
 
+import contextlib
+import fcntl
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +24,13 @@ class Stage:
     vllm: Installation
     transformers: Installation | None  # None: the interpreter's own is used.
 
+    @contextlib.contextmanager
+    def lifeline(self) -> Iterator[None]:
+        """Each process on the stage waits for this lock, and ends once we let go or die."""
+        with open(self.folder / "lifeline", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
     def environment(self) -> dict[str, str]:
         # Settings meant for another Python, or another vLLM's network, must not reach this one.
         unwanted = ("PYTHONHOME", "PYTHONSTARTUP", "VLLM_PORT", "HOST_IP")
@@ -35,6 +45,7 @@ class Stage:
             "PYTHONPATH": str(self.folder / "site"),
             "PYTHONNOUSERSITE": "1",
             "PYTHONUNBUFFERED": "1",
+            "TMPDIR": str(self.folder),
             "PATCHER_STAGE": str(self.folder),
             "VLLM_NO_USAGE_STATS": "1",
             "DO_NOT_TRACK": "1",
@@ -65,6 +76,7 @@ def set_stage(folder: Path, root: Path, device: str, replies: list[Reply]) -> St
             _copy(run.root, installation, site / installation.package)
     settings = {"device": device, "replies": replies}
     (folder / "settings.json").write_bytes(msgspec.json.encode(settings))
+    (folder / "presence").touch()
     return Stage(folder, vllm, transformers)
 
 

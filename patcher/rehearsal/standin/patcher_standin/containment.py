@@ -13,6 +13,8 @@ from typing import Any
 
 
 def end_with_patcher(stage: Path) -> None:
+    # Held until this process ends, which is how patcher knows that all of them have.
+    fcntl.flock(os.open(stage / "presence", os.O_RDONLY), fcntl.LOCK_SH)
     # Python's resource tracker ends by itself, after freeing what the others leave.
     if any("resource_tracker" in word for word in getattr(sys, "orig_argv", ())):
         return
@@ -35,9 +37,12 @@ def bind_to_loopback() -> None:
     def bind_here(self: socket.socket, address: Any) -> None:
         loopback = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}.get(self.family)
         if loopback:
+            if address[1]:
+                reuses = bool(self.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR))
+                print(f"Stand-in: asked to bind {address[:2]}, reuse {reuses}; using {loopback}")
             # A rehearsal may be started again at once on the same port.
             self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(address[1]))
             address = (loopback, *address[1:])
         bind(self, address)
 
-    socket.socket.bind = bind_here  # type: ignore[method-assign]
+    socket.socket.bind = bind_here  # type: ignore[method-assign,assignment]

@@ -1,4 +1,4 @@
-"""Scripted replies: raise the logit of the script's next token, and leave the rest to the engine."""
+"""Scripted replies: raise the logit of the script's next token. The rest is the engine's."""
 
 from __future__ import annotations
 

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: demo test quick lint bench install
+
+demo: $(INSTALLED)  ## Make a sandbox, patch it and verify it
+	rm -rf build/demo
+	$(BIN)/patcher sandbox --kernels build/demo
+	$(BIN)/patcher apply --target corex --root build/demo
+	$(BIN)/patcher verify --root build/demo
+
+test: $(INSTALLED)  ## Every test
+	$(BIN)/pytest
+
+quick: $(INSTALLED)  ## The tests that need no download and no server
+	$(BIN)/pytest -m "not slow"
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.patching
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml requirements/dev.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable . --requirement requirements/dev.txt
+	touch $@

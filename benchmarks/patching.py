@@ -1,0 +1,85 @@
+"""Time `apply` and `verify` against the floor, and measure their memory.
+
+Usage: python -m benchmarks.patching [ROOT]. ROOT is an unpatched root; the default is a sandbox.
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from patcher.rehearsal.sandbox import SDK, make_sandbox
+
+RUNS = 9
+FLOOR = """
+import sys, libcst
+for name in sys.argv[1:]:
+    with open(name, "rb") as file:
+        libcst.parse_module(file.read()).visit(libcst.CSTTransformer()).bytes
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def measure(*arguments: str | Path) -> Cost:
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{arguments} failed")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+
+
+def patcher(command: str, root: Path) -> Cost:
+    return measure("-m", "patcher", command, "--root", root)
+
+
+def compare(root: Path) -> None:
+    dry_run = [sys.executable, "-m", "patcher", "apply", "--dry-run", "--json", "--root", str(root)]
+    files = json.loads(subprocess.run(dry_run, capture_output=True, check=True).stdout)["files"]
+    edited = [f"{root}{file['path']}" for file in files if file["action"] == "edited"]
+
+    rounds = []
+    for _ in range(RUNS):  # In turns, so that a change in the machine's load falls on all three.
+        rounds.append(
+            (measure("-c", FLOOR, *edited), patcher("apply", root), patcher("verify", root))
+        )
+        patcher("revert", root)
+    floor, apply, verify = (statistics.median(r[n].seconds for r in rounds) for n in range(3))
+    print(f"floor  {floor:.2f} s for {len(edited)} files (medians of {RUNS})")
+    print(f"apply  {apply:.2f} s = {apply / floor:.2f} x floor (target 1.5)")
+    print(f"verify {verify:.2f} s = {verify / apply:.2f} x apply (target 0.5)")
+
+
+def with_a_large_kernel(root: Path) -> None:
+    with open(root / SDK / "lib64/libcorex_large.so", "wb") as library:
+        library.truncate(2 << 30)
+    for command in ("apply", "verify"):
+        cost = patcher(command, root)
+        print(
+            f"{command:6} with a 2 GB kernel: {cost.megabytes:.0f} MB (target 200), {cost.seconds:.1f} s"
+        )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder, "root")
+        if sys.argv[1:]:
+            shutil.copytree(sys.argv[1], root, symlinks=True)
+        else:
+            make_sandbox(root, kernels=False, progress=print)
+        compare(root)
+        with_a_large_kernel(root)
+
+
+if __name__ == "__main__":
+    main()

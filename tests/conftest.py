@@ -1,0 +1,90 @@
+import functools
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from patcher.rehearsal.sandbox import SDK, make_sandbox
+from tests.servers import Servers
+from tests.support import VLLM, copy_root, patcher, write
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+# The vendor's `vllm/` folder. Without it, only the sandbox is tested.
+COREX_TREE = os.environ.get("PATCHER_TEST_COREX_TREE")
+TREES = ["sandbox", "corex"] if COREX_TREE else ["sandbox"]
+
+
+def pytest_report_header():
+    return f"trees under test: {', '.join(TREES)}"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "roots" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", params=TREES)
+def tree(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def roots(tmp_path_factory):
+    """Makes each kind of root once. They are shared, so tests that write take a copy."""
+    home = tmp_path_factory.mktemp("roots")
+
+    @functools.cache
+    def make(tree, kernels, newline, patched):
+        root = home / f"{tree}-{kernels}-{len(newline)}-{patched}"
+        if patched:
+            copy_root(make(tree, kernels, newline, False), root)
+            patcher("apply", "--root", root)
+        elif (tree, newline) == ("sandbox", b"\n"):
+            make_sandbox(root, kernels=kernels, progress=print)
+        else:
+            copy_root(make("sandbox", kernels, b"\n", False), root)
+            if tree == "corex":
+                put_in_vendors_tree(root)
+            for file in (root / VLLM).rglob("*.py"):
+                write(file, file.read_bytes().replace(b"\r\n", b"\n").replace(b"\n", newline))
+        return root
+
+    def get(tree="sandbox", *, kernels=False, newline=b"\n", patched=False):
+        return make(tree, kernels, newline, patched)
+
+    return get
+
+
+def put_in_vendors_tree(root):
+    """Keeps the sandbox's layout, and its placeholders for what only some images have."""
+    upstream = (root / VLLM).rename(root / SDK / "upstream")
+    shutil.copytree(COREX_TREE, root / VLLM)
+    for pattern in ("corex_*.py", "qwen3_5.py"):
+        for file in upstream.rglob(pattern):
+            file.rename(root / VLLM / file.relative_to(upstream))
+    shutil.rmtree(upstream)
+
+
+@pytest.fixture
+def sandbox(roots, tmp_path):
+    return copy_root(roots(), tmp_path / "root")
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    with Servers(tmp_path_factory.mktemp("servers")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def qwen_files():
+    """A folder of Qwen's own configs and chat templates; see docs/testing.md."""
+    folder = os.environ.get("PATCHER_TEST_MODELS")
+    if not folder:
+        pytest.skip("PATCHER_TEST_MODELS is not set")
+    return Path(folder)

@@ -1,0 +1,30 @@
+import shutil
+import subprocess
+import sys
+
+from uv import find_uv_bin
+
+from patcher.rehearsal.mirrors import uv_environment
+from tests.support import REPOSITORY, snapshot
+
+
+def run(*words, cwd):
+    subprocess.run(list(map(str, words)), cwd=cwd, env=uv_environment(), check=True)
+
+
+def test_a_wheel_installed_elsewhere_does_the_same_job(roots, tmp_path):
+    uv, home = find_uv_bin(), tmp_path / "elsewhere"
+    # The wheel is built from the source archive, so that must be whole too.
+    run(uv, "build", "--quiet", "--out-dir", tmp_path / "dist", cwd=REPOSITORY)
+    run(uv, "venv", "--quiet", "--python", sys.executable, home, cwd=tmp_path)
+    [wheel] = (tmp_path / "dist").glob("*.whl")
+    run(uv, "pip", "install", "--quiet", "--python", home, wheel, cwd=tmp_path)
+    shutil.rmtree(tmp_path / "dist")
+
+    [site] = home.glob("lib/*/site-packages")
+    assert not (site / "overlays").exists()
+    for name in ("chat_template.jinja", "environment.txt", "standin/sitecustomize.py"):
+        assert (site / "patcher/rehearsal" / name).exists()
+    for words in (["sandbox", "--kernels", "root"], ["apply", "--root", "root"]):
+        run(home / "bin/patcher", *words, cwd=tmp_path)
+    assert snapshot(tmp_path / "root") == snapshot(roots(kernels=True, patched=True))
