@@ -29,7 +29,7 @@ def edits(vllm: Installation) -> Edits:
         if (model := model_for(vllm, architecture))
     ]
     if not entries:
-        raise Skipped(f"the tree has no model for {', '.join(lacking)}, so nothing is registered")
+        raise Skipped("the tree has no model for the names that it lacks, so none is registered")
     return {abilities.MODEL_REGISTRY: entries}
 
 

@@ -4,7 +4,7 @@ from patcher.api import Edits, Insert, Installation, Needless, Overlay, abilitie
 FLAG = """\
 parser.add_argument(
     "--reasoning-parser",
-    dest="qwen3_reasoning",
+    dest="overlay_reasoning_parser",
     choices=["qwen3"],
     help="Return the model's thinking apart from its answer.",
 )"""

@@ -12,6 +12,7 @@ from patcher.engine.init import init
 from patcher.engine.survey import outline, unservable
 from patcher.engine.verify import open_patched, verify
 from patcher.targets import load_target
+from patcher.tree.abilities import QWEN3_5_ARCHITECTURES
 
 if TYPE_CHECKING:
     from patcher.engine.catalog import Catalog
@@ -79,10 +80,9 @@ def command(
         out.conclude(f"{done}, and {verdict(checks)}.", "green")
         out.result["unservable"] = lacking = unservable(patched)
         if lacking:
-            names = ", ".join(lacking)
-            out.conclude(
-                f"Qwen3.5 can't be served yet: no model is registered for {names}.", "yellow"
-            )
+            whole = len(lacking) == len(QWEN3_5_ARCHITECTURES)
+            which = "Qwen3.5" if whole else " and ".join(lacking)
+            out.conclude(f"{which} can't be served yet: this tree has no such model.", "yellow")
 
 
 def _show_patch(out: Console, changes: "ChangeSet", catalog: "Catalog") -> None:

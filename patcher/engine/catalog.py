@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from patcher.engine.detect import PACKAGES
 from patcher.engine.overlay import Overlay
 from patcher.errors import BadInput
 from patcher.resources import data_folder
 from patcher.targets import Target
+from patcher.tree.modules import PACKAGES
 from patcher.tree.traps import TRAPS
 
 

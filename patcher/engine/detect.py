@@ -11,8 +11,7 @@ from patcher.errors import DoesNotFit
 from patcher.targets import Target, all_targets
 from patcher.tree.filesystem import BrokenLink, Filesystem
 from patcher.tree.installation import Installation, find_installations, find_sites
-
-PACKAGES = ("vllm", "transformers")
+from patcher.tree.modules import PACKAGES
 
 
 @dataclass(frozen=True)

@@ -82,10 +82,7 @@ def _check_names(
             continue
         shown = ".".join(filter(None, (wanted.module, wanted.name)))
         with _looking_up(imports, record.path, f"imports {shown}"):
-            if wanted.name in (None, "*"):
-                modules.path(wanted.module)
-            else:
-                modules.definition(wanted.module, wanted.name)
+            modules.require(wanted.module, wanted.name)
     for edit in record.edits:
         if edit.leads_to:
             with _looking_up(registry, record.path, f"registers {edit.leads_to}"):

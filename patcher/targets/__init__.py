@@ -34,6 +34,11 @@ class Protect(_Table, frozen=True):
     guarded: tuple[str, ...]  # Files of vLLM that only a declared edit may touch.
 
 
+class Log(_Table, frozen=True):
+    bad: tuple[str, ...] = ()  # Text that no healthy server logs.
+    kernels: dict[str, tuple[str, ...]] = {}  # What each kernel has logged once it has served.
+
+
 class Target(_Table, frozen=True):
     format: Literal[1]
     vendor: str
@@ -41,6 +46,7 @@ class Target(_Table, frozen=True):
     marks: Marks
     python: Python
     protect: Protect
+    log: Log = Log()
     name: str = ""
 
 

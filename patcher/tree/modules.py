@@ -10,6 +10,10 @@ from patcher.syntax.patterns import statements
 from patcher.syntax.source import parse
 from patcher.tree.filesystem import Filesystem, Kind
 
+# The packages that are patched. Others, such as torch, make many of their names in native code,
+# so only their presence can be read from the files.
+PACKAGES = ("vllm", "transformers")
+
 
 class Missing(Exception):
     """The tree has the package, but not the module or name."""
@@ -59,6 +63,15 @@ class Modules:
             raise Unknowable(f"{module} makes its names at run time")
         raise Missing(f"{path} has no {name}")
 
+    def require(self, module: str, name: str | None) -> None:
+        """Raise unless the import would find something."""
+        if not is_patchable(module):
+            self.path(module.partition(".")[0])
+        elif name in (None, "*"):
+            self.path(module)
+        else:
+            self.definition(module, name)
+
     def require_class(self, module: str, name: str) -> None:
         if not isinstance(self.definition(module, name), ast.ClassDef):
             raise Missing(f"{name} in {self.path(module)} is not a class")
@@ -74,7 +87,7 @@ class Modules:
         if not isinstance(statement, ast.ImportFrom):
             return statement
         source = imported_by(statement, package)[bound_by(statement).index(name)]
-        if is_standard(source.module):
+        if not is_patchable(source.module):
             return statement
         return self.definition(source.module, source.name or name, trail)
 
@@ -101,6 +114,10 @@ class Modules:
         if parent:
             raise Missing(f"the tree has no module {module}")
         raise Unknowable(f"the root has no {module}")
+
+
+def is_patchable(module: str) -> bool:
+    return module.partition(".")[0] in PACKAGES
 
 
 def is_standard(module: str) -> bool:

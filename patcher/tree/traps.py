@@ -67,6 +67,26 @@ def _only_cached_blocks_passed(vllm: Installation, file: str) -> bool:
 
 
 @_trap(
+    "cached-prompt-logprobs",
+    "core/scheduler.py",
+    "asking for a cached prompt's log-probabilities kills the engine",
+)
+def _hit_taken_regardless(vllm: Installation, file: str) -> bool:
+    call = "self.block_manager.get_common_computed_block_ids(...)"
+    return vllm.holds(file, call, "Scheduler.schedule") and b"prompt_logprobs" not in vllm.read(
+        file
+    )
+
+
+@_trap("crossed-choices", "outputs.py", "the choices of a stream get each other's text")
+def _numbered_by_rank(vllm: Installation, file: str) -> bool:
+    within = "RequestOutput.from_seq_group"
+    return vllm.holds(file, "if len(seqs) == 1: ...\nelse: ...", within) and vllm.holds(
+        file, "cached_outputs[i]", within
+    )
+
+
+@_trap(
     "streamed-usage",
     "sequence.py",
     "streamed completion_tokens grows by the prompt's length with each chunk",
@@ -104,11 +124,12 @@ def _choices_unchecked(vllm: Installation, file: str) -> bool:
 
 @_trap(
     "dropped-request",
-    "utils.py",
-    "with --disable-frontend-multiprocessing, a dropped unstreamed request runs on",
+    "engine/async_llm_engine.py",
+    "with --disable-frontend-multiprocessing or --api-key, a dropped request runs on",
 )
-def _closed_while_running(vllm: Installation, file: str) -> bool:
-    return vllm.holds(file, "await iterator.aclose()", "iterate_with_cancellation")
+def _cancelling_aborts_nothing(vllm: Installation, file: str) -> bool:
+    handler = "try: ...\nexcept GeneratorExit: ..."
+    return vllm.holds(file, handler, "AsyncStream.generator")
 
 
 @_trap(

@@ -1,40 +1,43 @@
-"""The parsers in the patched tree's own server, as the openai client sees them."""
+"""serving.md's "What real clients send", in the patched tree's own server."""
 
 import json
 
+import jsonschema
+import openai
 import pytest
 
 from tests.overlays.parser.parsing import CASES, call, comparable, tool
-from tests.servers import IN_PROCESS, PARSERS, assembled, parts, run_inside, started
+from tests.servers import PARSERS, assembled, parts
 
-TOOLS = [tool("weather", city={"type": "string"}, days={"type": "integer"})]
+TOOLS = [tool("weather", city={"type": "string"}, days={"type": "integer"}), tool("clock")]
+PROSE = "你好、こんにちは 😀 and so on."
 REPLIES = {
+    "<tool_response>\nSunny": "It is known.\n</think>\n\nSunny in 北京 at noon.",
+    "<tool_response>\n12:00": f"Now the sky.\n</think>\n\n{call('weather', city='北京', days=2)}",
+    "[loop]": f"First the time.\n</think>\n\nOne moment.\n\n{call('clock')}",
+    "[two calls]": f"Both.\n</think>\n\n{call('clock')}\n{call('weather', city='007')}",
+    "[prose]": f"Let me see.\n</think>\n\n{PROSE}",
+    "[json]": 'Not {JSON} yet.\n</think>\n\n{"size": 3}',
+    "[endless]": "a" * 9000,
     **{f"[{case['id']}]": case["output"] for case in CASES},
-    "[weather]": f"They want 天气.\n</think>\n\nOne moment.\n\n{call('weather', city='北京', days=2)}",
-    "[hermes]": 'Easy.\n</think>\n\n<tool_call>\n{"name": "weather", "arguments": {"days": 2}}\n</tool_call>',
 }
-QUESTION = [{"role": "user", "content": "[weather]"}]
+OFF = {"enable_thinking": False}
 
 
 @pytest.fixture
 def server(servers, roots, tree):
-    return servers.get(roots(tree, patched=True), *PARSERS, replies=REPLIES)
+    flags = ("--enable-chunked-prefill", "--enable-prefix-caching", "--max-num-seqs", "4")
+    return servers.get(roots(tree, patched=True), *PARSERS, *flags, replies=REPLIES)
 
 
-def test_reasoning_and_a_call_stream_to_the_openai_client(server):
-    with server.openai.chat.completions.stream(
-        model="llm", messages=QUESTION, tools=TOOLS
-    ) as stream:
-        events = [event.type for event in stream]
-        [choice] = stream.get_final_completion().choices
-    assert events.count("tool_calls.function.arguments.delta") > 2
-    assert (choice.message.reasoning_content, choice.message.content) == (
-        "They want 天气.",
-        "One moment.",
-    )
-    [made] = choice.message.tool_calls
-    assert (made.function.name, choice.finish_reason) == ("weather", "tool_calls")
-    assert json.loads(made.function.arguments) == {"city": "北京", "days": 2}
+def both_ways(server, question, **fields):
+    whole = parts(server.answer(question, **fields))
+    assert assembled(server.chunks(question, **fields)) == whole
+    return whole
+
+
+def user(text):
+    return {"role": "user", "content": text}
 
 
 def tokens_in(text):
@@ -46,33 +49,295 @@ def tokens_in(text):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_case_over_http(server, case):
-    fields = {"chat_template_kwargs": {"enable_thinking": case["thinking"]}}
-    if case.get("tools"):
-        fields["tools"] = case["tools"]
+    fields = {"enable_thinking": case["thinking"], "tools": case.get("tools")}
     if case["finish"] == "length":
         fields["max_tokens"] = tokens_in(case["output"])
-    whole = parts(server.answer(f"[{case['id']}]", **fields))
-    assert assembled(server.chunks(f"[{case['id']}]", **fields)) == whole
-    assert comparable(whole) == comparable(case["expect"])
-    assert whole["finish_reason"] == ("tool_calls" if whole["tool_calls"] else case["finish"])
+    result = both_ways(server, f"[{case['id']}]", **fields)
+    assert comparable(result) == comparable(case["expect"])
+    assert result["finish_reason"] == ("tool_calls" if result["tool_calls"] else case["finish"])
 
 
-def test_our_reasoning_parser_beside_the_vendors_tool_parser(roots, tree, tmp_path):
-    flags = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes", *PARSERS[3:], IN_PROCESS)
-    with started(tmp_path, roots(tree, patched=True), *flags, replies=REPLIES) as server:
-        result = parts(server.answer("[hermes]", tools=TOOLS))
-    assert (result["reasoning"], result["content"]) == ("Easy.", "")
-    assert result["tool_calls"] == [{"name": "weather", "arguments": '{"days": 2}'}]
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_openai_client_runs_a_tool_loop(server, streamed):
+    messages, results, made = [user("[loop]")], {"clock": "12:00", "weather": "Sunny"}, []
+    for _ in range(3):
+        request = {"model": "llm", "messages": messages, "tools": TOOLS}
+        if streamed:
+            with server.openai.chat.completions.stream(**request) as stream:
+                [choice] = stream.get_final_completion().choices
+        else:
+            [choice] = server.openai.chat.completions.create(**request).choices
+        messages.append(choice.message)  # As it came, with whatever the client has added to it.
+        for item in choice.message.tool_calls or []:
+            made.append((item.id, item.function.name, json.loads(item.function.arguments)))
+            result = results[item.function.name]
+            messages.append({"role": "tool", "tool_call_id": item.id, "content": result})
+    assert [item[1:] for item in made] == [("clock", {}), ("weather", {"city": "北京", "days": 2})]
+    assert made[0][0] != made[1][0]
+    assert (messages[1].reasoning_content, messages[1].content) == (
+        "First the time.",
+        "One moment.",
+    )
+    assert (choice.message.content, choice.finish_reason) == ("Sunny in 北京 at noon.", "stop")
 
 
-def test_the_tool_parser_outside_the_server(roots, tree):
-    program = f"""
-from vllm.entrypoints.openai.protocol import ChatCompletionRequest
-from vllm.entrypoints.openai.tool_parsers import ToolParserManager
-request = ChatCompletionRequest(model="llm", messages=[], tools={TOOLS!r})
-parser = ToolParserManager.get_tool_parser("qwen3_xml")(None)
-found = parser.extract_tool_calls({call("weather", days=2)!r}, request)
-result = [item.function.model_dump() for item in found.tool_calls]
-"""
-    expected = [{"name": "weather", "arguments": '{"days": 2}'}]
-    assert run_inside(roots(tree, patched=True), program) == expected
+def test_other_scripts_arrive_intact(server):
+    assert both_ways(server, "[prose]")["content"] == PROSE
+
+
+@pytest.mark.parametrize(
+    ("fields", "thinks"),
+    [
+        ({}, True),
+        ({"tools": TOOLS}, True),
+        ({"chat_template_kwargs": OFF}, False),
+        (OFF, False),
+        ({"reasoning_effort": "none"}, False),
+        ({"reasoning_effort": "high"}, True),
+        ({"thinking": False}, False),
+        ({"thinking": True}, True),
+        ({"thinking": "disabled"}, False),
+        ({"thinking": {"type": "disabled"}}, False),
+        ({"thinking": {"type": "enabled"}}, True),
+        ({"thinking": {"enable": False}}, False),
+        ({"reasoning_effort": "high", **OFF}, False),
+    ],
+    ids=str,
+)
+def test_thinking_switches(server, fields, thinks):
+    result = parts(server.answer("[prose]", max_tokens=3, **fields))
+    assert (result["reasoning"], result["content"]) == (("Let", "") if thinks else ("", "Let"))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"thinking_token_budget": 3},
+        {"thinking_budget": 3},
+        {"thinking": {"type": "enabled", "budget_tokens": 3}},
+    ],
+    ids=str,
+)
+def test_a_budget_closes_the_reasoning_and_the_answer_follows(server, fields):
+    result = both_ways(server, "[prose]", **fields)
+    assert (result["reasoning"], result["finish_reason"]) == ("Let", "stop")
+    assert result["content"].endswith(PROSE)
+
+
+def test_tool_choice_none_makes_no_call(server):
+    result = both_ways(server, "[two calls]", tools=TOOLS, tool_choice="none")
+    assert (result["tool_calls"], result["finish_reason"]) == ([], "stop")
+
+
+@pytest.mark.parametrize(("parallel", "names"), [(None, ["clock", "weather"]), (False, ["clock"])])
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_parallel_tool_calls(server, choice, parallel, names):
+    fields = {"tools": TOOLS, "tool_choice": choice, "parallel_tool_calls": parallel}
+    result = both_ways(server, "[two calls]", **fields)
+    assert [item["name"] for item in result["tool_calls"]] == names
+    assert (result["reasoning"], result["finish_reason"]) == ("Both.", "tool_calls")
+
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "size": {"type": "integer", "minimum": 1, "maximum": 9},
+        "unit": {"enum": ["m", "厘米"]},
+        "note": {"type": ["string", "null"], "maxLength": 6},
+    },
+    "required": ["size"],
+    "additionalProperties": False,
+}
+FORMAT = {"type": "json_schema", "json_schema": {"name": "box", "schema": SCHEMA, "strict": True}}
+BOXES = [{"type": "function", "function": {"name": n, "parameters": SCHEMA}} for n in ("a", "b")]
+
+
+@pytest.mark.parametrize("thinking", [OFF, {"thinking_budget": 20}], ids=["off", "on"])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"response_format": FORMAT},
+        {"tools": BOXES, "tool_choice": "required"},
+        {"tools": BOXES, "tool_choice": {"type": "function", "function": {"name": "b"}}},
+    ],
+    ids=["json_schema", "required", "named"],
+)
+def test_random_weights_are_held_to_the_schema(server, fields, seed, thinking):
+    result = both_ways(server, "Unscripted.", seed=seed, temperature=1, **fields, **thinking)
+    calls = result["tool_calls"]
+    assert bool(calls) == ("tools" in fields)
+    assert bool(result["reasoning"]) == (thinking is not OFF)
+    for text in [item["arguments"] for item in calls] or [result["content"]]:
+        jsonschema.validate(json.loads(text), SCHEMA)
+    if isinstance(fields.get("tool_choice"), dict):
+        assert [item["name"] for item in calls] == ["b"]
+    assert result["finish_reason"] == ("tool_calls" if calls else "stop")
+
+
+def test_each_choice_keeps_to_the_schema_on_its_own(server):
+    chunks = server.chunks("Unscripted.", n=3, seed=1, temperature=1, response_format=FORMAT, **OFF)
+    answers = [assembled(chunks, index)["content"] for index in range(3)]
+    assert len(set(answers)) > 1
+    for text in answers:
+        jsonschema.validate(json.loads(text), SCHEMA)
+
+
+@pytest.mark.parametrize("wanted", [FORMAT, {"type": "json_object"}], ids=lambda f: f["type"])
+def test_a_format_holds_the_answer_and_not_the_reasoning(server, wanted):
+    result = both_ways(server, "[json]", response_format=wanted)
+    assert (result["reasoning"], result["content"]) == ("Not {JSON} yet.", '{"size": 3}')
+    forced = parts(server.answer("[prose]", response_format=wanted, max_tokens=30))
+    assert forced["content"].startswith("{")
+
+
+def test_a_format_leaves_room_for_a_call(server):
+    result = both_ways(server, "[two calls]", tools=TOOLS, response_format=FORMAT)
+    assert len(result["tool_calls"]) == 2
+
+
+def test_a_strict_tool_is_enforced_under_auto(server):
+    """The script gives `city`, which this tool doesn't have."""
+    strict = {
+        "type": "function",
+        "function": {"name": "weather", "parameters": SCHEMA, "strict": True},
+    }
+    result = parts(server.answer("[two calls]", tools=[strict, TOOLS[1]], seed=0, max_tokens=400))
+    jsonschema.validate(json.loads(result["tool_calls"][1]["arguments"]), SCHEMA)
+
+
+def rendered_length(server, messages, **fields):
+    return server.answer(messages, max_tokens=1, **fields)["usage"]["prompt_tokens"]
+
+
+def after_a_call(arguments='{"city": "x"}', **message):
+    made = {"id": "1", "index": 0, "function": {"name": "weather", "arguments": arguments}}
+    assistant = {"role": "assistant", "content": None, "tool_calls": [made], **message}
+    return [user("?"), assistant, {"role": "tool", "tool_call_id": "1", "content": "ok"}]
+
+
+def system(content, role="system"):
+    return {"role": role, "content": content}
+
+
+@pytest.mark.parametrize(
+    ("sent", "like", "more"),
+    [
+        (after_a_call(reasoning_content="four"), after_a_call(), 4),
+        (after_a_call(reasoning="four"), after_a_call(), 4),
+        (after_a_call({"city": "x"}), after_a_call(), 0),
+        (after_a_call('{"city": "x'), after_a_call(), 0),
+        (after_a_call('{"city": "x"'), after_a_call(), 0),
+        (after_a_call("{"), after_a_call(""), 0),
+        (
+            [system("A"), user("?"), system("B"), user("!")],
+            [system("A\n\nB"), user("?"), user("!")],
+            0,
+        ),
+        ([system("A", "developer"), user("?")], [system("A"), user("?")], 0),
+        ([user([{"type": "text", "text": "four"}])], [user("")], 4),
+    ],
+    ids=[
+        *("reasoning_content", "reasoning", "mapping", "cut in a value", "cut after a value"),
+        *("cut at the start", "several system messages", "developer", "text parts"),
+    ],
+)
+def test_history_reaches_the_template(server, sent, like, more):
+    assert rendered_length(server, sent) == rendered_length(server, like) + more
+
+
+def test_newer_fields(server):
+    fields = {"store": False, "metadata": {"a": "b"}, "service_tier": "auto", "audio": None}
+    assert (
+        server.answer("[prose]", max_completion_tokens=4, **fields)["usage"]["completion_tokens"]
+        == 4
+    )
+
+
+def test_stop_logprobs_and_n(server):
+    assert both_ways(server, "[prose]", stop=[" and"])["content"] == PROSE.partition(" and")[0]
+    chunks = server.chunks("[two calls]", tools=TOOLS, logprobs=True, top_logprobs=2, n=2)
+    for index in range(2):
+        mine = [c for chunk in chunks for c in chunk["choices"] if c["index"] == index]
+        counted = sum(len((choice["logprobs"] or {}).get("content", [])) for choice in mine)
+        assert counted == tokens_in(REPLIES["[two calls]"]) + 1
+        assert len(assembled(chunks, index)["tool_calls"]) == 2
+
+
+def test_an_answer_runs_to_the_end_of_the_window(server):
+    usage = server.answer("[endless]" + "b" * 8100, max_tokens=8192)["usage"]
+    assert usage["total_tokens"] == 8192
+
+
+def test_usage(server):
+    question = "[prose]" + " Some more." * 70
+    first = server.answer(question, n=2)["usage"]
+    *chunks, last = server.chunks(question, n=2, stream_options={"include_usage": True})
+    assert all(chunk["usage"] is None for chunk in chunks)
+    assert last["choices"] == []
+
+    prompt, completion = first["prompt_tokens"], 2 * (tokens_in(REPLIES["[prose]"]) + 1)
+    assert first.pop("prompt_tokens_details")["cached_tokens"] <= 16
+    assert last["usage"].pop("prompt_tokens_details")["cached_tokens"] == (prompt - 1) // 16 * 16
+    assert first == last["usage"]
+    assert first == {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+        "completion_tokens_details": {"reasoning_tokens": 2 * len("Let me see.\n")},
+    }
+
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+UNENFORCEABLE = {"name": "x", "schema": {"type": "array", "uniqueItems": True}}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"messages": []}, "at least one message"),
+        ({"messages": [{"content": "x"}]}, "role"),
+        ({"messages": [user(3)]}, "content"),
+        ({"messages": [user([IMAGE])]}, "text only"),
+        ({"messages": [system("only")]}, "no question"),
+        ({"messages": [user("\ud800")]}, "surrogate"),
+        ({"messages": [user("x" * 9000)]}, "context length"),
+        ({"top_p": 1.1}, "top_p"),
+        ({"temperature": -1}, "temperature"),
+        ({"model": "other"}, "does not exist"),
+        ({"n": 5}, "--max-num-seqs is 4"),
+        ({"max_tokens": 0}, "from 1 to 8192"),
+        ({"max_completion_tokens": 8193}, "from 1 to 8192"),
+        ({"logprobs": True, "top_logprobs": 99}, "logprobs"),
+        ({"logprobs": True, "top_logprobs": "x"}, "wrong type"),
+        ({"tool_choice": "required"}, "needs `tools`"),
+        ({"tools": TOOLS, "tool_choice": {"function": {"name": "x"}}}, "not in `tools`"),
+        ({"response_format": {"type": "json_schema", "json_schema": UNENFORCEABLE}}, "uniqueItems"),
+        ({"response_format": FORMAT, "min_tokens": 99}, "min_tokens"),
+        ({"thinking": "maybe"}, "thinking"),
+        ({"web_search_options": {}}, "web_search_options"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_request_gets_its_reason_and_the_engine_lives(server, fields, reason, stream):
+    body = json.dumps({"model": "llm", "messages": [user("?")], "stream": stream, **fields})
+    response = server.http.post(
+        "/v1/chat/completions", content=body, headers={"content-type": "application/json"}
+    )
+    assert response.status_code in (400, 404)
+    assert reason in response.json()["message"]
+    assert parts(server.answer("[prose]", max_tokens=3))["reasoning"] == "Let"
+
+
+@pytest.mark.parametrize("body", ["", "{}", "[]", "3", "{"])
+def test_a_body_that_is_no_request(server, body):
+    headers = {"content-type": "application/json"}
+    assert (
+        server.http.post("/v1/chat/completions", content=body, headers=headers).status_code == 400
+    )
+
+
+def test_the_client_raises_its_own_error(server):
+    with pytest.raises(openai.BadRequestError, match="max-num-seqs"):
+        server.openai.chat.completions.create(model="llm", messages=[user("?")], n=9, stream=True)

@@ -5,57 +5,84 @@ from __future__ import annotations
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
-from typing import Any
+from collections.abc import AsyncIterator
+from typing import Any, Callable, Protocol
 
 Json = dict[str, Any]
 
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
-def rewrite_whole(body: Json, new_parser: Callable[[], Any]) -> Json:
-    for choice in body["choices"]:
-        message = choice["message"]
-        delta, choice["finish_reason"] = new_parser().finish(
-            choice["finish_reason"], message["content"] or ""
+
+class Counts(Protocol):
+    def so_far(self) -> Json: ...
+    def final(self, reasoned: set[int]) -> Json: ...
+
+
+class Rewriter:
+    """For one request. Each of its choices gets a parser of its own."""
+
+    def __init__(self, new_parser: Callable[[], Any], usage: Counts, *, parallel: bool) -> None:
+        self._parsers: dict[int, Any] = defaultdict(new_parser)
+        self._usage = usage
+        self._parallel = parallel
+        self._reasoned: set[int] = set()
+
+    def whole(self, body: Json) -> Json:
+        body["choices"].sort(key=lambda choice: choice["index"])
+        for choice in body["choices"]:
+            message = choice["message"]
+            text = message["content"] or ""
+            message.update({"content": None, **self._parse(choice, text, streamed=False)})
+        return {**body, "usage": self._usage.final(self._reasoned)}
+
+    async def stream(self, events: AsyncIterator[str], options: Any) -> AsyncIterator[str]:
+        """`options` are the request's stream_options."""
+        wants_total = bool(options and options.include_usage)
+        # The vendor's model has this on by default, and OpenAI has no such thing.
+        wants_running = wants_total and options.model_dump(exclude_unset=True).get(
+            "continuous_usage_stats"
         )
-        message.update({"content": None, **_parts(delta, streamed=False)})
-    return body
+        last: Json = {}
+        async for event in events:
+            if not event.startswith("data: {"):
+                if wants_total and "choices" in last:
+                    total = self._usage.final(self._reasoned)
+                    yield _event({**last, "choices": [], "usage": total})
+                yield event
+                continue
+            last = chunk = json.loads(event.removeprefix("data: "))
+            if "choices" not in chunk:
+                yield event
+                continue
+            chunk["choices"] = list(filter(self._rewrite_delta, chunk["choices"]))
+            if chunk["choices"]:
+                if wants_total:
+                    chunk["usage"] = self._usage.so_far() if wants_running else None
+                yield _event(chunk)
 
+    def _rewrite_delta(self, choice: Json) -> bool:
+        """Returns whether the choice still has anything to say."""
+        delta = choice["delta"]
+        delta.update(self._parse(choice, delta.pop("content", None) or "", streamed=True))
+        logprobs = choice.get("logprobs") or {}
+        return bool(delta or choice.get("finish_reason") or logprobs.get("content"))
 
-async def rewrite_stream(
-    events: AsyncIterator[str], new_parser: Callable[[], Any]
-) -> AsyncIterator[str]:
-    parsers: dict[int, Any] = defaultdict(new_parser)
-    async for event in events:
-        chunk = json.loads(event.removeprefix("data: ")) if event.startswith("data: {") else {}
-        if not chunk.get("choices"):
-            yield event
-            continue
-        chunk["choices"] = [c for c in chunk["choices"] if _rewrite_choice(c, parsers[c["index"]])]
-        if chunk["choices"]:
-            yield f"data: {json.dumps(chunk, ensure_ascii=False, separators=(',', ':'))}\n\n"
+    def _parse(self, choice: Json, text: str, *, streamed: bool) -> Json:
+        parser = self._parsers[choice["index"]]
+        if choice.get("finish_reason"):
+            found, choice["finish_reason"] = parser.finish(choice["finish_reason"], text)
+        else:
+            found = parser.feed(text)
 
-
-def _rewrite_choice(choice: Json, parser: Any) -> bool:
-    """Returns whether the choice still has anything to say."""
-    message = choice["delta"]
-    text = message.pop("content", None) or ""
-    if choice.get("finish_reason"):
-        delta, choice["finish_reason"] = parser.finish(choice["finish_reason"], text)
-    else:
-        delta = parser.feed(text)
-    message.update(_parts(delta, streamed=True))
-    return bool(message or choice.get("finish_reason") or choice.get("logprobs"))
-
-
-def _parts(delta: Any, *, streamed: bool) -> Json:
-    parts: Json = {}
-    if delta.reasoning:  # Older clients read the first name, and newer ones the second.
-        parts["reasoning_content"] = parts["reasoning"] = delta.reasoning
-    if delta.content:
-        parts["content"] = delta.content
-    if delta.calls:
-        parts["tool_calls"] = [_call(call, streamed) for call in delta.calls]
-    return parts
+        parts: Json = {}
+        if found.reasoning:  # Older clients read the first name, and newer ones the second.
+            parts["reasoning_content"] = parts["reasoning"] = found.reasoning
+            self._reasoned.add(choice["index"])
+        if found.content:
+            parts["content"] = found.content
+        if calls := [call for call in found.calls if self._parallel or call.index == 0]:
+            parts["tool_calls"] = [_call(call, streamed) for call in calls]
+        return parts
 
 
 def _call(call: Any, streamed: bool) -> Json:
@@ -64,3 +91,7 @@ def _call(call: Any, streamed: bool) -> Json:
         return {**piece, "function": {"arguments": call.arguments}}
     function = {"name": call.name, "arguments": call.arguments}
     return {**piece, "id": f"call_{uuid.uuid4().hex}", "type": "function", "function": function}
+
+
+def _event(chunk: Json) -> str:
+    return f"data: {_encode(chunk)}\n\n"

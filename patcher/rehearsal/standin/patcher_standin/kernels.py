@@ -95,21 +95,6 @@ def vllm_single_query_cached_kv_attention(
         out[row] = (scores.softmax(1).mT @ values[kv_head, :length].float()).squeeze(1)
 
 
-@_kernel
-def vllm_copy_cache(
-    key_caches: list[Tensor], value_caches: list[Tensor], copies: dict[int, list[int]]
-) -> None:
-    for cache in (*key_caches, *value_caches):
-        for source, destinations in copies.items():
-            cache[destinations] = cache[source].clone()
-
-
-@_kernel
-def vllm_swap_blocks(source: Tensor, destination: Tensor, moves: dict[int, int]) -> None:
-    for old, new in moves.items():
-        destination[new].copy_(source[old])
-
-
 class BlockDiagonalMask:
     """Sequences packed end to end, each of which attends only to itself."""
 

@@ -1,0 +1,111 @@
+"""Bring a conversation into the shape that the vendor's code and the chat template take."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+from typing import Any
+
+Message = dict[str, Any]
+
+
+def checked_messages(messages: list[Message]) -> list[Message]:
+    if not messages:
+        raise ValueError("There must be at least one message.")
+    return [_checked(message, f"messages[{index}]") for index, message in enumerate(messages)]
+
+
+def refuse_media(messages: list[Message]) -> None:
+    for index, message in enumerate(messages):
+        for part in _parts(message):
+            if part["type"] not in ("text", "refusal"):
+                raise ValueError(
+                    f"messages[{index}] has a part of type {part['type']}, "
+                    "but this model is served for text only."
+                )
+
+
+def for_template(messages: list[Message], tokenizer: Any, template: str | None) -> list[Message]:
+    """Qwen3.5's templates take no developer, and one system message at the start."""
+    if any(m["role"] == "developer" for m in messages) and not _takes(
+        tokenizer, template, "developer"
+    ):
+        messages = [{**m, "role": "system"} if m["role"] == "developer" else m for m in messages]
+    is_late = any(message["role"] == "system" for message in messages[1:])
+    if not is_late or _takes(tokenizer, template, "system"):
+        return messages
+    texts = [_text(message) for message in messages if message["role"] == "system"]
+    system = {"role": "system", "content": "\n\n".join(filter(None, texts))}
+    return [system, *(message for message in messages if message["role"] != "system")]
+
+
+@functools.lru_cache(maxsize=16)
+def _takes(tokenizer: Any, template: str | None, role: str) -> bool:
+    """Whether the template renders a message of that role in the middle of a conversation."""
+    question = {"role": "user", "content": "?"}
+    probe = [question, {"role": role, "content": "<probe>"}, question]
+    try:
+        return "<probe>" in tokenizer.apply_chat_template(
+            probe, chat_template=template, tokenize=False
+        )
+    except Exception:  # A template may raise anything.
+        return False
+
+
+def _checked(given: Message, place: str) -> Message:
+    message = {key: value for key, value in given.items() if value is not None}
+    if not isinstance(message.get("role"), str):
+        raise ValueError(f"{place} needs a `role`.")
+    if not isinstance(message.get("content", ""), (str, list)):
+        raise ValueError(f"{place}.content must be text, a list of parts, or null.")
+    for part in _parts(message):
+        kind = part.get("type") if isinstance(part, dict) else None
+        if kind is None or (kind == "text" and not isinstance(part.get("text"), str)):
+            raise ValueError(f"Each part of {place}.content needs a `type`, and a text its `text`.")
+
+    newer = message.pop("reasoning", None)
+    if newer is not None and not message.get("reasoning_content"):
+        message["reasoning_content"] = newer
+    if not isinstance(message.get("reasoning_content", ""), str):
+        raise ValueError(f"The reasoning of {place} must be text.")
+    if "tool_calls" in message:
+        if not isinstance(message["tool_calls"], list):
+            raise ValueError(f"{place}.tool_calls must be a list.")
+        message["tool_calls"] = [_call(call, place) for call in message["tool_calls"]]
+    return message
+
+
+def _call(call: Any, place: str) -> Message:
+    function = call.get("function") if isinstance(call, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise ValueError(f"Each of {place}.tool_calls needs a `function` with a `name`.")
+    arguments = _arguments(function.get("arguments"))
+    return {
+        "id": call.get("id"),
+        "function": {"arguments": arguments, "name": function["name"]},
+        "type": "function",
+    }
+
+
+def _arguments(given: Any) -> str:
+    """JSON text, which the vendor's code turns into the mapping that templates need."""
+    if not isinstance(given, str):
+        return json.dumps(given or {})
+    if given.strip() in ("", "null"):
+        return "{}"
+    for ending in ("", "}", '"}', '""}'):  # A call that max_tokens cut was left open.
+        with contextlib.suppress(ValueError, RecursionError):
+            json.loads(given + ending)
+            return given + ending
+    return json.dumps({"arguments": given})
+
+
+def _parts(message: Message) -> list[Any]:
+    content = message.get("content")
+    return content if isinstance(content, list) else []
+
+
+def _text(message: Message) -> str:
+    content = message.get("content", "")
+    return content if isinstance(content, str) else "\n".join(p.get("text", "") for p in content)

@@ -1,0 +1,78 @@
+"""How one request is to be steered and parsed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from vllm._overlays.grammar import ToolCalls
+from vllm._overlays.qwen3_output import Parser, starts_thinking
+from vllm._overlays.steering import Steering, format_grammar
+
+from .settings import Settings
+
+_GUIDES = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
+
+
+class Turn:
+    """Raises ValueError for what can't be honoured. It compiles grammars, so it may be slow."""
+
+    def __init__(self, request: Any, settings: Settings) -> None:
+        self._settings = settings
+        self._budget = request.budget
+        self._thinking: bool | None = False
+        self.tools = request.offered_tools() if settings.parses_calls else []
+        self.is_parallel = request.parallel_tool_calls is not False and not request.named_tool
+        if request.tool_choice == "required" and not settings.parses_calls:
+            raise ValueError(
+                'tool_choice "required" needs a server started with '
+                "--enable-auto-tool-choice --tool-call-parser qwen3_coder."
+            )
+        # The vendor's grammars hold from the first token, and so leave no room for reasoning.
+        self._is_vendor_guided = any(getattr(request, name) for name in _GUIDES) or bool(
+            request.named_tool and not self.tools
+        )
+        self._has_format = settings.is_on and not self._is_vendor_guided
+        self._grammars = self._choose_grammars(request) if self._has_format else ()
+        if self._is_vendor_guided and self.tools and request.tool_choice != "auto":
+            raise ValueError("A guided_* field can't be combined with this tool_choice.")
+        if request.use_beam_search and (self._grammars or self._budget is not None):
+            raise ValueError("Beam search can't keep to a format, a tool call or a budget.")
+        for grammar in self._grammars:
+            grammar.check()
+
+    def read_prompt(self, prompt: str) -> None:
+        self._thinking = False if self._is_vendor_guided else starts_thinking(prompt)
+
+    def without_our_part(self, request: Any) -> Any:
+        """The request as the vendor's code should see it once the prompt is made."""
+        changes: dict[str, Any] = {}
+        if self.tools:
+            changes["tool_choice"] = "none"
+        if self._has_format:
+            changes["response_format"] = None
+        if self._settings.is_on:
+            changes["stream_options"] = None
+        return request.model_copy(update=changes)
+
+    def steer(self, params: Any) -> None:
+        # Reasoning that nobody takes out of the content would break the content's format.
+        may_think = self._settings.separates_reasoning or not self._grammars
+        thinking = self._thinking if may_think else False
+        if self._grammars or (self._budget is not None and thinking is not False):
+            Steering(self._grammars, thinking, self._budget).add_to(params)
+
+    def new_parser(self) -> Any:
+        return Parser(self._thinking if self._settings.parses_reasoning else False, self.tools)
+
+    def _choose_grammars(self, request: Any) -> tuple[Any, ...]:
+        def calls(required: bool) -> Any:
+            return ToolCalls(self.tools, required, self.is_parallel)
+
+        if self.tools and request.tool_choice != "auto":
+            return (calls(required=True),)
+        if request.response_format and request.response_format.type != "text":
+            answer = format_grammar(request.response_format)
+            return (answer, calls(required=True)) if self.tools else (answer,)
+        if any(tool["function"]["strict"] for tool in self.tools):
+            return (calls(required=False),)
+        return ()
