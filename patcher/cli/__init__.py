@@ -6,7 +6,7 @@ import click
 
 from patcher import __version__
 
-_COMMANDS = ("detect", "apply", "verify", "revert", "sandbox", "rehearse", "parse")
+_COMMANDS = ("detect", "apply", "verify", "revert", "sandbox", "rehearse", "parse", "smoke")
 
 
 class _Commands(click.Group):

@@ -1,0 +1,209 @@
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from patcher.cli.common import Console, console, json_option, terminable
+from patcher.errors import BadInput
+from patcher.serving.smoke.results import Result, count, require_success
+
+if TYPE_CHECKING:
+    from patcher.serving.smoke.judge import Plan, Report, Subject
+
+_PATH = click.Path(path_type=Path)
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_COLOURS = {"passed": "green", "scripted": "cyan", "failed": "red"}
+_LONGEST_COMMAND = 2000
+
+
+class _Seconds(click.FloatRange):
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        if not math.isfinite(seconds):
+            self.fail(f"{value} is not a number of seconds.", param, ctx)
+        return seconds
+
+
+_LIMIT = _Seconds(0, min_open=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    url: str | None
+    rehearse: bool
+    root: Path | None
+    model: str | None
+    scripted: bool
+    python: Path | None
+    arguments: tuple[str, ...]
+    suite: str | None
+    only: tuple[str, ...]
+    skip: tuple[str, ...]
+    strict: bool
+    api_key: str | None = dataclasses.field(repr=False)
+    log: Path | None
+    kernels: bool
+    target: str
+    wait: float | None
+    timeout: float
+    deadline: float
+    junit: Path | None
+
+
+@click.command("smoke")
+@click.option("--url", metavar="URL", help="A running server, with or without /v1.")
+@click.option("--rehearse", is_flag=True, help="Start --root's server, on stand-in kernels.")
+@click.option("--root", type=_PATH, metavar="DIR", help="The top of the image's filesystem.")
+@click.option(
+    "--model",
+    metavar="NAME|DIR",
+    help="With --url, its name; default: the first. With --rehearse, its folder; default: a tiny"
+    " one with scripted replies.",
+)
+@click.option("--scripted", is_flag=True, help="Script the replies of a rehearsed --model too.")
+@click.option("--python", type=_FILE, help="Rehearse in this interpreter.")
+@click.option("--suite", metavar="NAME|FILE", help="Default: `default`; in a rehearsal, `patched`.")
+@click.option("--only", multiple=True, metavar="CHECK", help="A name or a pattern. Repeatable.")
+@click.option("--skip", multiple=True, metavar="CHECK", help="Likewise.")
+@click.option("--strict", is_flag=True, help="Fail where the server or its model lacks a feature.")
+@click.option("--api-key", envvar="PATCHER_API_KEY", show_envvar=True, metavar="KEY")
+@click.option("--log", type=_FILE, help="The server's log, to be read after the requests.")
+@click.option("--kernels", is_flag=True, help="The image has the vendor's kernels. Or give --root.")
+@click.option("--target", default="corex", show_default=True, help="Whose log lines to look for.")
+@click.option("--wait", type=_Seconds(0), help="For start-up. Default: 0; in a rehearsal, 600.")
+@click.option("--timeout", type=_LIMIT, default=300, show_default=True, help="For each request.")
+@click.option("--deadline", type=_LIMIT, default=3600, show_default=True, help="For all checks.")
+@click.option("--junit", type=_PATH, metavar="FILE", help="Also write JUnit XML.")
+@json_option
+@click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")
+def command(as_json: bool, **given: Any) -> None:
+    """Judge an OpenAI-compatible server by what it answers."""
+    from patcher.serving.smoke.judge import Report, judge
+
+    options = _Options(**given)
+    with console(as_json) as out, terminable():
+        _check_usage(options)
+        plan = _plan(options)
+        report = Report(out.line, lambda result: _show_result(out, result))
+        with _reporting(out, options, report), _subject(out, options, plan) as subject:
+            judge(subject, plan, report)
+        require_success(report.results)
+
+
+def _check_usage(options: _Options) -> None:
+    if (options.url is not None) == options.rehearse:
+        raise BadInput("Give either --url URL or --rehearse --root DIR")
+    if options.rehearse and (options.log or options.kernels):
+        raise BadInput("--log and --kernels go with --url", "A rehearsal reads its own log.")
+    if not options.rehearse and (options.python or options.scripted or options.arguments):
+        raise BadInput("--python, --scripted and SERVER ARGS go with --rehearse")
+    if options.kernels and not options.log:
+        raise BadInput("--kernels needs --log: only the log shows the kernels at work")
+    if options.junit and options.log and options.junit.resolve() == options.log.resolve():
+        raise BadInput("--junit would overwrite --log")
+
+
+def _plan(options: _Options) -> "Plan":
+    from patcher.serving.smoke.judge import Plan
+    from patcher.serving.smoke.loading import choose, load_suite
+    from patcher.serving.smoke.logs import log_checks
+    from patcher.targets import load_target
+
+    suite = load_suite(options.suite or ("patched" if options.rehearse else "default"))
+    lines = load_target(options.target).log
+    names = [*(check.name for check in suite.checks), *log_checks(lines)]
+    return Plan(
+        suite,
+        lines,
+        chosen=choose(names, options.only, options.skip),
+        required={"server", "model"} if options.strict else {"server"} if suite.strict else (),
+        wait=(600 if options.rehearse else 0) if options.wait is None else options.wait,
+        timeout=options.timeout,
+        deadline=options.deadline,
+    )
+
+
+@contextlib.contextmanager
+def _subject(out: Console, options: _Options, plan: "Plan") -> Iterator["Subject"]:
+    from patcher.rehearsal.server import NOTICE, Rehearsal
+    from patcher.serving.smoke.endpoint import parse_endpoint
+    from patcher.serving.smoke.judge import Subject
+    from patcher.serving.smoke.subjects import rehearsed, script_for, why_no_kernels
+
+    if options.url is not None:
+        endpoint = parse_endpoint(options.url, options.api_key)
+        no_kernels = "" if options.kernels else why_no_kernels(options.root)
+        out.phase("Smoke", "a running server")
+        yield Subject(endpoint, options.model, options.log, no_kernels)
+        return
+    model = Path(options.model) if options.model else None
+    script = script_for(plan.suite.checks) if options.scripted or not model else None
+    rehearsal = Rehearsal(
+        options.root or Path("/"), model=model, python=options.python, arguments=options.arguments
+    )
+    out.phase("Smoke", NOTICE)
+    with rehearsed(rehearsal, script, bool(options.api_key), out.line) as subject:
+        yield subject
+
+
+@contextlib.contextmanager
+def _reporting(out: Console, options: _Options, report: "Report") -> Iterator[None]:
+    """However the run ends, report what was seen, and leave no earlier run's JUnit file."""
+    from patcher.serving.smoke.junit import as_junit
+
+    try:
+        junit = options.junit.open("wb") if options.junit else None
+    except OSError as error:
+        raise BadInput(f"--junit {options.junit}: {error.strerror}") from None
+    unfinished = [Result("run", "not run", reason="the run ended early")]
+    try:
+        yield
+        unfinished = []
+    finally:
+        facts = {"url": report.url, "model": report.model, "stand_in_kernels": options.rehearse}
+        out.result.update(
+            facts,
+            summary={status.replace(" ", "_"): n for status, n in count(report.results).items()},
+            checks=list(map(dataclasses.asdict, report.results)),
+            cause=report.cause,
+        )
+        if junit:
+            with junit:
+                notes = {**facts, "cause": "\n".join(report.cause)}
+                properties = {name: str(value) for name, value in notes.items() if value}
+                junit.write(as_junit(report.results + unfinished, properties))
+        if report.results:
+            _show_summary(out, report, options.rehearse)
+
+
+def _show_result(out: Console, result: Result) -> None:
+    seconds = f"{result.seconds:6.1f} s" if result.status in _COLOURS and result.seconds else ""
+    text = "  ".join(filter(None, (result.name.ljust(26), seconds, result.reason)))
+    out.item(result.status, text.rstrip(), _COLOURS.get(result.status, "yellow"))
+
+
+def _show_summary(out: Console, report: "Report", is_rehearsal: bool) -> None:
+    for result in report.results:
+        if result.status == "failed":
+            out.phase("Failed", ": ".join(filter(None, (result.name, result.about))))
+            for label, text in result.details:
+                if len(text) > _LONGEST_COMMAND:
+                    text = f"{text[:300]} [...] (--json and --junit have all of it)"
+                for number, line in enumerate(text.splitlines()):
+                    out.item("" if number else label, line)
+    for number, line in enumerate(report.cause):
+        out.phase("" if number else "Log", line)
+    counts = count(report.results)
+    summary = (
+        f"{counts['passed']} passed, {counts['scripted']} passed on a scripted reply, "
+        f"{counts['skipped']} skipped, {counts['failed']} failed"
+        + (f", {counts['not run']} not run" if counts["not run"] else "")
+        + (". The kernels were stand-ins: nothing ran on the card." if is_rehearsal else ".")
+    )
+    out.conclude(summary, "red" if counts["failed"] else None)

@@ -1,0 +1,1 @@
+"""Judge an OpenAI-compatible server by a suite of checks."""

@@ -1,0 +1,164 @@
+"""Judge a server at a URL, whoever started it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from patcher.errors import BadInput, Unavailable
+from patcher.rehearsal.replies import Reply
+from patcher.serving.smoke import wire
+from patcher.serving.smoke.client import MODELS, Client, Request, Response, connect
+from patcher.serving.smoke.endpoint import KEY_VARIABLE, Endpoint
+from patcher.serving.smoke.logs import Findings, judge_log, read_log
+from patcher.serving.smoke.redaction import Redactor
+from patcher.serving.smoke.results import Fault, Owner, Result, Silence
+from patcher.serving.smoke.runner import Runner
+from patcher.serving.smoke.session import Session
+from patcher.serving.smoke.suite import Suite
+from patcher.targets import Log
+
+_STARTING = (502, 503, 504)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A server, and what is known of it beforehand."""
+
+    endpoint: Endpoint
+    model: str | None = None
+    log: Path | None = None
+    no_kernels: str = ""  # Why its log won't show the vendor's kernels, if it won't.
+    required: Collection[Owner] = ()  # Whose lack of a feature is a failure.
+    script: Sequence[Reply] | None = None
+    exit_status: Callable[[], int | None] | None = None  # Only of a server that we started.
+
+
+@dataclass(frozen=True)
+class Plan:
+    suite: Suite
+    lines: Log
+    chosen: Collection[str]
+    required: Collection[Owner]
+    wait: float
+    timeout: float
+    deadline: float
+
+
+@dataclass
+class Report:
+    """Filled as the run goes, so that it outlives an error. All of its text is fit to show."""
+
+    progress: Callable[[str], None]
+    on_result: Callable[[Result], None]
+    url: str | None = None
+    model: str | None = None
+    results: list[Result] = field(default_factory=list)
+    cause: list[str] = field(default_factory=list)  # From the log, after a failure.
+
+
+def judge(subject: Subject, plan: Plan, report: Report) -> None:
+    asyncio.run(_Judge(subject, plan, report).run())
+
+
+class _Judge:
+    def __init__(self, subject: Subject, plan: Plan, report: Report) -> None:
+        self._subject, self._plan, self._report = subject, plan, report
+        self._redact = Redactor(subject.endpoint.secrets)
+
+    async def run(self) -> None:
+        subject, plan, report = self._subject, self._plan, self._report
+        report.url = self._redact(subject.endpoint.url)
+        async with connect(subject.endpoint, plan.timeout) as client:
+            try:
+                with client.blaming(Request(MODELS)):
+                    model = self._choose_model(await self._wait_for_models(client))
+            except Fault as fault:
+                return self._fail_to_start(fault)
+            report.model = self._redact.excerpt(model.id)
+            report.progress(f"{report.url} serves {report.model}")
+            await self._run_checks(client, model)
+        findings = self._read_log()
+        for result in judge_log(findings, plan.lines, subject.no_kernels):
+            if result.name in plan.chosen:
+                self._add(result)
+        if findings and findings.has_errors and any(r.status == "failed" for r in report.results):
+            report.cause = list(map(self._redact.excerpt, findings.cause))
+        return None
+
+    async def _run_checks(self, client: Client, model: wire.Model) -> None:
+        subject, plan, suite = self._subject, self._plan, self._plan.suite
+        session = Session(
+            client, model.id, model.max_model_len, suite.defaults, suite.hints, subject.script
+        )
+        required = {*subject.required, *plan.required}
+        runner = Runner(session, suite, required, plan.deadline, self._report.progress)
+        for check in suite.checks:
+            if check.name in plan.chosen:
+                self._add(await runner.run(check))
+
+    async def _wait_for_models(self, client: Client) -> Response:
+        exit_status, wait = self._subject.exit_status, self._plan.wait
+        until = time.monotonic() + wait
+        while True:
+            try:
+                response = await client.send_for(Request(MODELS), self._patience(until))
+                if response and response.status not in _STARTING:
+                    return response
+                came = str(response or "no response in time")
+            except Silence as silence:
+                came = silence.came
+            if exit_status and (status := exit_status()) is not None:
+                raise Silence("the server to start", f"it ended with status {status}")
+            if time.monotonic() >= until:
+                raise Silence(f"a server that answers within {wait:g} s", came)
+            await asyncio.sleep(0.25)
+
+    def _patience(self, until: float) -> float:
+        """A server that has bound its port but is still loading must not outlast --wait."""
+        limit = max(until - time.monotonic(), 10) if self._plan.wait else self._plan.deadline
+        return min(self._plan.timeout, limit)
+
+    def _choose_model(self, response: Response) -> wire.Model:
+        name = self._subject.model
+        if response.status in (401, 403):
+            has_key = self._subject.endpoint.authorization
+            raise BadInput(
+                f"The server {'refuses the' if has_key else 'wants'} credentials: "
+                + self._redact.excerpt(str(response)),
+                f"Give its key with --api-key or ${KEY_VARIABLE}.",
+            )
+        try:
+            if response.status != 200:
+                raise Fault(f"a list of models at {MODELS}, or --model", str(response))
+            models = wire.decode(response.data, wire.Models, "a list of models").data
+        except Fault:
+            if name:
+                return wire.Model(name)
+            raise
+        for model in models:
+            if name in (None, model.id):
+                return model
+        served = self._redact.excerpt(", ".join(model.id for model in models))
+        raise BadInput(self._redact(f"The server has no model {name!r}"), f"It has: {served}.")
+
+    def _fail_to_start(self, fault: Fault) -> None:
+        report = self._report
+        self._add(
+            Result("start", "failed", expected=fault.expected, came=fault.came, repeat=fault.repeat)
+        )
+        if findings := self._read_log():
+            report.cause = list(map(self._redact.excerpt, findings.cause))
+        if isinstance(fault, Silence) and not self._subject.exit_status:
+            raise Unavailable(
+                f"{report.url} can't be reached: {report.results[-1].came}",
+                "If the server is still starting, give --wait SECONDS.",
+            )
+
+    def _read_log(self) -> Findings | None:
+        return read_log(self._subject.log, self._plan.lines) if self._subject.log else None
+
+    def _add(self, result: Result) -> None:
+        self._report.results.append(self._redact.result(result))
+        self._report.on_result(self._report.results[-1])

@@ -1,0 +1,90 @@
+"""The ways to come by a server: be given its URL, or rehearse a root."""
+
+import contextlib
+import dataclasses
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+from patcher.engine.detect import detect
+from patcher.engine.init import init
+from patcher.errors import BadInput
+from patcher.rehearsal.cache import Progress
+from patcher.rehearsal.replies import Reply
+from patcher.rehearsal.server import Rehearsal, rehearse
+from patcher.serving.smoke.endpoint import parse_endpoint
+from patcher.serving.smoke.features import PROBES
+from patcher.serving.smoke.judge import Subject
+from patcher.serving.smoke.suite import Check, Step
+
+# From the launch that others got working on the card, with chunks to suit a small window.
+LAUNCH = (
+    *("--enable-auto-tool-choice", "--tool-call-parser", "qwen3_coder"),
+    *("--reasoning-parser", "qwen3"),
+    *("--enable-chunked-prefill", "--enable-prefix-caching"),
+    *("--max-num-batched-tokens", "512", "--max-num-seqs", "8"),
+    "--disable-log-requests",
+)
+
+
+def why_no_kernels(root: Path | None) -> str:
+    if root is None:
+        return "neither --root nor --kernels says that the image has the vendor's kernels"
+    with init(root, writing=False) as run:
+        return "" if detect(run.root).kernels else "the image has none of the vendor's kernels"
+
+
+@contextlib.contextmanager
+def rehearsed(
+    plan: Rehearsal, script: list[Reply] | None, with_key: bool, progress: Progress
+) -> Iterator[Subject]:
+    """The server, just started. It is ours, so it may lack nothing; a real model may."""
+    # Anyone can read a command line, so the user's own key is not put there.
+    own_key = ["--api-key", secrets.token_hex(16)] if with_key else []
+    arguments = [*LAUNCH, *own_key, *plan.arguments]
+    key = os.environ.get("VLLM_API_KEY") or _last_key(arguments)
+    plan = dataclasses.replace(plan, replies=script or [], arguments=arguments)
+    with (
+        tempfile.NamedTemporaryFile(prefix="patcher-", suffix=".log") as log,
+        rehearse(plan, progress, log.file) as server,
+    ):
+        progress("Waiting for the server to start")
+        yield Subject(
+            parse_endpoint(server.url, key),
+            log=Path(log.name),
+            no_kernels="a rehearsal's kernels are stand-ins",
+            required={"server"} if script is None else {"server", "model"},
+            script=script,
+            exit_status=server.process.poll,
+        )
+
+
+def script_for(checks: Sequence[Check]) -> list[Reply]:
+    """The first cue found in a prompt wins, so later turns and longer cues come first."""
+    cues: dict[str, tuple[int, str, str]] = {}
+    for check in (*checks, Check("needs", tuple(PROBES.values()))):
+        turn = 0
+        for step in chain.from_iterable(map(Step.variants, check.steps)):
+            turn = turn + 1 if step.continues else 0
+            if step.say is None:
+                continue
+            _, said, other = cues.setdefault(step.cue, (turn, step.say, check.name))
+            if said != step.say:
+                raise BadInput(
+                    f"The checks {other!r} and {check.name!r} `say` different things to one prompt",
+                    f"Both wait for {step.cue!r}. Change a question, or give one a `when`.",
+                )
+    order = sorted(cues, key=lambda cue: (cues[cue][0], len(cue)), reverse=True)
+    return [Reply(cue, cues[cue][1]) for cue in order]
+
+
+def _last_key(arguments: Sequence[str]) -> str | None:
+    key = None
+    for word, following in zip(arguments, (*arguments[1:], None), strict=True):
+        flag, equals, value = word.partition("=")
+        if flag.replace("_", "-") == "--api-key":
+            key = value if equals else following
+    return key
