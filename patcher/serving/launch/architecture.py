@@ -1,0 +1,105 @@
+"""Whether the tree can serve a model's config, at the sizes that the launch asks for."""
+
+from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, listed, quoted
+from patcher.serving.launch.model import read_json
+from patcher.serving.launch.situation import Situation
+from patcher.syntax.names import strings, tables
+from patcher.tree import abilities
+from patcher.tree.modules import Missing, Unknowable
+
+_TP = "--tensor-parallel-size"
+_KV_HEADS = "num_key_value_heads"
+_HEADS = ("num_attention_heads", _KV_HEADS, "linear_num_key_heads", "linear_num_value_heads")
+_ALLOW_LONG = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
+
+
+def check_architecture(case: Situation) -> LaunchCheck:
+    check = LaunchCheck("model-config", "facts of the model's config fit the tree and the launch")
+    file = case.given_model.config_file if case.given_model else case.source
+    with check.rule(file, "the model's config"):
+        read_json(case.model.folder / "config.json")
+    if not check.passed:
+        return check
+    for subject, rule in (
+        ("architectures", _served),
+        ("model_type", _config_class),
+        ("--max-model-len", _window),
+    ):
+        with check.rule(file, subject):
+            rule(case)
+    for key in _HEADS:
+        with check.rule(file, key):
+            _divided(case, key)
+    return check
+
+
+def _served(case: Situation) -> None:
+    model, registered = case.model, abilities.registered_models(case.vllm)
+    found = f"{listed(model.architectures)}, which is not registered" if model.architectures else ""
+    for name in filter(registered.__contains__, model.architectures):
+        entry = registered[name]
+        try:
+            return case.vllm.modules.require_class(entry.full_module, entry.name)
+        except Missing as problem:
+            found = f"{name}, whose entry leads to no class: {problem}"
+    hint = "Use a model that this vLLM has a class for."
+    if model.is_qwen3_5:
+        hint = "`patcher apply` registers Qwen3.5 where the tree has a model for it."
+    expected = "an architecture that this tree serves"
+    raise Fault(model.config_file, "architectures", expected, found or "none", hint)
+
+
+def _config_class(case: Situation) -> None:
+    model, vllm = case.model, case.vllm
+    model_type = str(model.config.get("model_type"))
+    if model_type in {key for _, key, _ in tables(vllm.syntax(abilities.CONFIG_LOADER))}:
+        return
+    transformers = vllm.beside("transformers")
+    listings = ("models/auto/configuration_auto.py", "models/auto/auto_mappings.py")
+    if transformers and any(model_type in strings(transformers.syntax(f)) for f in listings):
+        return
+    hint = "Run `patcher apply`." if model.is_qwen3_5 else "It needs a newer transformers."
+    own_code = model.config.get("auto_map")
+    if isinstance(own_code, dict) and "AutoConfig" in own_code:
+        if case.options["--trust-remote-code"]:
+            raise Unknowable("the model brings its own code for its config")
+        hint = "Pass --trust-remote-code, if you trust the model's own code."
+    if not transformers or not transformers.has(listings[0]):
+        raise Unknowable("the root has no transformers")
+    expected = "a type that vLLM or transformers in the root knows"
+    raise Fault(model.config_file, "model_type", expected, quoted(model_type), hint)
+
+
+def _window(case: Situation) -> None:
+    flag = "--max-model-len"
+    if (asked := case.options[flag]) is None:
+        raise Irrelevant
+    limit = max(case.model_window, case.model.size("model_max_length") or 0)
+    if asked > limit:
+        is_allowed = (case.launch.variable(_ALLOW_LONG) or "").strip().lower() in ("1", "true")
+        raise (Risk if is_allowed else Fault)(
+            case.model.config_file,
+            flag,
+            f"at most the model's {limit}",
+            f"{asked}, which {_ALLOW_LONG} lets through" if is_allowed else str(asked),
+            "Lower it, or extend the model with --rope-scaling.",
+        )
+
+
+def _divided(case: Situation, key: str) -> None:
+    heads = case.model.size(key)
+    if not heads:
+        if key == _HEADS[0] or case.model.is_qwen3_5:
+            raise Unknowable("config.json leaves some head counts to the model's class")
+        raise Irrelevant
+    if not _fits(key, heads, ranks := case.tensor_parallel):
+        counts = {name: count for name in _HEADS if (count := case.model.size(name))}
+        sizes = [n for n in range(1, 17) if all(_fits(*count, n) for count in counts.items())]
+        expected = f"a divisor{' or multiple' if key == _KV_HEADS else ''} of {key}, {heads}"
+        hint = f"This model takes -tp {listed(sizes)}."
+        raise Fault(case.model.config_file, _TP, expected, str(ranks), hint)
+
+
+def _fits(key: str, heads: int, ranks: int) -> bool:
+    """KV heads are copied when there are more ranks than heads."""
+    return heads % ranks == 0 or (key == _KV_HEADS and ranks % heads == 0)

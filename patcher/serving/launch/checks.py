@@ -1,0 +1,80 @@
+"""All the checks of one launch, in order."""
+
+import errno
+from pathlib import Path
+
+from patcher.engine.detect import Image, detect
+from patcher.errors import BadInput
+from patcher.serving.launch.architecture import check_architecture
+from patcher.serving.launch.arguments import Options, judge_arguments
+from patcher.serving.launch.command import Launch
+from patcher.serving.launch.configfile import with_config
+from patcher.serving.launch.findings import Finding, LaunchCheck, Unchecked, listed
+from patcher.serving.launch.flags import Flags, read_flags
+from patcher.serving.launch.hazards import check_hazards, imported_vllm
+from patcher.serving.launch.model import Model
+from patcher.serving.launch.parsers import check_parsers, check_template
+from patcher.serving.launch.places import Places
+from patcher.serving.launch.settings import check_settings
+from patcher.serving.launch.situation import Situation
+from patcher.serving.launch.traps import check_traps
+from patcher.serving.launch.weights import check_weights
+from patcher.targets import Target
+from patcher.tree.filesystem import Filesystem
+
+
+def check_launch(
+    launch: Launch, files: Filesystem, model: Path | None = None, target: Target | None = None
+) -> list[LaunchCheck]:
+    """`files` is the root as it will be when the server starts, with its receipt if it has one.
+
+    The faults of `launch-flags`, `launch-parsers` and `launch-settings` keep a server from
+    starting. Those of `launch-traps` show later, and those of `model-*` need `model`.
+    """
+    accepted = LaunchCheck("launch-flags", "flags are accepted by this tree")
+    traps = LaunchCheck("launch-traps", "traps are mended or avoided")
+    try:
+        image = detect(files, target)
+        case = situation(launch, image, read_flags(imported_vllm(launch, image)), model, accepted)
+        _note_doubts(launch, accepted)
+        check_traps(case, traps)
+        check_hazards(case, traps)
+        return [
+            *(accepted, check_parsers(case), check_settings(case), traps),
+            *(check_architecture(case), check_template(case), check_weights(case)),
+        ]
+    except UnicodeEncodeError:
+        raise BadInput(f"{launch.source}: it leads to a path that no file here can have") from None
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        raise BadInput(f"{launch.source}: it leads to a path too long for any file") from None
+
+
+def situation(
+    launch: Launch, image: Image, flags: Flags, model: Path | None, check: LaunchCheck
+) -> Situation:
+    """Parse the launch's arguments, noting in `check` those that the tree would refuse."""
+    files, vllm = image.files, imported_vllm(launch, image)
+    arguments = list(launch.arguments)
+    if "--config" in arguments:  # Its file may lie in the model's folder, or name that folder.
+        first = judge_arguments(launch, arguments, flags, LaunchCheck("", ""))
+        arguments = with_config(Places(launch, files, _mount(first), model), check)
+    options = judge_arguments(launch, arguments, flags, check)
+    places = Places(launch, files, _mount(options), model)
+    return Situation(launch, image, vllm, options, places, Model(model) if model else None)
+
+
+def _mount(options: Options) -> str | None:
+    path = options.given.get("--model")
+    return path if isinstance(path, str) else None
+
+
+def _note_doubts(launch: Launch, check: LaunchCheck) -> None:
+    if launch.assumed:
+        subject = f"other values of {listed(f'${name}' for name in launch.assumed)}"
+        check.unchecked.append(Unchecked(launch.source, subject, "the script's defaults were used"))
+    for line in launch.broken_lines:
+        found = "none, so a shell would not pass on the flags after it"
+        hint = "End the line with one, with nothing after it and no comment or empty line below."
+        check.warnings.append(Finding(launch.source, f"line {line}", "a backslash", found, hint))

@@ -1,0 +1,191 @@
+"""Traps that lie in a launch itself, and that no overlay can mend."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from patcher.engine.detect import Image
+from patcher.serving.launch.command import Launch, has_gap
+from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, quoted
+from patcher.serving.launch.flags import ENGINE_FLAGS
+from patcher.serving.launch.situation import Situation
+from patcher.tree.filesystem import Kind
+from patcher.tree.installation import Installation, distribution_version
+from patcher.tree.modules import Unknowable
+
+_REPORTED_CARDS = 4
+_PLATFORM_PORT = 8000
+_TIMEOUT = "VLLM_ENGINE_ITERATION_TIMEOUT_S"
+
+
+def imported_vllm(launch: Launch, image: Image) -> Installation:
+    """The installation that the launch would import, where a root has several."""
+    installed = {vllm.path: vllm for vllm in image.installed("vllm")}
+    paths = (path for _, path in _packages_ahead(launch, image) if path in installed)
+    return installed[next(paths, next(iter(installed)))]
+
+
+def check_hazards(case: Situation, check: LaunchCheck) -> None:
+    rules = [
+        ("a vllm/ folder in the way", _hidden_package),
+        ("the cards", _cards),
+        ("--max-seq-len-to-capture", _graphs),
+        ("--guided-decoding-backend", _format_enforcer),
+        ("--port", _platform_port),
+        ("concurrency", _platform_concurrency),
+    ]
+    if case.image.target and case.image.target.name == "corex":
+        rules += [
+            ("PYTHONPATH", _lost_packages),
+            ("--gpu-memory-utilization", _utilisation),
+            ("--dtype", _bfloat16),
+            ("expandable_segments", _expandable_segments),
+            (_TIMEOUT, _step_timeout),
+        ]
+    for subject, rule in rules:
+        with check.rule(case.source, subject):
+            rule(case)
+
+
+def _search_path(launch: Launch) -> list[str]:
+    return list(filter(None, launch.environment.get("PYTHONPATH", "").split(":")))
+
+
+def _packages_ahead(launch: Launch, image: Image) -> Iterator[tuple[str, str]]:
+    """Each vllm package that Python meets before the image's own, and what put it there."""
+    folders = [("the working directory", ".")] if launch.entry == "module" else []
+    for cause, folder in [*folders, *(("PYTHONPATH", path) for path in _search_path(launch))]:
+        package = posixpath.join(launch.directory or "", folder, "vllm")
+        is_known = package.startswith("/") and not has_gap(package)
+        if is_known and image.files.find(f"{package}/__init__.py"):
+            yield cause, image.files.resolve(package)
+
+
+def _hidden_package(case: Situation) -> None:
+    for cause, path in _packages_ahead(case.launch, case.image):
+        if path == case.vllm.path:
+            return
+        hint = "Rename that folder, or start the server from another."
+        found = f"{path}, which hides it"
+        raise Fault(case.source, cause, f"Python to import {case.vllm.path}", found, hint)
+    if case.launch.entry == "module":
+        directory = case.places.absolute(".")
+        if not case.image.files.find(directory, Kind.FOLDER):
+            raise Unknowable(f"the working directory, {quoted(directory)}, is not in the root")
+
+
+def _lost_packages(case: Situation) -> None:
+    assert case.image.target
+    files, home = case.image.files, posixpath.dirname(case.vllm.path)
+    needs_path = any(
+        files.find(site, Kind.FOLDER) == home for site in case.image.target.python.sites
+    )
+    if "PYTHONPATH" not in case.launch.environment or not needs_path:
+        raise Irrelevant
+    folders = [folder for folder in _search_path(case.launch) if not has_gap(folder)]
+    if home not in (files.find(folder, Kind.FOLDER) for folder in folders):
+        case.launch.variable("PYTHONPATH")
+        hint = "Extend the image's value: PYTHONPATH=DIR:$PYTHONPATH."
+        raise Risk(case.source, "PYTHONPATH", f"{home} in it", "it replaced, without vLLM", hint)
+
+
+def _cards(case: Situation) -> None:
+    flag, needed = "--tensor-parallel-size", case.tensor_parallel * case.pipeline_parallel
+    visible = case.launch.variable("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        if needed <= _REPORTED_CARDS:
+            raise Irrelevant
+        expected = f"at most the {_REPORTED_CARDS} cards that such machines are reported to have"
+        hint = "Check with ixsmi, and list them in CUDA_VISIBLE_DEVICES."
+        raise Risk(case.source, flag, expected, f"a need for {needed}", hint)
+    count = len({card.strip() for card in visible.split(",")} - {"", "-1"})
+    if needed > count:
+        # Ray can reach the cards of other machines.
+        uses_ray = case.options["--distributed-executor-backend"] == "ray"
+        raise (Risk if uses_ray else Fault)(
+            case.source,
+            flag,
+            f"at most the {count} cards of CUDA_VISIBLE_DEVICES={quoted(visible)}",
+            f"a need for {needed}",
+            "List more cards, or lower -tp.",
+        )
+
+
+def _graphs(case: Situation) -> None:
+    flag = "--max-seq-len-to-capture"
+    if flag not in case.options.given:
+        raise Irrelevant
+    if re.search(rb"^\s*enforce_eager\s*=\s*True\s*,", case.vllm.read(ENGINE_FLAGS), re.M):
+        found = "that this tree forces eager mode, so it does nothing"
+        raise Risk(case.source, flag, "graph capture", found, "Leave it out.")
+
+
+def _format_enforcer(case: Situation) -> None:
+    flag, package = "--guided-decoding-backend", "lm_format_enforcer"
+    if case.options[flag] != "lm-format-enforcer":
+        raise Irrelevant
+    versions = (distribution_version(case.image.files, site, package) for site in case.vllm.sites)
+    version = next(filter(None, versions), "0.10.6")  # What this vLLM pins.
+    if version != "0.10.6":
+        raise Unknowable(f"nothing is known of lm-format-enforcer {version}")
+    effect = "may kill the engine" if case.in_process else "fails"
+    found = (
+        "lm-format-enforcer, whose 0.10.6 can't be imported beside transformers 4.51.3; "
+        f"a request that uses it {effect}"
+    )
+    raise Risk(case.source, flag, "a backend that loads", found, "Leave the flag out.")
+
+
+def _platform_port(case: Situation) -> None:
+    if not case.launch.hosted:
+        raise Irrelevant
+    if (port := case.options["--port"]) != _PLATFORM_PORT:
+        expected = f"{_PLATFORM_PORT}, which the platform is reported to call"
+        raise Risk(case.source, "--port", expected, str(port), f"Use --port {_PLATFORM_PORT}.")
+
+
+def _platform_concurrency(case: Situation) -> None:
+    flag, concurrency = "--max-num-seqs", case.launch.concurrency
+    if concurrency is None or (slots := case.options[flag]) is None:
+        raise Irrelevant
+    if concurrency > slots:
+        expected = f"room for a concurrency of {concurrency}"
+        found = f"{slots}, so the other requests wait"
+        raise Risk(case.source, flag, expected, found, "Raise it, or lower `concurrency`.")
+
+
+def _utilisation(case: Situation) -> None:
+    flag = "--gpu-memory-utilization"
+    share = case.options[flag]
+    if share is None or not 0 < share <= 1:  # The check of settings refuses those.
+        raise Irrelevant
+    if share > 0.90:
+        found = f"{share:g}; 0.95 is reported to run out of memory"
+        raise Risk(case.source, flag, "at most 0.90", found, "Use 0.90.")
+
+
+def _bfloat16(case: Situation) -> None:
+    dtype, origin = case.options["--dtype"], ""
+    if dtype == "auto":
+        dtype, origin = case.model.setting("dtype", "torch_dtype"), " from the model's config"
+    if dtype == "bfloat16":
+        found = f"bfloat16{origin}; bf16 is reported to be about 5 times slower"
+        raise Risk(case.source, "--dtype", "float16", found, "Pass --dtype float16.")
+
+
+def _expandable_segments(case: Situation) -> None:
+    name = "PYTORCH_CUDA_ALLOC_CONF"
+    if (value := case.launch.variable(name)) is None:
+        raise Irrelevant
+    if re.search(r"expandable_segments\s*:\s*true", value, re.I):
+        found = "expandable_segments:True, which is reported to fail an assertion"
+        raise Risk(case.source, name, "the default allocator", found, "Leave that setting out.")
+
+
+def _step_timeout(case: Situation) -> None:
+    if case.launch.variable(_TIMEOUT) is None:
+        if not case.in_process or case.window <= 32768:
+            raise Irrelevant
+        expected = "3600, as in the long-context launch that is reported to work"
+        found = "it unset here; a step that outlasts it kills the engine"
+        raise Risk(case.source, _TIMEOUT, expected, found, "Set it, unless the image does.")

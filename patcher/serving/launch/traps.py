@@ -1,0 +1,195 @@
+"""Which of a tree's known faults a launch would meet."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from patcher.engine.receipt import OverlayRecord, read_receipt
+from patcher.errors import DoesNotFit
+from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, Risk
+from patcher.serving.launch.model import read_json
+from patcher.serving.launch.situation import Situation
+from patcher.tree.installation import Installation
+from patcher.tree.modules import Unknowable
+from patcher.tree.traps import TRAPS, Trap
+
+_Cause = Callable[[Situation], str | None]  # What in the launch leads to a trap, if anything.
+
+
+class _Exposure(NamedTuple):
+    cause: _Cause
+    certain: bool = False  # Ordinary requests meet it, and fail or get wrong answers.
+    avoid: str = ""
+    has_overlay: bool = True
+
+
+def _either(*causes: _Cause) -> _Cause:
+    def cause(case: Situation) -> str | None:
+        found, doubts = _ask(causes, case)
+        if doubts and not any(found):
+            raise doubts[0]
+        return next(filter(None, found), None)
+
+    return cause
+
+
+def _both(*causes: _Cause) -> _Cause:
+    def cause(case: Situation) -> str | None:
+        found, doubts = _ask(causes, case)
+        if doubts and all(found):
+            raise doubts[0]
+        return " with ".join(filter(None, found)) if all(found) else None
+
+    return cause
+
+
+def _ask(causes: tuple[_Cause, ...], case: Situation) -> tuple[list[str | None], list[Unknowable]]:
+    """One cause that is known may settle the matter though another isn't."""
+    found, doubts = [], []
+    for cause in causes:
+        try:
+            found.append(cause(case))
+        except Unknowable as reason:
+            doubts.append(reason)
+    return found, doubts
+
+
+def _chunked(case: Situation) -> str | None:
+    return case.chunked_prefill
+
+
+def _cached(case: Situation) -> str | None:
+    return case.prefix_caching
+
+
+def _in_process(case: Situation) -> str | None:
+    return case.in_process
+
+
+def _keyed(case: Situation) -> str | None:
+    """Whether there is a key matters here, and its value doesn't."""
+    if "--api-key" in case.options.given:
+        return "--api-key"
+    return "VLLM_API_KEY" if case.launch.environment.get("VLLM_API_KEY") else None
+
+
+def _sharded(case: Situation) -> str | None:
+    return "--tensor-parallel-size" if case.tensor_parallel > 1 else None
+
+
+def _several_sequences(case: Situation) -> str | None:
+    return None if case.options["--max-num-seqs"] == 1 else "--max-num-seqs"
+
+
+def _one_interface(case: Situation) -> str | None:
+    return None if case.options["--host"] in (None, "0.0.0.0") else "--host"
+
+
+def _v5_tokenizer(case: Situation) -> str | None:
+    try:
+        saved = read_json(case.tokenizer_folder / "tokenizer_config.json")
+    except Fault:
+        raise Unknowable("the model's tokenizer_config.json can't be read") from None
+    is_v5 = saved.get("tokenizer_class") == "TokenizersBackend"
+    return "--model" if is_v5 or isinstance(saved.get("extra_special_tokens"), list) else None
+
+
+def _qwen3_5(case: Situation) -> str | None:
+    return "--model" if case.model.is_qwen3_5 else None
+
+
+def _experts(case: Situation) -> str | None:
+    keys = ("num_experts", "num_local_experts", "n_routed_experts")
+    return "--model" if case.model.size(*keys) else None
+
+
+def _large_heads(case: Situation) -> str | None:
+    size = case.model.size
+    width = size("head_dim") or (size("hidden_size") or 0) // (size("num_attention_heads") or 1)
+    return "--model" if width > 128 else None
+
+
+_NO_CHUNKS = "pass --enable-chunked-prefill=False"
+_NO_CACHE = "leave out --enable-prefix-caching"
+_OWN_PROCESS = "let the engine have a process of its own"
+_ONE_CHOICE = "keep n at 1 in requests"
+_OWN_KERNELS = "use a model class that brings its own kernels"
+_ANY_LAUNCH = _Exposure(lambda case: "any launch")  # It takes a particular request.
+_EXPOSURES = {
+    "prefix-attention": _Exposure(
+        _either(_chunked, _cached), True, f"{_NO_CHUNKS} and {_NO_CACHE}"
+    ),
+    "empty-logits": _Exposure(_both(_sharded, _chunked), True, _NO_CHUNKS),
+    "short-block-table": _Exposure(_both(_cached, _chunked), True, _NO_CACHE),
+    "poisoned-prefix-cache": _Exposure(_both(_cached, _chunked), avoid=_NO_CACHE),
+    "streamed-usage": _Exposure(_chunked, avoid=_NO_CHUNKS),
+    "cached-prompt-logprobs": _Exposure(_cached, avoid=_NO_CACHE),
+    "crossed-choices": _Exposure(_several_sequences, avoid=_ONE_CHOICE),
+    "dropped-request": _Exposure(_either(_in_process, _keyed)),
+    "fatal-grammar": _Exposure(_in_process, avoid=_OWN_PROCESS),
+    "block-copy": _Exposure(_several_sequences, avoid=_ONE_CHOICE),
+    "host-ignored": _Exposure(_one_interface, True, "leave out --host and use a firewall"),
+    "v5-tokenizer": _Exposure(_v5_tokenizer, True),
+    "qwen3-5-config": _Exposure(_qwen3_5, True),
+    "fused-moe": _Exposure(_experts, avoid=_OWN_KERNELS, has_overlay=False),
+    "large-heads": _Exposure(_large_heads, avoid=_OWN_KERNELS, has_overlay=False),
+    "idle-broadcast": _Exposure(
+        _both(_sharded, _qwen3_5),
+        avoid="use a model class that calls broadcast_tensor_dict",
+        has_overlay=False,
+    ),
+}
+
+
+def check_traps(case: Situation, check: LaunchCheck) -> None:
+    overlays = _intact_overlays(case.vllm)
+    mended = {name for overlay in overlays for name in overlay.mends}
+    withheld = {overlay.name for overlay in overlays if overlay.state == "withheld"}
+    for trap in TRAPS.values():
+        with check.rule(case.source, trap.name):
+            if trap.name in mended:
+                continue
+            if not trap.is_present(case.vllm):
+                raise Irrelevant
+            exposure = _EXPOSURES.get(trap.name, _ANY_LAUNCH)
+            if cause := exposure.cause(case):
+                raise (Fault if exposure.certain else Risk)(
+                    f"{case.vllm.path}/{trap.file}",
+                    cause,
+                    f"{trap.name} to be mended",
+                    f"that {trap.effect}",
+                    _remedy(trap, exposure, trap.name in withheld),
+                )
+
+
+def _remedy(trap: Trap, exposure: _Exposure, is_withheld: bool) -> str:
+    ways = [exposure.avoid] if exposure.avoid else []
+    if is_withheld:
+        ways.insert(0, f"run `patcher apply --with {trap.name}`, which edits a guarded file")
+    elif exposure.has_overlay:
+        ways.insert(0, "run `patcher apply`")
+    text = ", or ".join(ways)
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _intact_overlays(vllm: Installation) -> list[OverlayRecord]:
+    """Mending leaves the faulty code behind a hook, so only the receipt can tell of it."""
+    try:
+        receipt = read_receipt(vllm.files)
+    except DoesNotFit:  # `verify` reports that.
+        receipt = None
+    if receipt is None:
+        return []
+    undone = {
+        edit.overlay
+        for record in receipt.files
+        if record.installation == vllm.path and record.edits and record.sha256
+        if vllm.files.digest(record.path) != record.sha256
+        for edit in record.edits
+    }
+    return [
+        overlay
+        for found in receipt.installations
+        if found.path == vllm.path
+        for overlay in found.overlays
+        if overlay.name not in undone
+    ]

@@ -1,0 +1,129 @@
+"""Whether a model's files are all there and whole. Only headers are read, never tensors."""
+
+import re
+import zipfile
+from pathlib import Path
+
+import msgspec
+
+from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, listed
+from patcher.serving.launch.model import DOWNLOAD_AGAIN, read_bytes, read_json, require_content
+from patcher.serving.launch.situation import Situation
+from patcher.tree.modules import Unknowable
+
+_MAX_HEADER_BYTES = 100_000_000  # As in the safetensors library.
+_SHARD = re.compile(r"(.*\D)(\d{1,6})(-of-)(\d{1,6})(\.\w+)")
+# As in vLLM's loader, the first kind that the folder has is the only one used.
+_SUFFIXES = {
+    "auto": (".safetensors", ".bin", ".pt"),
+    "safetensors": (".safetensors",),
+    "pt": (".pt",),
+}
+_INDEXES = {".safetensors": "model.safetensors.index.json", ".bin": "pytorch_model.bin.index.json"}
+_NOT_WEIGHTS = ("training_args.bin", "optimizer.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
+_VOCABULARIES = ("vocab.json", "merges.txt", "vocab.txt", "*.model", "*.tiktoken")
+
+
+class _Tensor(msgspec.Struct):
+    data_offsets: tuple[int, int] = (0, 0)  # `__metadata__` has none.
+
+
+def check_weights(case: Situation) -> LaunchCheck:
+    check = LaunchCheck("model-files", "weight and tokenizer files are whole")
+    names: list[str] = []
+    with check.rule(case.source, "the weights"):
+        names = _weight_files(case)
+        raise Irrelevant  # Only the files are counted.
+    if names:
+        folder = case.model.folder
+        present = {path.name for path in folder.iterdir()}
+        present.update(name for name in names if "/" in name and (folder / name).exists())
+        if missing := [name for name in names if name not in present]:
+            found = f"{len(missing)} missing: {listed(missing, most=4)}"
+            fault = Fault(str(folder), "", f"{len(names)} weight files", found, "Download them.")
+            check.faults.append(fault.finding)
+        for path in (folder / name for name in names if name in present):
+            with check.rule(str(path), path.name):
+                _whole(path)
+    with check.rule(case.source, "the tokenizer"):
+        _tokenizer(case)
+    return check
+
+
+def _weight_files(case: Situation) -> list[str]:
+    """The names that the folder should hold, by its index and by how its shards are numbered."""
+    folder = case.model.folder
+    load_format = case.options["--load-format"] if "--load-format" in case.options.given else "auto"
+    if load_format not in _SUFFIXES:
+        raise Unknowable(f"files for --load-format {load_format} are not looked at")
+    suffixes = _SUFFIXES[load_format]
+    names = sorted(path.name for path in folder.iterdir() if path.name not in _NOT_WEIGHTS)
+    used = [s for s in suffixes if any(name.endswith(s) for name in names)]
+    used += [s for s in suffixes if _INDEXES.get(s) in names]
+    if not used:
+        expected = f"weights ({', '.join(f'*{suffix}' for suffix in suffixes)})"
+        raise Fault(str(folder), "", expected, "them missing", "Download them.")
+    if (index := _INDEXES.get(used[0])) and index in names:
+        return _indexed(folder / index)
+    return _numbered([name for name in names if name.endswith(used[0]) and name[0] != "."])
+
+
+def _indexed(index: Path) -> list[str]:
+    files = read_json(index).get("weight_map")
+    if not isinstance(files, dict) or not files:
+        raise Fault(str(index), "weight_map", "the tensors' files", "none", DOWNLOAD_AGAIN)
+    return sorted(set(map(str, files.values())))
+
+
+def _numbered(names: list[str]) -> list[str]:
+    shards = filter(None, map(_SHARD.fullmatch, names))
+    series = {(shard[1], len(shard[2]), shard[4], shard[5]) for shard in shards}
+    expected = set(names)
+    for stem, width, total, suffix in series:
+        count = int(total)
+        every = [f"{stem}{number:0{width}}-of-{total}{suffix}" for number in range(count + 1)]
+        expected.update(every[:-1] if every[0] in expected else every[1:])  # A few start at 0.
+    return sorted(expected)
+
+
+def _whole(path: Path) -> None:
+    require_content(path)
+    size = path.stat().st_size
+    with path.open("rb") as stream:
+        start = stream.read(8)
+        if path.suffix != ".safetensors":
+            if not start.startswith(b"PK"):
+                raise Unknowable("a bare pickle doesn't state its length")
+            if not zipfile.is_zipfile(stream):
+                raise Fault(str(path), "", "a whole archive", "it cut short", DOWNLOAD_AGAIN)
+            return
+        length = int.from_bytes(start, "little")
+        damaged = Fault(str(path), "", "a safetensors header", "other bytes", DOWNLOAD_AGAIN)
+        if length > _MAX_HEADER_BYTES:
+            raise damaged
+        expected = 8 + length
+        if expected <= size:
+            try:
+                header = msgspec.json.decode(stream.read(length), type=dict[str, _Tensor | None])
+            except (ValueError, RecursionError):
+                raise damaged from None
+            expected += max((it.data_offsets[1] for it in header.values() if it), default=0)
+    if size != expected:
+        found = f"it {'cut short' if size < expected else 'too long'} at {size:,}"
+        raise Fault(str(path), "", f"{expected:,} bytes by its header", found, DOWNLOAD_AGAIN)
+
+
+def _tokenizer(case: Situation) -> None:
+    folder = case.tokenizer_folder
+    if case.options.given.get("--skip-tokenizer-init"):
+        raise Irrelevant
+    whole = folder / "tokenizer.json"
+    others = [path for pattern in _VOCABULARIES for path in folder.glob(pattern)]
+    if others and not whole.exists():
+        for path in others:
+            require_content(path)
+        return
+    try:
+        msgspec.json.decode(read_bytes(whole), type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        raise Fault(str(whole), "", "JSON", "it damaged or cut short", DOWNLOAD_AGAIN) from None
