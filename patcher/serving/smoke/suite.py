@@ -1,5 +1,6 @@
 """What a suite may say. docs/smoke.md explains each key."""
 
+import functools
 import json
 import re
 from collections.abc import Mapping
@@ -169,12 +170,14 @@ def _gives_one_answer(step: Step) -> bool:
 
 
 def changed(table: Expect | Step) -> set[str]:
-    """The keys that differ from their defaults. Only an empty table is made by a factory."""
-    return {
-        field.name
-        for field in msgspec.structs.fields(table)
-        if getattr(table, field.name) != ({} if field.default is NODEFAULT else field.default)
-    }
+    """The keys that differ from their defaults."""
+    return {key for key, value in _defaults(type(table)).items() if getattr(table, key) != value}
+
+
+@functools.cache
+def _defaults(kind: type[Expect | Step]) -> Json:
+    fields = msgspec.structs.fields(kind)
+    return {f.name: f.default_factory() if f.default is NODEFAULT else f.default for f in fields}
 
 
 def listed(texts: Texts) -> tuple[str, ...]:
