@@ -24,6 +24,8 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.patching
+	$(BIN)/python -m benchmarks.parsing
+	$(BIN)/python -m benchmarks.grammar
 
 install: $(INSTALLED)
 

@@ -2,7 +2,7 @@
 
 # pydantic evaluates these annotations, so they are written as Python 3.9 can.
 
-from typing import Annotated, Any, Literal, Optional, Union
+from typing import Annotated, Any, Literal, Optional, TypeVar, Union
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 from vllm.entrypoints.openai import protocol
@@ -10,6 +10,7 @@ from vllm.entrypoints.openai import protocol
 from .history import checked_messages
 
 _SWITCH_WORDS = {"enabled": True, "disabled": False, "adaptive": None, "auto": None}
+_T = TypeVar("_T")
 _Budget = Optional[Annotated[int, Field(ge=-1)]]  # -1 is no limit.
 
 
@@ -118,7 +119,7 @@ class ChatRequest(protocol.ChatCompletionRequest):
             self.enable_thinking,
             self.thinking if isinstance(self.thinking, bool) else nested.enable,
             _SWITCH_WORDS.get(word or ""),
-            self.reasoning_effort and self.reasoning_effort != "none",
+            self.reasoning_effort != "none" if self.reasoning_effort else None,
         )
 
     @property
@@ -135,5 +136,5 @@ class ChatRequest(protocol.ChatCompletionRequest):
         return params
 
 
-def _first(*values: Any) -> Any:
+def _first(*values: Optional[_T]) -> Optional[_T]:
     return next((value for value in values if value is not None), None)

@@ -5,6 +5,7 @@ What the real library lacks is lacking here too, so the tree fails where it woul
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import os
 from pathlib import Path
@@ -21,7 +22,11 @@ def install() -> None:
 
     # Modules that need torch are named here, and loaded only once the server has imported it.
     hooks = Hooks(__name__, stage / "site")
-    hooks.provide("ixformer", "intel_extension_for_pytorch", "xformers", "triton", "pyairports")
+    hooks.provide("ixformer", "intel_extension_for_pytorch", "xformers", "pyairports")
+    if importlib.util.find_spec("triton"):  # A torch that came with it can't do without it.
+        hooks.after("triton.runtime.cache", "device.restore_triton_names")
+    else:
+        hooks.provide("triton")
     hooks.after("vllm.distributed.parallel_state", "device.meet_through_a_file")
     if settings["device"] == "cpu":
         hooks.after("torch", "device.pretend_cuda")

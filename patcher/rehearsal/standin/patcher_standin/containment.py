@@ -37,9 +37,6 @@ def bind_to_loopback() -> None:
     def bind_here(self: socket.socket, address: Any) -> None:
         loopback = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}.get(self.family)
         if loopback:
-            if address[1]:
-                reuses = bool(self.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR))
-                print(f"Stand-in: asked to bind {address[:2]}, reuse {reuses}; using {loopback}")
             # A rehearsal may be started again at once on the same port.
             self.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(address[1]))
             address = (loopback, *address[1:])

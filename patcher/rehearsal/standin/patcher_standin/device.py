@@ -9,6 +9,7 @@ from typing import Any
 
 CARDS = 4
 CARD_BYTES = 32 << 30
+TRITON_FOLDERS = ("default_cache_dir", "default_dump_dir", "default_override_dir")
 
 
 def pretend_cuda(torch: Any) -> None:
@@ -75,6 +76,12 @@ def adapt_worker(module: Any) -> None:
     worker.determine_num_available_blocks = count_blocks_on_cpu
     cache._allocate_kv_cache = lambda self, blocks, device: allocate(self, blocks, "cpu")
     module.ModelRunner.execute_model = execute_on_cpu
+
+
+def restore_triton_names(cache: Any) -> None:
+    """The tree imports these, which Triton has dropped since 2.3."""
+    for name in TRITON_FOLDERS:
+        vars(cache).setdefault(name, None)
 
 
 def meet_through_a_file(parallel_state: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from . import kernels
+from .device import TRITON_FOLDERS
 
 
 def _all_reduce(tensor: torch.Tensor, group: Any = None, async_op: bool = False) -> None:
@@ -42,10 +43,7 @@ MODULES: dict[str, dict[str, Any]] = {
     # Triton's kernels can be defined, but not launched: they are reported to hang the card.
     "triton": {"__version__": "2.3.1", "jit": lambda kernel: None, "KernelInterface": object},
     "triton.language": {"constexpr": object, "dtype": type("dtype", (), {})},
-    "triton.runtime.cache": {
-        "FileCacheManager": object,
-        **dict.fromkeys(("default_cache_dir", "default_dump_dir", "default_override_dir")),
-    },
+    "triton.runtime.cache": {"FileCacheManager": object, **dict.fromkeys(TRITON_FOLDERS)},
     # outlines imports this, whose only remaining release was uploaded long afterwards.
     "pyairports.airports": {"AIRPORT_LIST": []},
 }

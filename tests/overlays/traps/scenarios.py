@@ -1,0 +1,230 @@
+"""Runs inside a rehearsal. Each scenario meets one trap, on an engine or server of its own.
+
+Arguments: the tiny model's folder, then the names to run. `result` maps each to what went wrong.
+"""
+
+import asyncio
+import contextlib
+import json
+import random
+import socket
+import sys
+
+import httpx
+import torch
+import transformers
+import vllm
+from vllm.entrypoints.openai import api_server, cli_args
+from vllm.sampling_params import RequestOutputKind
+
+MODEL, *WANTED = sys.argv[1:]
+REFERENCE = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
+LONG = random.Random(0).choices(range(256), k=300)
+CHUNKED = {"enable_chunked_prefill": True, "max_num_batched_tokens": 64, "max_num_seqs": 4}
+CACHED = {**CHUNKED, "enable_prefix_caching": True}
+
+
+def new_engine(**options):
+    arguments = vllm.EngineArgs(
+        MODEL,
+        dtype="float32",
+        max_model_len=4096,
+        disable_log_stats=True,
+        **{"swap_space": 0, **options},
+    )
+    return vllm.LLMEngine.from_engine_args(arguments)
+
+
+def add(engine, prompt, **options):
+    name = str(random.random())
+    options = {"temperature": 0, "max_tokens": 4, "logprobs": 0, "ignore_eos": True, **options}
+    engine.add_request(name, {"prompt_token_ids": prompt}, vllm.SamplingParams(**options))
+    return name
+
+
+def steps(engine):
+    while engine.has_unfinished_requests():
+        yield from engine.step()
+
+
+def run(engine, *prompts, **options):
+    """Generate, and hold each choice's log-probabilities against transformers'."""
+    for prompt in prompts:
+        add(engine, prompt, **options)
+    finished = [output for output in steps(engine) if output.finished]
+    assert len(finished) == len(prompts)
+    for output in finished:
+        for choice in output.outputs:
+            tokens = [*output.prompt_token_ids, *choice.token_ids]
+            logits = REFERENCE(torch.tensor([tokens])).logits[0, len(output.prompt_token_ids) - 1 :]
+            for index, token in enumerate(choice.token_ids):
+                expected = logits[index].log_softmax(-1)[token]
+                assert abs(choice.logprobs[index][token].logprob - expected) < 1e-3, "garbage"
+    return finished
+
+
+def prefix_attention():
+    run(new_engine(**CHUNKED), LONG, LONG[:70], [5])
+    run(new_engine(**{**CHUNKED, "max_num_batched_tokens": 1500}), LONG * 13)
+
+
+def short_block_table():
+    engine = new_engine(**CACHED)
+    run(engine, LONG[:40])
+    run(engine, LONG)
+
+
+def poisoned_prefix_cache():
+    def drop(prompt):
+        name = add(engine, prompt)
+        engine.step()
+        engine.abort_request(name)
+
+    engine = new_engine(**CACHED)
+    drop(LONG)
+    run(engine, LONG)
+
+    # Decoding fills a block whose hash a dropped prompt has left behind.
+    [made] = run(new_engine(**CHUNKED), LONG[100:170], max_tokens=40)
+    drop([*LONG[100:170], *made.outputs[0].token_ids])
+    run(engine, LONG[100:170], max_tokens=40)
+
+
+def cached_prompt_logprobs():
+    engine = new_engine(**CACHED)
+    for _ in range(2):
+        [output] = run(engine, LONG[:60], prompt_logprobs=0)
+        assert len(output.prompt_logprobs) == 60
+
+
+def streamed_usage():
+    engine = new_engine(**CHUNKED)
+    add(engine, LONG, output_kind=RequestOutputKind.DELTA)
+    assert sum(len(output.outputs[0].token_ids) for output in steps(engine)) == 4, "miscounted"
+
+
+def crossed_choices():
+    engine, choices = new_engine(), {"n": 4, "temperature": 1, "seed": 1, "max_tokens": 30}
+    [whole] = run(engine, LONG[:16], **choices)  # A full block, which a fork needn't copy.
+    engine.use_cached_outputs = True  # As in the engine's own process.
+    add(engine, LONG[:16], output_kind=RequestOutputKind.DELTA, **choices)
+    streamed = [[], [], [], []]
+    for output in steps(engine):
+        for choice in output.outputs:
+            streamed[choice.index] += choice.token_ids
+    assert sorted(streamed) == sorted(list(c.token_ids) for c in whole.outputs), "crossed"
+
+
+def block_copy():
+    choices = {"n": 2, "temperature": 1, "max_tokens": 60}
+    engine = new_engine(num_gpu_blocks_override=257, swap_space=0.05)
+    run(engine, LONG[:21], **choices)
+    run(engine, (LONG * 7)[:1990], (LONG * 7)[1:1991], **choices)
+    assert engine.scheduler[0].num_cumulative_preemption, "nothing was swapped"
+
+
+@contextlib.asynccontextmanager
+async def serving(*flags):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    fixed = [
+        "--model",
+        MODEL,
+        "--served-model-name",
+        "llm",
+        "--port",
+        str(port),
+        "--swap-space",
+        "0",
+    ]
+    fixed += ["--dtype", "float32", "--disable-frontend-multiprocessing", "--disable-log-stats"]
+    args = cli_args.create_parser_for_docs().parse_args([*fixed, "--max-num-seqs", "1", *flags])
+    server = asyncio.create_task(api_server.run_server(args))
+    async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:
+
+        async def complete(timeout=20, **fields):
+            body = {"model": "llm", "prompt": "?", "max_tokens": 2, **fields}
+            return await client.post("/v1/completions", json=body, timeout=timeout)
+
+        while not server.done():
+            with contextlib.suppress(httpx.TransportError):
+                await client.get("/health")
+                break
+            await asyncio.sleep(0.1)
+        try:
+            yield complete
+        finally:
+            server.cancel()
+
+
+async def refuses_and_lives(*requests):
+    async with serving() as complete:
+        for fields in requests:
+            status = (await complete(**fields)).status_code
+            assert (status, (await complete()).status_code) == (400, 200), f"answered {status}"
+
+
+async def too_many_choices():
+    await refuses_and_lives({"n": 2, "timeout": 3}, {"best_of": 2}, {"n": 2, "stream": True})
+
+
+async def unknown_token():
+    stops = {"stop_token_ids": [9999], "min_tokens": 1}
+    await refuses_and_lives({"prompt": [1, 9999]}, {"prompt": [-1]}, {"prompt": [2**70]}, stops)
+
+
+async def fatal_grammar():
+    enforcer = {"guided_regex": "a", "guided_decoding_backend": "lm-format-enforcer"}
+    await refuses_and_lives({"guided_json": {"not": {}}, "timeout": 120}, enforcer)
+
+
+async def json_schema_ignored():
+    wanted = {"type": "json_schema", "json_schema": {"name": "x", "schema": {"enum": [[1, 2]]}}}
+    async with serving() as complete:
+        response = await complete(response_format=wanted, max_tokens=60, seed=0)
+    assert json.loads(response.json()["choices"][0]["text"]) == [1, 2]
+
+
+async def dropped_request():
+    made = []
+    step = vllm.engine.async_llm_engine._AsyncLLMEngine.step_async
+
+    async def counting(engine, *arguments):
+        made.append(None)
+        await asyncio.sleep(0.01)  # So that the request is far from done when it is dropped.
+        return await step(engine, *arguments)
+
+    vllm.engine.async_llm_engine._AsyncLLMEngine.step_async = counting
+    try:
+        async with serving() as complete:
+            with contextlib.suppress(httpx.ReadTimeout):
+                await complete(timeout=0.3, max_tokens=400, ignore_eos=True)
+            await complete(timeout=120)
+    finally:
+        vllm.engine.async_llm_engine._AsyncLLMEngine.step_async = step
+    assert len(made) < 400, "it ran on"
+
+
+async def host_ignored():
+    asked, bind = [], socket.socket.bind
+
+    def noting(listener, address):
+        asked.append((address[0], listener.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR)))
+        bind(listener, address)  # The stand-in's, which keeps to loopback whatever is asked.
+
+    socket.socket.bind = noting
+    async with serving("--host", "127.0.0.1"):
+        socket.socket.bind = bind
+    assert asked[1] == ("127.0.0.1", 1), f"bound {asked[1]}"  # The first is our own probe.
+
+
+result = {}
+for trap in WANTED:
+    scenario = globals()[trap.replace("-", "_")]
+    try:
+        outcome = scenario()
+        if outcome:
+            asyncio.new_event_loop().run_until_complete(outcome)
+        result[trap] = None
+    except Exception as error:
+        result[trap] = f"{type(error).__name__}: {error}"
