@@ -45,6 +45,7 @@ def test_accepted(mini, flags):
         ("vllm serve", "expected a model"),
         ("vllm serve /a --model /b", "the model after `serve`"),
         ("-tp 0", "1 or more"),
+        ("--port=--", "expected a whole number"),
         ("--port 80000", "up to 65535"),
         ("--gpu-memory-utilization 90", "up to 1"),
         ("--max-num-batched-tokens 128", "at least --max-num-seqs, 256"),

@@ -148,6 +148,8 @@ class _Judge:
         if flag is _CONFIG:
             hint = "Write it as two words, `--config FILE`."
             raise Risk(self._source, written, "a file that is read", "one that is ignored", hint)
+        if values == [] and flag.nargs != "*":  # argparse drops the value of `--flag=--`.
+            values = "--"
         if flag.is_switch:
             self.options.given[flag.name] = not written.startswith("--no-")
         elif isinstance(values, list):
