@@ -105,8 +105,9 @@ def _check_usage(options: _Options) -> None:
         raise BadInput("--python, --scripted and SERVER ARGS go with --rehearse")
     if options.kernels and not options.log:
         raise BadInput("--kernels needs --log: only the log shows the kernels at work")
-    if options.junit and options.log and options.junit.resolve() == options.log.resolve():
-        raise BadInput("--junit would overwrite --log")
+    inputs = [Path(name).resolve() for name in (options.log, options.suite) if name]
+    if options.junit and options.junit.resolve() in inputs:
+        raise BadInput(f"--junit would overwrite {options.junit}, which this run reads")
 
 
 def _plan(options: _Options) -> "Plan":
@@ -161,10 +162,12 @@ def _reporting(out: Console, options: _Options, report: "Report") -> Iterator[No
         junit = options.junit.open("wb") if options.junit else None
     except OSError as error:
         raise BadInput(f"--junit {options.junit}: {error.strerror}") from None
-    unfinished = [Result("run", "not run", reason="the run ended early")]
     try:
         yield
-        unfinished = []
+    except BaseException:
+        if not count(report.results)["failed"]:  # What is left must not look like a success.
+            report.results.append(Result("end", "not run", reason="the run was cut short"))
+        raise
     finally:
         facts = {"url": report.url, "model": report.model, "stand_in_kernels": options.rehearse}
         out.result.update(
@@ -177,8 +180,8 @@ def _reporting(out: Console, options: _Options, report: "Report") -> Iterator[No
             with junit:
                 notes = {**facts, "cause": "\n".join(report.cause)}
                 properties = {name: str(value) for name, value in notes.items() if value}
-                junit.write(as_junit(report.results + unfinished, properties))
-        if report.results:
+                junit.write(as_junit(report.results, properties))
+        if report.model or count(report.results)["failed"]:
             _show_summary(out, report, options.rehearse)
 
 

@@ -61,7 +61,7 @@ def stuck_count(usage):
         ("tools", {"choice": lambda choice: choice.update(calls=[], content="It is sunny.")}),
         ("tools", {"request": ignores("tools"), "usage": stuck_count}),
         ("json-schema", {"intercept": answers(400, b"The engine is dead", to="beetle")}),
-        ("choices", {"intercept": answers(400, b"Engine not running", to="meadow")}),
+        ("choices", {"intercept": answers(400, rb"Engine not running:\n  see log", to="meadow")}),
         ("long-prompt", {"usage": stuck_count}),
     ],
 )
@@ -75,6 +75,12 @@ def test_with_only_skips_nothing_was_judged():
     assert not report["ok"]
 
 
+def test_a_limit_set_at_launch_is_no_lack():
+    refusal = answers(400, b"n is above --max-num-seqs", to="meadow")
+    report = smoke("--only", "choices", "--strict", intercept=refusal, status=5)
+    assert "--max-num-seqs" in report["checks"][0]["reason"]
+
+
 def test_a_hint_that_the_server_refuses_is_left_out():
     def never_thinks(body):
         body["thinking"] = False
@@ -86,7 +92,7 @@ def test_a_hint_that_the_server_refuses_is_left_out():
 
 
 def test_a_drop_says_what_it_could_not_see():
-    [result] = smoke("--only", "dropped", intercept=answers(404, b"", to="/metrics"))["checks"]
-    assert "no gauge" in result["reason"]
+    report = smoke("--only", "dropped", intercept=answers(404, b"", to="/metrics"), status=5)
+    assert "no gauge" in report["checks"][0]["reason"]
     report = smoke("--only", "dropped", request=ignores("ignore_eos"), choice=says("1"), status=5)
     assert "before the drop" in report["checks"][0]["reason"]

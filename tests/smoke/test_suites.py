@@ -67,6 +67,7 @@ def test_the_manual_has_a_valid_example_and_every_check(tmp_path):
         ("format = 1\nextends = 'gone.toml'", "`extends`"),
         (SUITE.replace("matches", "Matchs"), "Did you mean `matches`?"),
         (SUITE.replace("mine", "log-mine"), "kept for"),
+        (SUITE.replace("mine", "mine, all mine"), "without commas"),
         (SUITE + SUITE[SUITE.index("[[") :], "2 checks have"),
         (one_check("{ask = 1}"), "check[0].step[0].ask (in 'mine'): Expected `str"),
         (one_check("{}"), "needs one of"),

@@ -47,7 +47,7 @@ async def drop(conversation: Conversation, step: Step, seconds: float) -> None:
             await conversation.require_life(step, "a dropped one")
             if was_running != 0:
                 why = "other requests are running" if was_running else "/metrics has no gauge"
-                conversation.caveat = f"{why}, so only the next answer was judged"
+                conversation.caveat = f"no slot was seen to be freed, since {why}"
                 return
             if not (running := await _running(client)):
                 return

@@ -41,7 +41,8 @@ def choose(names: Sequence[str], only: Sequence[str], skip: Sequence[str]) -> se
     def matching(option: str, values: Sequence[str]) -> set[str]:
         found: set[str] = set()
         for pattern in (part.strip() for value in values for part in value.split(",")):
-            if not (matches := fnmatch.filter(names, pattern)):
+            matches = [pattern] if pattern in names else fnmatch.filter(names, pattern)
+            if not matches:
                 raise BadInput(
                     f"{option} {pattern!r} matches no check", f"The checks: {', '.join(names)}."
                 )
@@ -130,7 +131,7 @@ def _check_names(suite: Suite, path: Path) -> None:
     for name, count in Counter(check.name for check in suite.checks).items():
         if count > 1:
             raise BadInput(f"{path}: {count} checks have the `name` {name!r}")
-        if name == "start" or name.startswith("log-"):
+        if name in ("start", "end") or name.startswith("log-"):
             raise BadInput(f"{path}: the `name` {name!r} is kept for patcher's own checks")
     for check in suite.checks:
         for tool in check.tools:

@@ -66,6 +66,8 @@ class Runner:
                 answer = await conversation.take(step, answer)
                 if step.expect.status != 200:
                     await conversation.require_life(step, "a refused one")
+        if conversation.caveat and all(step.drop for step in check.steps):
+            raise Skip("run", conversation.caveat)
         return conversation
 
     async def _prepare(self, check: Check) -> Conversation:
@@ -82,7 +84,7 @@ class Runner:
         if check.filler:
             places = max(step.mentions(FILLER) for step in check.steps)
             placeholders[FILLER] = await make_filler(session, check.filler, places)
-        return Conversation(session, fields, check.optional, placeholders)
+        return Conversation(session, fields, check.optional, check.limits, placeholders)
 
     async def _require(self, feature: Feature) -> None:
         """A fault is not remembered: the next check that needs the feature asks again."""

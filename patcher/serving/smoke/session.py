@@ -33,6 +33,7 @@ class Conversation:
     session: Session
     fields: Json = field(default_factory=dict)
     optional: Sequence[str] = ()
+    limits: Sequence[str] = ()
     placeholders: Mapping[str, object] = field(default_factory=dict)
     was_scripted: bool = False
     caveat: str = ""  # What a pass leaves unseen.
@@ -101,9 +102,10 @@ class Conversation:
         if response.status in (404, 405, 501) and request.path in self.optional:
             raise Skip("server", f"the server has no {request.path}")
         if response.status in (400, 422, 501) and step.expect.status == 200:
-            for name in self.optional:
-                if re.search(rf"(?<![a-z]){re.escape(name)}(?![a-z])", response.text, re.I):
-                    raise Skip("server", f"the server refuses `{name}` ({response})")
+            if _first_named(self.limits, response):
+                raise Skip("run", f"the server's limits don't allow it ({response})")
+            if name := _first_named(self.optional, response):
+                raise Skip("server", f"the server refuses `{name}` ({response})")
         judge_status(step.expect, response)
 
     def _is_scripted(self, step: Step, request: Request) -> bool:
@@ -125,6 +127,14 @@ def _messages(step: Step, opening: list[Json], before: Answer | None) -> list[Js
         {"role": "tool", "tool_call_id": call.id, "content": step.tool_result}
         for call in before.choices[0].calls
     ]
+
+
+def _first_named(words: Sequence[str], response: Response) -> str | None:
+    """Only a whole word counts, and the letter of a JSON escape is none."""
+    for word in words:
+        if re.search(rf"(?<![a-z\\]){re.escape(word)}(?![a-z])", response.text, re.I):
+            return word
+    return None
 
 
 def _needs_sense(step: Step, request: Request) -> bool:

@@ -112,16 +112,19 @@ class Step(_Table, frozen=True):
 
 
 class Check(_Table, frozen=True):
-    name: Annotated[str, Meta(pattern=r"^\w[\w.-]*\Z")]
+    name: Text
     steps: Annotated[tuple[Step, ...], Meta(min_length=1)] = msgspec.field(name="step")
     about: str = ""
     needs: tuple[Feature, ...] = ()
     optional: tuple[Text, ...] = ()  # Paths and fields that a correct server may lack.
+    limits: tuple[Text, ...] = ()  # Words in a refusal that show a limit set at launch.
     tools: tuple[str, ...] = ()
     request: Json = {}
     filler: Annotated[int, Meta(ge=1, le=10_000_000)] | None = None  # In tokens.
 
     def __post_init__(self) -> None:
+        if "," in self.name or not self.name.isprintable():
+            raise ValueError("`name` must be one line without commas, so that --only can take it")
         _check_request(self.request)
         if bool(self.filler) != any(step.mentions(FILLER) for step in self.steps):
             raise ValueError(f"`filler` and {FILLER} in a step need each other")
