@@ -32,3 +32,7 @@ class Unavailable(PatcherError):
     """Something outside is missing, busy or unreachable."""
 
     status = 4
+
+
+class Inconclusive(PatcherError):
+    status = 5

@@ -10,6 +10,7 @@ from patcher.rehearsal.sandbox import SDK, make_sandbox
 from tests.servers import Servers
 from tests.support import VLLM, copy_root, patcher, write
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tiny model is quicker so.
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

@@ -17,7 +17,7 @@ def edits(vllm: Installation) -> Edits:
     lacking = [name for name in abilities.QWEN3_5_ARCHITECTURES if name not in working]
     if not lacking:
         raise Needless("all four names lead to a class already")
-    # This table is merged last, so it also wins over an entry that leads nowhere.
+    # This table merges the others, so an entry at its end wins over one that leads nowhere.
     entries: list[Edit] = [
         AddEntry(
             "_VLLM_MODELS",
@@ -29,7 +29,7 @@ def edits(vllm: Installation) -> Edits:
         if (model := model_for(vllm, architecture))
     ]
     if not entries:
-        raise Skipped("the tree has no model for the names that it lacks, so none is registered")
+        raise Skipped("no class for the missing names shows in the tree's source")
     return {abilities.MODEL_REGISTRY: entries}
 
 

@@ -5,9 +5,9 @@ HOOK = "from vllm._overlays.qwen3_tool_parser import Qwen3OutputToolParser"
 
 
 def edits(vllm: Installation) -> Edits:
-    names = abilities.tool_parsers(vllm, like="qwen3_coder")
-    if "qwen3_coder" in names and not vllm.holds(PARSERS, HOOK):
-        raise Needless("the tree has a qwen3_coder parser of its own")
+    names = abilities.tool_parsers(vllm, like="qwen3_")
+    if {"qwen3_coder", "qwen3_xml"} <= set(names) and not vllm.holds(PARSERS, HOOK):
+        raise Needless("the tree has parsers of both names")
     return {PARSERS: [AddImport(HOOK)]}
 
 

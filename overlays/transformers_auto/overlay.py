@@ -6,6 +6,7 @@ from patcher.api import (
     Installation,
     Needless,
     Overlay,
+    Skipped,
     abilities,
 )
 
@@ -13,6 +14,8 @@ from patcher.api import (
 def edits(transformers: Installation) -> Edits:
     if abilities.reads_v5_tokenizers(transformers):
         raise Needless("this is transformers 5")
+    if not transformers.has("models/auto/configuration_auto.py"):
+        raise Skipped("this transformers has no Auto classes")
     return {
         "models/auto/configuration_auto.py": [
             AddImport("from transformers._overlays.qwen3_5_config import register_unknown"),

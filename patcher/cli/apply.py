@@ -107,6 +107,9 @@ def _show_patch(out: Console, changes: "ChangeSet", catalog: "Catalog") -> None:
         (o["name"], o["state"], o["reason"]) for o in overlays
     ):
         out.item(state, f"{name}: {reason or catalog[name].summary}", _COLOURS.get(state))
+    for found in receipt.installations:
+        if not found.overlays:
+            out.item("left alone", found.path, "yellow")
     for record in receipt.files:
         if record.guarded and record.action == "edited":
             editors = ", ".join(dict.fromkeys(edit.overlay for edit in record.edits))

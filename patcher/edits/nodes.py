@@ -16,17 +16,27 @@ def parse_statement(code: str) -> Statement:
     return parsed.body[0] if isinstance(parsed, cst.SimpleStatementLine) else parsed
 
 
-def prepend_entry(table: cst.Dict, key: str, value: str) -> cst.Dict:
-    """Add an entry at the front, where no vendor line needs a comma added."""
+def add_entry(table: cst.Dict, key: str, value: str) -> cst.Dict:
+    """Add an entry after the last `**`, which might override it, or else at the front."""
+    elements = list(table.elements)
+    merges = [n for n, item in enumerate(elements) if isinstance(item, cst.StarredDictElement)]
+    index = merges[-1] + 1 if merges else 0
     gap = table.lbrace.whitespace_after
     if isinstance(gap, cst.ParenthesizedWhitespace):
         gap = cst.ParenthesizedWhitespace(indent=gap.indent, last_line=gap.last_line)
     else:
-        gap = cst.SimpleWhitespace(" " if table.elements else "")
+        gap = cst.SimpleWhitespace(" " if elements else "")
     entry = cst.DictElement(
         cst.parse_expression(key), cst.parse_expression(value), cst.Comma(whitespace_after=gap)
     )
-    return table.with_changes(elements=[entry, *table.elements])
+    if merges and index == len(elements):  # Ours is the last now, and ends as the last did.
+        last = elements[-1]
+        elements[-1], entry = (
+            last.with_changes(comma=entry.comma),
+            entry.with_changes(comma=last.comma),
+        )
+    elements.insert(index, entry)
+    return table.with_changes(elements=elements)
 
 
 def replace_expression(statement: Statement, old: ast.expr, new: str) -> Statement:

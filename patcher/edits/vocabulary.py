@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 import libcst as cst
 
 from patcher.edits.base import Edit, Mismatch, Statement, only_match
-from patcher.edits.nodes import parse_statement, prepend_entry, replace_expression
+from patcher.edits.nodes import add_entry, parse_statement, replace_expression
 from patcher.syntax.names import bindings, bound_by
 from patcher.syntax.patterns import Definition, Pattern, headline, matches
 
@@ -131,8 +131,12 @@ class AddEntry(Edit):
         if not isinstance(table, ast.Dict):
             found = f"line {statement.lineno}: {headline(statement)}"
             raise Mismatch(f"a dict display for {self.table}", found)
-        entries = zip(table.keys, table.values, strict=True)
-        values = [value for key, value in entries if matches(ast.Constant(self.key), key)]
+        values: list[ast.expr] = []
+        for key, value in zip(table.keys, table.values, strict=True):
+            if key is None:  # A `**` may override what came before it.
+                values.clear()
+            elif matches(ast.Constant(self.key), key):
+                values.append(value)
         if not values:
             return statement
         if matches(Pattern(self.value).node, values[-1]):
@@ -144,7 +148,7 @@ class AddEntry(Edit):
         assert isinstance(statement, cst.Assign | cst.AnnAssign)
         table = cst.ensure_type(statement.value, cst.Dict)
         key = json.dumps(self.key, ensure_ascii=False)
-        return statement.with_changes(value=prepend_entry(table, key, self.value))
+        return statement.with_changes(value=add_entry(table, key, self.value))
 
 
 @dataclass(frozen=True)

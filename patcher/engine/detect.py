@@ -23,7 +23,14 @@ class Image:
     evidence: list[str]  # What shows that the root is that target's.
 
     def installed(self, package: str) -> list[Installation]:
-        return [found for found in self.installations if found.package == package]
+        """Where the vendor's own folders hold a vLLM, any other in the root is someone else's."""
+        found = [item for item in self.installations if item.package == package]
+        if package != "vllm" or self.target is None:
+            return found
+        homes = {f"{site}/vllm" for site in self.target.python.sites}
+        theirs = [item for item in found if homes & set(item.reached_as)]
+        version = self.target.marks.version
+        return [i for i in found if not theirs or i in theirs or version in (i.version or "")]
 
     def require_target(self) -> Target:
         if self.target is None:

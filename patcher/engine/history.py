@@ -9,6 +9,7 @@ from patcher.engine import transaction
 from patcher.errors import DoesNotFit
 from patcher.tree.bytecode import caches_of, may_override
 from patcher.tree.filesystem import Directory, File, Filesystem, Kind, Layered
+from patcher.tree.installation import Installation
 
 Changes = Mapping[str, File | None]
 
@@ -31,7 +32,7 @@ class History:
         """Files of the receipt that someone has changed since, and that a write would discard."""
         edited = []
         for record in self._records:
-            if record.action not in ("edited", "added"):
+            if record.action not in ("edited", "added") or self._has_lapsed(record):
                 continue
             entry = self.root.entry(self.root.resolve_parent(record.path))
             known = (record.sha256, record.original and record.original.sha256)
@@ -87,7 +88,9 @@ class History:
     def _undo(self) -> dict[str, File | None]:
         undo: dict[str, File | None] = {receipts.RECEIPT: None} if self.receipt else {}
         for record in self._records:
-            if record.action == "unchanged":
+            if record.original:
+                undo[self.root.resolve_parent(receipts.saved_path(record.path))] = None
+            if record.action == "unchanged" or self._has_lapsed(record):
                 continue
             path = self.root.resolve_parent(record.path)
             for cache in caches_of(self.root, path):
@@ -95,8 +98,22 @@ class History:
             undo[path] = None
             if record.original:
                 undo[path] = receipts.read_original(self.root, record.path, record.original)
-                undo[self.root.resolve_parent(receipts.saved_path(record.path))] = None
         return undo
+
+    def _has_lapsed(self, record: receipts.FileRecord) -> bool:
+        """After an upgrade or removal of its package, an old original must not be put back."""
+        if record.installation not in self._replaced or record.action == "added":
+            return False
+        return record.action == "removed" or self.root.digest(record.path) != record.sha256
+
+    @cached_property
+    def _replaced(self) -> set[str]:
+        def is_still_there(old: receipts.InstallationRecord) -> bool:
+            now = Installation(self.root, old.package, old.path, (), (posixpath.dirname(old.path),))
+            return now.has("__init__.py") and now.version == old.version
+
+        then = self.receipt.installations if self.receipt else ()
+        return {old.path for old in then if not is_still_there(old)}
 
     def _is_already(self, path: str, file: File | None) -> bool:
         entry = self.root.entry(path)

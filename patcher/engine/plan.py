@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import msgspec
+
 from patcher import __version__
 from patcher.edits import Edit, State, edit_source
 from patcher.engine import receipt as receipts
@@ -74,6 +76,11 @@ class _Planner:
         self.mismatches: list[str] = []
 
     def plan_installation(self, installation: Installation) -> InstallationRecord:
+        record = InstallationRecord(
+            installation.package, installation.path, installation.version, ()
+        )
+        if installation not in self._image.installed(installation.package):
+            return record
         catalog = self._selection.catalog
         fitting = Fitting(installation, self._selection, bool(self._image.kernels))
         work: dict[str, tuple[str, dict[Edit, str]]] = {}
@@ -88,10 +95,8 @@ class _Planner:
                     work.setdefault(path, (name, {}))[1].setdefault(edit, overlay)
         for path, (name, owners) in work.items():
             self._edit(installation, name, path, owners)
-        overlays = tuple(record for _, record in sorted(fitting.records.items()))
-        return InstallationRecord(
-            installation.package, installation.path, installation.version, overlays
-        )
+        overlays = tuple(overlay for _, overlay in sorted(fitting.records.items()))
+        return msgspec.structs.replace(record, overlays=overlays)
 
     def _add(self, overlay: str, installation: Installation, name: str, data: bytes) -> None:
         files = self._image.files

@@ -10,8 +10,8 @@ from patcher.engine.detect import Image, detect
 from patcher.engine.receipt import FileRecord, Receipt
 from patcher.engine.report import Check, Finding
 from patcher.errors import CheckFailed, DoesNotFit
-from patcher.syntax.names import Imported, imported_by
-from patcher.syntax.patterns import Pattern, statements
+from patcher.syntax.names import Imported, bindings, imported_by, table
+from patcher.syntax.patterns import Pattern, headline, matches, statements
 from patcher.syntax.source import BadSource, check_compiles, parse
 from patcher.targets import load_target
 from patcher.tree.bytecode import caches_of, may_override
@@ -86,7 +86,17 @@ def _check_names(
     for edit in record.edits:
         if edit.leads_to:
             with _looking_up(registry, record.path, f"registers {edit.leads_to}"):
+                _require_in_force(edit.code, tree)
                 modules.require_class(*edit.leads_to.split(":"))
+
+
+def _require_in_force(entry: str, tree: ast.Module) -> None:
+    ours = ast.parse(entry)
+    [name] = bindings(ours)
+    for key, value in table(ours, name).items():
+        winner = table(tree, name).get(key)
+        if not matches(value, winner):
+            raise Missing(f"the table ends up with {headline(winner) if winner else 'no such key'}")
 
 
 def _our_imports(record: FileRecord, tree: ast.Module) -> Iterator[Imported]:

@@ -23,6 +23,7 @@ from patcher.rehearsal.tiny_model import write_tiny_model
 
 NOTICE = "Rehearsal: the tree is real, but its kernels are stand-ins. Nothing runs on the card."
 _GRACE_S = 5
+_LONGEST_TMPDIR = 36  # vLLM puts sockets there, and their paths must fit 107 bytes.
 _OURS = ("--port", "--host")
 
 
@@ -79,7 +80,8 @@ def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) 
     _check(plan)
     port = _claim(plan.port)
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patcher-")))
+        home = None if len(tempfile.gettempdir()) <= _LONGEST_TMPDIR else "/tmp"
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patcher-", dir=home)))
         stage = set_stage(folder, plan.root, plan.device, plan.replies)
         progress(f"vllm {stage.vllm.version} from {stage.vllm.path}")
         if stage.transformers is None:

@@ -33,7 +33,8 @@ class Stage:
 
     def environment(self) -> dict[str, str]:
         # Settings meant for another Python, or another vLLM's network, must not reach this one.
-        unwanted = ("PYTHONHOME", "PYTHONSTARTUP", "VLLM_PORT", "HOST_IP")
+        # Without bytecode, each of the server's processes would compile everything anew.
+        unwanted = ("PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "VLLM_PORT", "HOST_IP")
         direct = ",".join(
             filter(
                 None,
@@ -41,6 +42,7 @@ class Stage:
             )
         )
         return {
+            "OMP_WAIT_POLICY": "passive",  # Spinning threads starve the server's other processes.
             **{name: value for name, value in os.environ.items() if name not in unwanted},
             "PYTHONPATH": str(self.folder / "site"),
             "PYTHONNOUSERSITE": "1",

@@ -1,7 +1,7 @@
 """What a module defines, imports and keeps in its tables."""
 
 import ast
-from collections.abc import Iterator
+from collections import defaultdict
 from typing import NamedTuple
 
 from patcher.syntax.patterns import Definition, statements
@@ -10,7 +10,6 @@ from patcher.syntax.patterns import Definition, statements
 class Imported(NamedTuple):
     module: str
     name: str | None  # None for `import module`.
-    line: int
 
 
 def bindings(module: ast.Module) -> dict[str, ast.stmt]:
@@ -44,23 +43,40 @@ def bound_by(statement: ast.stmt) -> list[str]:
 def imported_by(statement: ast.stmt, package: str) -> list[Imported]:
     """What one statement imports. Relative imports start at `package`."""
     if isinstance(statement, ast.Import):
-        return [Imported(alias.name, None, statement.lineno) for alias in statement.names]
+        return [Imported(alias.name, None) for alias in statement.names]
     if not isinstance(statement, ast.ImportFrom):
         return []
     parts = package.split(".")
     base = parts[: len(parts) + 1 - statement.level] if statement.level else []
     module = ".".join(filter(None, [*base, statement.module]))
-    return [Imported(module, alias.name, statement.lineno) for alias in statement.names]
+    return [Imported(module, alias.name) for alias in statement.names]
 
 
-def tables(module: ast.Module) -> Iterator[tuple[str, str, ast.expr]]:
-    """The table's name, the key and the value, for each text key of each top-level dict."""
-    for name, statement in bindings(module).items():
-        table = getattr(statement, "value", None)
-        if isinstance(table, ast.Dict):
-            for key, value in zip(table.keys, table.values, strict=True):
-                if isinstance(key, ast.Constant) and isinstance(key.value, str):
-                    yield name, key.value, value
+def table(module: ast.Module, name: str) -> dict[str, ast.expr]:
+    """The text keys of a top-level dict as the module leaves it, where a later entry wins."""
+    tables: defaultdict[str, dict[str, ast.expr]] = defaultdict(dict)
+
+    def entries(node: ast.expr) -> dict[str, ast.expr]:
+        found = dict(tables[node.id]) if isinstance(node, ast.Name) else {}
+        if isinstance(node, ast.Dict):
+            for key, value in zip(node.keys, node.values, strict=True):
+                if key is None:
+                    found.update(entries(value))
+                elif isinstance(key, ast.Constant) and isinstance(key.value, str):
+                    found[key.value] = value
+        return found
+
+    for statement in statements(module, enter_definitions=False):
+        match statement:
+            case ast.Assign([ast.Name(target)], value) | ast.AnnAssign(
+                ast.Name(target), _, ast.expr() as value
+            ):
+                tables[target] = entries(value)
+            case ast.Assign([ast.Subscript(ast.Name(target), ast.Constant(str(key)))], value):
+                tables[target][key] = value
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(target), "update"), [value])):
+                tables[target].update(entries(value))
+    return tables[name]
 
 
 def strings(node: ast.AST) -> list[str]:

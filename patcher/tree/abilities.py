@@ -3,7 +3,7 @@
 import ast
 from typing import NamedTuple
 
-from patcher.syntax.names import imported_by, strings, tables
+from patcher.syntax.names import imported_by, strings, table
 from patcher.syntax.patterns import Pattern
 from patcher.tree.installation import Installation
 from patcher.tree.modules import Missing, Unknowable
@@ -44,7 +44,7 @@ class Model(NamedTuple):
 def registered_models(vllm: Installation) -> dict[str, Model]:
     return {
         architecture: Model(*strings(value))
-        for _, architecture, value in tables(vllm.syntax(MODEL_REGISTRY))
+        for architecture, value in table(vllm.syntax(MODEL_REGISTRY), "_VLLM_MODELS").items()
         if isinstance(value, ast.Tuple) and len(strings(value)) == 2
     }
 
@@ -57,7 +57,7 @@ def qwen3_5_architectures(vllm: Installation) -> list[str]:
 
 def qwen3_5_configs(vllm: Installation) -> list[str]:
     """The Qwen3.5 model types for which vLLM, or a model folder of transformers, has a config."""
-    known = {key for _, key, _ in tables(vllm.syntax(CONFIG_LOADER))}
+    known = set(table(vllm.syntax(CONFIG_LOADER), "_CONFIG_REGISTRY"))
     if transformers := vllm.beside("transformers"):
         listing = transformers.read("models/auto/configuration_auto.py")
         known.update(

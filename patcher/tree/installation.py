@@ -40,7 +40,7 @@ class Installation:
     @cached_property
     def version(self) -> str | None:
         """The distribution's version, which names the vendor where the package's own doesn't."""
-        if version := distribution_version(self.files, self.sites[0], self.package):
+        if version := distribution_version(self.files, posixpath.dirname(self.path), self.package):
             return version
         for name in ("_version.py", "version.py", "__init__.py"):
             if found := re.search(rb"^__version__\b.*= *['\"](\d.*?)['\"]", self.read(name), re.M):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from patcher.syntax.names import bindings, bound_by, imported_by
 from patcher.syntax.patterns import statements
-from patcher.syntax.source import parse
+from patcher.syntax.source import BadSource, parse
 from patcher.tree.filesystem import Filesystem, Kind
 
 # The packages that are patched. Others, such as torch, make many of their names in native code,
@@ -87,9 +87,12 @@ class Modules:
         if not isinstance(statement, ast.ImportFrom):
             return statement
         source = imported_by(statement, package)[bound_by(statement).index(name)]
-        if not is_patchable(source.module):
+        try:
+            return self.definition(source.module, source.name or name, trail)
+        except (Missing, Unknowable, BadSource):
+            if is_patchable(source.module):
+                raise
             return statement
-        return self.definition(source.module, source.name or name, trail)
 
     def _exists(self, module: str) -> bool:
         try:

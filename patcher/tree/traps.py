@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from patcher.syntax.names import bound_by
+from patcher.syntax.patterns import Pattern, statements
 from patcher.tree import abilities
 from patcher.tree.installation import Installation
 
@@ -32,9 +34,17 @@ def _trap(name: str, file: str, effect: str) -> Callable[[_Test], _Test]:
     "chunked prefill or a prefix hit raises NameError",
 )
 def _kernel_never_imported(vllm: Installation, file: str) -> bool:
-    return vllm.holds(
-        file, "context_attention_fwd(...)", "PagedAttention.forward_prefix"
-    ) and vllm.holds("triton_utils/importing.py", "HAS_TRITON = False")
+    kernel, module = "context_attention_fwd", vllm.syntax(file)
+    unreached = {
+        line
+        for branch in Pattern("if HAS_TRITON: ...").find(module)
+        for line in statements(branch.node)
+    }
+    return (
+        vllm.holds(file, f"{kernel}(...)", "PagedAttention.forward_prefix")
+        and vllm.holds("triton_utils/importing.py", "HAS_TRITON = False")
+        and all(line in unreached for line in statements(module) if kernel in bound_by(line))
+    )
 
 
 @_trap(
@@ -159,6 +169,16 @@ def _prompt_tokens_unchecked(vllm: Installation, file: str) -> bool:
 )
 def _wrong_kernel_names(vllm: Installation, file: str) -> bool:
     return vllm.holds(file, "ixf_F.copy_blocks(...)") or vllm.holds(file, "ixf_F.swap_blocks(...)")
+
+
+@_trap(
+    "endless-swap",
+    "core/block_manager_v2.py",
+    "a request with n above 1 that nearly fills the cache can block the engine",
+)
+def _watermark_forgotten(vllm: Installation, file: str) -> bool:
+    never = "self.block_allocator.get_num_total_blocks(device) < num_blocks_touched"
+    return vllm.holds(file, never, "BlockSpaceManagerV2._can_swap")
 
 
 @_trap(

@@ -60,7 +60,12 @@ CHANGES = {
         'TABLE: dict = {  # keep\n    "old": 1  # no comma\n}\n',
         'TABLE: dict = {  # keep\n    "new": ("module", "Class"),\n    "old": 1  # no comma\n}\n',
     ),
-    "entry inline": (ENTRY, "TABLE = {**A}\n", 'TABLE = {"new": ("module", "Class"), **A}\n'),
+    "entry inline": (ENTRY, "TABLE = {1: 2}\n", 'TABLE = {"new": ("module", "Class"), 1: 2}\n'),
+    "entry after what could override it": (
+        ENTRY,
+        "TABLE = {\n    'new': 0,\n    **A,\n}\n",
+        """TABLE = {\n    'new': 0,\n    **A,\n    "new": ("module", "Class"),\n}\n""",
+    ),
     "decorator": (
         AddDecorator("hook", to="A.f"),
         "class A:\n    @classmethod\n    async def f(cls): pass\n",

@@ -217,3 +217,29 @@ def test_a_root_whose_path_has_odd_characters(toy, tmp_path):
     odd = Toy(tmp_path / "镜像 [1] $x*")
     odd.apply()
     assert served(odd) == "ours"
+
+
+def test_an_upgraded_package_never_gets_its_old_files_back(toy):
+    toy.apply()
+    write(toy.vllm / "version.py", '__version__ = "0.6.4"\n')
+    newer = "import sys\n\ndef serve():\n    return 'vendor'  # newer\n"
+    write(toy.vllm / "server.py", newer)
+    toy.apply()
+    assert "greet()  # newer" in (toy.vllm / "server.py").read_text()
+    toy.run("revert")
+    assert (toy.vllm / "server.py").read_text() == newer
+    assert "New" not in (toy.vllm / "registry.py").read_text()
+
+
+def test_a_removed_package_stays_removed(toy):
+    toy.apply()
+    shutil.rmtree(toy.vllm)
+    toy.run("revert")
+    assert not toy.vllm.exists()
+    assert not (toy.root / ".patcher").exists()
+
+
+def test_someone_elses_vllm_is_left_alone(toy):
+    other = write(toy.root / "opt/tools/lib/python3.11/site-packages/vllm/__init__.py", "").parent
+    assert "left alone   /opt/tools" in toy.apply().stdout
+    assert list(snapshot(other)) == ["__init__.py"]

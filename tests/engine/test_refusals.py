@@ -238,3 +238,8 @@ def test_with_json_an_error_is_json_too(toy):
     result = patcher_json("apply", "--root", toy.root, status=3)
     assert not result["ok"]
     assert "No vLLM" in result["error"]["message"]
+
+
+def test_a_registry_entry_that_a_later_line_would_override(toy):
+    replace_in(toy.vllm / "registry.py", "\n}", "\n}\nMODELS.update({'New': ('gone', 'Llama')})")
+    assert "ends up with ('gone', 'Llama')" in refused(toy.root, "apply", toy.model)

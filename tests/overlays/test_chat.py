@@ -264,6 +264,24 @@ def test_stop_logprobs_and_n(server):
         assert len(assembled(chunks, index)["tool_calls"]) == 2
 
 
+def test_a_stop_string_inside_a_call_leaves_it_unrunnable(server):
+    result = both_ways(server, "[two calls]", tools=TOOLS, stop=["7"])
+    assert [item["arguments"] for item in result["tool_calls"]] == ["{}", '{"city": "00']
+    assert result["finish_reason"] == "stop"
+    closed = parts(server.answer("[two calls]", tools=TOOLS, stop=["</function>"]))
+    assert (closed["tool_calls"][0]["arguments"], closed["finish_reason"]) == ("{}", "tool_calls")
+
+
+def test_a_grammar_that_needs_a_stop_token_ends_there(server):
+    fields = {"tools": TOOLS, "tool_choice": "required", "stop_token_ids": [ord("<")]}
+    assert "\0" not in parts(server.answer("[two calls]", **fields))["content"]
+
+
+def test_a_completion_takes_a_null_length(server):
+    body = {"model": "llm", "prompt": "[endless]", "max_tokens": None}
+    assert server.http.post("/v1/completions", json=body).json()["choices"][0]["text"] == "a" * 16
+
+
 def test_an_answer_runs_to_the_end_of_the_window(server):
     usage = server.answer("[endless]" + "b" * 8100, max_tokens=8192)["usage"]
     assert usage["total_tokens"] == 8192
@@ -315,6 +333,10 @@ UNENFORCEABLE = {"name": "x", "schema": {"type": "array", "uniqueItems": True}}
         ({"tools": TOOLS, "tool_choice": {"function": {"name": "x"}}}, "not in `tools`"),
         ({"response_format": {"type": "json_schema", "json_schema": UNENFORCEABLE}}, "uniqueItems"),
         ({"response_format": FORMAT, "min_tokens": 99}, "min_tokens"),
+        ({"temperature": float("nan")}, "temperature is nan"),
+        ({"repetition_penalty": 1e-50}, "repetition_penalty"),
+        ({"response_format": FORMAT, "guided_choice": ["a"]}, "can't be combined"),
+        ({"use_beam_search": True}, "Beam search"),
         ({"thinking": "maybe"}, "thinking"),
         ({"web_search_options": {}}, "web_search_options"),
     ],

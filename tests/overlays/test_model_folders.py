@@ -11,7 +11,7 @@ from patcher.tree.abilities import QWEN3_5_ARCHITECTURES
 from tests.servers import run_inside
 from tests.support import copy_root, patcher, snapshot, write
 
-TEXT = "Hi 你好 <think>\n<|im_start|><tool_response>"
+TEXT = "Hi 你好 <think>\n<|im_start|><|extra|>"
 
 READ_CONFIGS = """
 import pickle, sys
@@ -90,7 +90,7 @@ def saved_by_5(tmp_path_factory):
     home = tmp_path_factory.mktemp("tokenizers")
     write_tiny_model(home / "source")
     tokenizer = transformers.AutoTokenizer.from_pretrained(
-        home / "source", extra_special_tokens=["<|im_start|>", "<tool_response>"]
+        home / "source", extra_special_tokens=["<|im_start|>", "<|extra|>"]
     )
     tokenizer.save_pretrained(home / "TokenizersBackend")
     transformers.Qwen3_5MoeConfig().save_pretrained(home / "TokenizersBackend")

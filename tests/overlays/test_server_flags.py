@@ -39,6 +39,13 @@ def test_our_reasoning_parser_beside_the_vendors_tool_parser(server):
     assert result["tool_calls"] == [{"name": "weather", "arguments": '{"days": 2}'}]
 
 
+def test_what_only_our_tool_parser_can_honour_is_refused(server):
+    strict = [{"function": {"name": "f", "strict": True}}]
+    for fields in ({"tool_choice": "required"}, {"parallel_tool_calls": False}, {"tools": strict}):
+        response = server.chat("?", **{"tools": TOOLS, **fields})
+        assert (response.status_code, "qwen3_xml" in response.text) == (400, True)
+
+
 def test_the_servers_defaults_hold_and_a_request_wins(server):
     assert parts(server.answer("[endless]"))["content"] == "a" * 12
     assert parts(server.answer("[endless]", max_tokens=20, thinking=True))["reasoning"] == "a" * 20

@@ -11,6 +11,7 @@ from patcher.targets import load_target
 from patcher.tree.abilities import MODEL_REGISTRY, QWEN3_5_ARCHITECTURES, SERVER_FLAGS, TOOL_PARSERS
 from patcher.tree.traps import TRAPS
 from tests.reformatting import meaning, reformat
+from tests.servers import run_inside
 from tests.support import (
     TRANSFORMERS,
     VLLM,
@@ -130,11 +131,22 @@ def test_an_entry_that_a_script_left_dangling_is_reported_and_overridden(sandbox
     assert vllm_facts(sandbox)["abilities"]["broken_registry_entries"] == ["Qwen3_5ForCausalLM"]
     write(sandbox / MODEL, "class Qwen3_5ForCausalLM: pass\n")
     patcher("apply", "--root", sandbox)
-    assert vllm_facts(sandbox)["abilities"]["broken_registry_entries"] == []
+    program = """
+from vllm import ModelRegistry
+result = ModelRegistry.models["Qwen3_5ForCausalLM"].load_model_cls().__module__"""
+    assert run_inside(sandbox, program) == "vllm.model_executor.models.qwen3_5"
+
+
+def test_a_model_that_another_package_defines_is_registered(sandbox):
+    write(sandbox / VLLM / "../theirs.py", "class Qwen3_5MoeForCausalLM: pass\n")
+    write(sandbox / MODEL, "from theirs import Qwen3_5MoeForCausalLM\n")
+    assert patcher_json("apply", "--root", sandbox)["unservable"] == list(QWEN3_5_ARCHITECTURES[:2])
 
 
 def test_what_the_vendor_has_already_stays_in_charge(sandbox):
-    parser = "@ToolParserManager.register_module('qwen3_coder')\nclass Theirs: pass\n"
+    parser = (
+        "@ToolParserManager.register_module(['qwen3_coder', 'qwen3_xml'])\nclass Theirs: pass\n"
+    )
     write(sandbox / VLLM / TOOL_PARSERS / "theirs.py", parser)
     replace_in(
         sandbox / VLLM / TOOL_PARSERS / "__init__.py", "__all__", "from . import theirs\n__all__"

@@ -24,8 +24,7 @@ OFFLINE = dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY
 def command(folder, *arguments):
     """`patcher rehearse` as a user runs it, offline, until it says that it is ready."""
     rehearsal_python(print)
-    (folder / "tmp").mkdir()
-    environment = {**os.environ, **OFFLINE, "no_proxy": "", "TMPDIR": str(folder / "tmp")}
+    environment = {**os.environ, **OFFLINE, "no_proxy": "", "TMPDIR": str(folder)}
     words = [sys.executable, "-m", "patcher", "rehearse", "--port", "0", *map(str, arguments)]
     process = psutil.Popen(words, env=environment, cwd=folder, stdout=subprocess.PIPE, text=True)
     try:
@@ -64,13 +63,14 @@ def test_it_serves_on_loopback_alone_and_leaves_nothing(roots, tree, tmp_path):
             assert (choice["text"], choice["finish_reason"]) == (said, "stop")
         family = process.children(recursive=True)
         addresses = {c.laddr.ip for member in family for c in member.net_connections()}
+        stage = Path(family[0].environ()["PATCHER_STAGE"])
         assert len(family) >= 3
         assert addresses == {"127.0.0.1"}
 
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 0
     assert not alive(family)
-    assert not list((tmp_path / "tmp").iterdir())
+    assert not stage.exists()
     assert snapshot(root) == before
 
 

@@ -70,7 +70,8 @@ class Rewriter:
     def _parse(self, choice: Json, text: str, *, streamed: bool) -> Json:
         parser = self._parsers[choice["index"]]
         if choice.get("finish_reason"):
-            found, choice["finish_reason"] = parser.finish(choice["finish_reason"], text)
+            ending = choice["finish_reason"], text, choice.get("stop_reason")
+            found, choice["finish_reason"] = parser.finish(*ending)
         else:
             found = parser.feed(text)
 

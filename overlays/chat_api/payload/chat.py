@@ -13,6 +13,7 @@ from vllm.entrypoints.openai.serving_chat import OpenAIServingChat
 
 from . import history
 from .answers import Rewriter
+from .bounds import check_bounds
 from .keep_alive import open_stream
 from .settings import Settings, read_settings
 from .turn import Turn
@@ -45,6 +46,7 @@ class Chat(OpenAIServingChat):
         return ErrorResponse(**stream) if isinstance(stream, dict) else stream
 
     async def _prepare(self, request: Any) -> None:
+        check_bounds(request)
         if request.max_tokens is not None and not 1 <= request.max_tokens <= self.max_model_len:
             raise ValueError(
                 f"max_tokens is {request.max_tokens}, but must be from 1 to {self.max_model_len}."

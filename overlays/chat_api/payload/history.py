@@ -108,4 +108,8 @@ def _parts(message: Message) -> list[Any]:
 
 def _text(message: Message) -> str:
     content = message.get("content", "")
-    return content if isinstance(content, str) else "\n".join(p.get("text", "") for p in content)
+    return (
+        content
+        if isinstance(content, str)
+        else "\n".join(p["text"] for p in content if p["type"] == "text")
+    )

@@ -22,21 +22,18 @@ class Turn:
         self._thinking: bool | None = False
         self.tools = request.offered_tools() if settings.parses_calls else []
         self.is_parallel = request.parallel_tool_calls is not False and not request.named_tool
-        if request.tool_choice == "required" and not settings.parses_calls:
-            raise ValueError(
-                'tool_choice "required" needs a server started with '
-                "--enable-auto-tool-choice --tool-call-parser qwen3_coder."
-            )
+        if not settings.parses_calls:
+            _refuse_what_needs_our_parser(request, settings)
         # The vendor's grammars hold from the first token, and so leave no room for reasoning.
         self._is_vendor_guided = any(getattr(request, name) for name in _GUIDES) or bool(
             request.named_tool and not self.tools
         )
         self._has_format = settings.is_on and not self._is_vendor_guided
         self._grammars = self._choose_grammars(request) if self._has_format else ()
-        if self._is_vendor_guided and self.tools and request.tool_choice != "auto":
-            raise ValueError("A guided_* field can't be combined with this tool_choice.")
-        if request.use_beam_search and (self._grammars or self._budget is not None):
-            raise ValueError("Beam search can't keep to a format, a tool call or a budget.")
+        if self._is_vendor_guided and settings.is_on and self._choose_grammars(request):
+            raise ValueError("The vendor's grammars can't be combined with a format or a tool's.")
+        if request.use_beam_search and (settings.is_on or self._budget is not None):
+            raise ValueError("Beam search doesn't work with the Qwen3 parsers or a budget.")
         for grammar in self._grammars:
             grammar.check()
 
@@ -76,3 +73,17 @@ class Turn:
         if any(tool["function"]["strict"] for tool in self.tools):
             return (calls(required=False),)
         return ()
+
+
+def _refuse_what_needs_our_parser(request: Any, settings: Settings) -> None:
+    offered = request.offered_tools() if request.tool_choice == "auto" else []
+    wishes = {
+        'tool_choice "required"': request.tool_choice == "required",
+        "A strict tool": any(tool["function"]["strict"] for tool in offered),
+        # With our flags off, the vendor's server takes this and ignores it.
+        "parallel_tool_calls false": settings.is_on
+        and offered
+        and request.parallel_tool_calls is False,
+    }
+    for wish in filter(wishes.get, wishes):
+        raise ValueError(f"{wish} needs --enable-auto-tool-choice --tool-call-parser qwen3_xml.")

@@ -62,8 +62,8 @@ class CallScanner:
         elif text:
             self._scan(self._before + "".join(self._held) + text)
 
-    def finish(self, cut: bool) -> None:
-        """`cut`: the output was ended by a limit, so an open call must stay unrunnable."""
+    def finish(self, cut: bool) -> bool:
+        """Returns whether a call is left open, as it must be if the output was cut."""
         while rest := "".join(self._held):
             self._held = []
             if self._value and cut and rest.lstrip("\n").startswith("</parameter>"):
@@ -78,11 +78,14 @@ class CallScanner:
             self._sink.arguments(self._value.abandon())
         elif not cut:
             self._close_call()
+        return cut and self._tags in (_CALL, _VALUE)
 
     def _is_unfinished_markup(self, rest: str, cut: bool) -> bool:
         if self._value:
             return not cut and _VALUE_AT_THE_END.match(rest) is not None
-        return cut and (self._tags is not _PROSE or rest.startswith(("<tool_call>", "<function=")))
+        is_mention = rest.rstrip() == "<tool_call>" and self._before != "\n"
+        is_call = rest.startswith(("<tool_call>", "<function=")) and not is_mention
+        return cut and (self._tags is not _PROSE or is_call)
 
     def _scan(self, text: str) -> None:
         """The first character is only context, for tags that must start a line."""

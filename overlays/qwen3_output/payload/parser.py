@@ -12,6 +12,7 @@ from .schema import schemas_by_name
 from .tags import Tags
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_CALL_ENDS = ("</function>", "</tool_call>")
 _CLOSING = Tags(("close", (_CLOSE,)))
 
 
@@ -36,24 +37,24 @@ class Parser:
         self._held = ""  # What may be the start of a think tag.
         self._read = self._read_answer if thinking is False else self._read_opening
 
-    @property
-    def is_reasoning(self) -> bool:
-        return bool(self._thinking)
-
     def feed(self, text: str) -> Delta:
         self._read(text)
         return self._take()
 
-    def finish(self, reason: str = "stop", text: str = "") -> tuple[Delta, str]:
-        """Take any last text, and return the last delta with the reason to report."""
+    def finish(
+        self, reason: str = "stop", text: str = "", stop: object = None
+    ) -> tuple[Delta, str]:
+        """Take any last text, and return the last delta with the reason to report.
+
+        `stop` is what ended the output, if not the model. A stop string cuts as a limit does.
+        """
         self._read(text)
-        cut = reason != "stop"
+        cut = reason != "stop" or (isinstance(stop, str) and stop.strip() not in _CALL_ENDS)
         if self._read == self._read_opening:
             self._open(found_tag=False)
         if self._thinking:
             self._pass_on(self._reasoning, self._held)
-        if self._scanner:
-            self._scanner.finish(cut)
+        is_left_open = self._scanner is not None and self._scanner.finish(cut)
 
         if self._reasoning.run:
             self._answer = self._reasoning.run
@@ -62,7 +63,8 @@ class Parser:
             self._reasoning.release()
         self._reasoning.text.end()
         self._answer.content.end()
-        return self._take(), "tool_calls" if self._answer.call_count and not cut else reason
+        has_calls = self._answer.call_count and reason == "stop" and not is_left_open
+        return self._take(), "tool_calls" if has_calls else reason
 
     def _read_opening(self, text: str) -> None:
         """Look for a `<think>` that the model writes itself."""

@@ -9,7 +9,12 @@ from vllm.entrypoints.openai.protocol import ExtractedToolCallInformation, Funct
 from vllm.entrypoints.openai.tool_parsers.abstract_tool_parser import ToolParser, ToolParserManager
 
 
-@ToolParserManager.register_module(["qwen3_coder", "qwen3_xml"])
+def _unclaimed(*names: str) -> list[str]:
+    """A vendor's own parser keeps its name."""
+    return [name for name in names if name not in ToolParserManager.tool_parsers]
+
+
+@ToolParserManager.register_module(_unclaimed("qwen3_coder", "qwen3_xml"))
 class Qwen3OutputToolParser(ToolParser):
     """The server drives the parser itself when it sees `is_qwen3_output`.
 

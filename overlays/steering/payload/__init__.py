@@ -93,6 +93,7 @@ class _Processor:
             allowed[: len(self._spellings)] |= matcher.allowed(position)
         allowed[self._opening] |= state.may_think
         can_end = any(matcher.can_end(position) for matcher, position in state.states)
+        allowed[ends] = False
         allowed[ends] = can_end or not allowed.any()
         refused = torch.from_numpy(~allowed[: len(logits)]).to(logits.device)
         return logits.masked_fill(refused, float("-inf"))

@@ -127,6 +127,7 @@ _EXPOSURES = {
     "dropped-request": _Exposure(_either(_in_process, _keyed)),
     "fatal-grammar": _Exposure(_in_process, avoid=_OWN_PROCESS),
     "block-copy": _Exposure(_several_sequences, avoid=_ONE_CHOICE),
+    "endless-swap": _Exposure(_several_sequences, avoid=_ONE_CHOICE),
     "host-ignored": _Exposure(_one_interface, True, "leave out --host and use a firewall"),
     "v5-tokenizer": _Exposure(_v5_tokenizer, True),
     "qwen3-5-config": _Exposure(_qwen3_5, True),

@@ -4,14 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from patcher.errors import CheckFailed, PatcherError
+from patcher.errors import CheckFailed, Inconclusive
 
 Status = Literal["passed", "scripted", "skipped", "failed", "not run"]
 Owner = Literal["server", "model", "run"]
-
-
-class Inconclusive(PatcherError):
-    status = 5
 
 
 class Fault(Exception):

@@ -246,3 +246,7 @@ def test_parsers_share_nothing():
 )
 def test_the_prompt_decides_the_starting_state(prompt, expected):
     assert starts_thinking(prompt) is expected
+
+
+def test_a_mention_of_the_opener_survives_a_cut():
+    assert every_way("see <tool_call>", finish="length")["content"] == "see <tool_call>"

@@ -25,14 +25,10 @@ CACHED = {**CHUNKED, "enable_prefix_caching": True}
 
 
 def new_engine(**options):
-    arguments = vllm.EngineArgs(
-        MODEL,
-        dtype="float32",
-        max_model_len=4096,
-        disable_log_stats=True,
-        **{"swap_space": 0, **options},
+    options = {"dtype": "float32", "max_model_len": 512, "swap_space": 0, **options}
+    return vllm.LLMEngine.from_engine_args(
+        vllm.EngineArgs(MODEL, disable_log_stats=True, **options)
     )
-    return vllm.LLMEngine.from_engine_args(arguments)
 
 
 def add(engine, prompt, **options):
@@ -65,7 +61,7 @@ def run(engine, *prompts, **options):
 
 def prefix_attention():
     run(new_engine(**CHUNKED), LONG, LONG[:70], [5])
-    run(new_engine(**{**CHUNKED, "max_num_batched_tokens": 1500}), LONG * 13)
+    run(new_engine(**{**CHUNKED, "max_num_batched_tokens": 1100}, max_model_len=4096), LONG * 8)
 
 
 def short_block_table():
@@ -116,11 +112,21 @@ def crossed_choices():
 
 
 def block_copy():
-    choices = {"n": 2, "temperature": 1, "max_tokens": 60}
-    engine = new_engine(num_gpu_blocks_override=257, swap_space=0.05)
+    choices = {"n": 2, "temperature": 1, "max_tokens": 30}
+    engine = new_engine(max_model_len=128, num_gpu_blocks_override=12, swap_space=0.01)
     run(engine, LONG[:21], **choices)
-    run(engine, (LONG * 7)[:1990], (LONG * 7)[1:1991], **choices)
+    run(engine, LONG[:53], LONG[1:54], **choices)
     assert engine.scheduler[0].num_cumulative_preemption, "nothing was swapped"
+
+
+def endless_swap():
+    engine = new_engine(max_model_len=128, num_gpu_blocks_override=12, swap_space=0.01)
+    engine.scheduler[0].block_manager.watermark_blocks = 3  # 1% of a cache of real size.
+    for prompt in (LONG[:53], LONG[1:54]):
+        add(engine, prompt, n=2, temperature=1, max_tokens=30)
+    for _ in range(100):
+        engine.step()
+    assert not engine.has_unfinished_requests(), "still waiting"
 
 
 @contextlib.asynccontextmanager
@@ -138,6 +144,7 @@ async def serving(*flags):
         "0",
     ]
     fixed += ["--dtype", "float32", "--disable-frontend-multiprocessing", "--disable-log-stats"]
+    fixed += ["--max-model-len", "512"]
     args = cli_args.create_parser_for_docs().parse_args([*fixed, "--max-num-seqs", "1", *flags])
     server = asyncio.create_task(api_server.run_server(args))
     async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:

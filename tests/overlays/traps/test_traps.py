@@ -8,7 +8,7 @@ import pytest
 
 from patcher.rehearsal.tiny_model import write_tiny_model
 from tests.servers import IN_PROCESS, PARSERS, run_inside, started
-from tests.support import VLLM, copy_root, patcher, patcher_json, replace_in, write
+from tests.support import VLLM, copy_root, patcher, patcher_json, replace_in
 
 SCENARIOS = Path(__file__).with_name("scenarios.py").read_text()
 
@@ -21,6 +21,7 @@ FAULTS = {
     "streamed-usage": "NameError",
     "crossed-choices": "crossed",
     "block-copy": "copy_blocks",
+    "endless-swap": "copy_blocks",
     "too-many-choices": "ReadTimeout",
     "unknown-token": "",
     "fatal-grammar": "",
@@ -28,9 +29,9 @@ FAULTS = {
     "dropped-request": "it ran on",
     "host-ignored": "bound ('', 0)",
 }
-# The first trap hides these, so they are also met on trees that lack only their own overlays.
+# Other traps hide these, so they are also met on trees that lack only their own overlays.
 HIDDEN = [
-    {"short-block-table": ""},
+    {"short-block-table": "", "endless-swap": "still waiting"},
     {
         "poisoned-prefix-cache": "garbage",
         "cached-prompt-logprobs": "",
@@ -139,10 +140,14 @@ def test_an_overlay_applies_only_where_its_fault_is(sandbox):
     replace_in(
         vllm / "entrypoints/openai/api_server.py", '("", args.port)', "(args.host, args.port)"
     )
-    write(vllm / "triton_utils/importing.py", "HAS_TRITON = True\n")
+    theirs = "from theirs import context_attention_fwd\n_PARTITION_SIZE = "
+    replace_in(vllm / "attention/ops/paged_attn.py", "\n_PARTITION_SIZE = ", f"\n{theirs}")
+    replace_in(vllm / "_custom_ops.py", "ixf_F.copy_blocks", "ixf_F.vllm_copy_cache")
     found = states(sandbox)
     assert [name for name in found if found[name] == "needless"] == [
         "host-ignored",
         "prefix-attention",
     ]
     assert not (vllm / "_overlays/host_ignored").exists()
+    kernels = (vllm / "_custom_ops.py").read_text()
+    assert ("swap_in_torch" in kernels, "copy_in_torch" in kernels) == (True, False)

@@ -56,16 +56,13 @@ def adapt_worker(module: Any) -> None:
         self.device = self.device_config.device = torch.device("cpu")
 
     def count_blocks_on_cpu(self: Any) -> Any:
-        # A card's worth of cache would swamp this machine, so the card reports that the model
-        # has left room for a few full windows.
-        windows = min(self.scheduler_config.max_num_seqs, 4)
-        blocks = windows * self.model_config.max_model_len // self.cache_config.block_size + 16
-        room = blocks * self.get_cache_block_size_bytes()
-        if room > 1 << 30:
-            room = max(1 << 30, room // windows + 16 * self.get_cache_block_size_bytes())
-        used = int(CARD_BYTES * self.cache_config.gpu_memory_utilization) - room
+        used = int(CARD_BYTES * self.cache_config.gpu_memory_utilization) - _cache_bytes(self)
+        report = torch.cuda.mem_get_info
         torch.cuda.mem_get_info = lambda device=None: (CARD_BYTES - max(used, 1), CARD_BYTES)
-        return count_blocks(self)
+        try:
+            return count_blocks(self)
+        finally:
+            torch.cuda.mem_get_info = report
 
     def execute_on_cpu(self: Any, *args: Any, **options: Any) -> Any:
         is_half = self.model_config.dtype == torch.float16
@@ -94,6 +91,13 @@ def meet_through_a_file(parallel_state: Any) -> None:
         join(*args, init_method=f"file://{store}", **options)
 
     distributed.init_process_group = join_by_file
+
+
+def _cache_bytes(worker: Any) -> int:
+    """A card's worth would swamp this machine: one full window, and more while they fit 1 GiB."""
+    blocks = worker.model_config.max_model_len // worker.cache_config.block_size + 2
+    window: int = blocks * worker.get_cache_block_size_bytes()
+    return max(window, min(window * min(worker.scheduler_config.max_num_seqs, 4), 1 << 30))
 
 
 def _use_gloo(torch: Any) -> None:
