@@ -65,9 +65,7 @@ def with_a_large_kernel(root: Path) -> None:
         library.truncate(2 << 30)
     for command in ("apply", "verify"):
         cost = patcher(command, root)
-        print(
-            f"{command:6} with a 2 GB kernel: {cost.megabytes:.0f} MB (target 200), {cost.seconds:.1f} s"
-        )
+        print(f"{command:6} with a 2 GB kernel: {cost.megabytes:.0f} MB (target 200)")
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 from patcher.api import Overlay, Replace
 
-# Swapping in must leave the watermark free, so a group that can't has to be ended, not kept waiting.
+# Swapping in must leave the watermark free, so a group that can't must not be kept waiting.
 OVERLAY = Overlay(
     summary="End a swapped-out request that can never come back",
     mends=["endless-swap"],

@@ -1,5 +1,6 @@
 """The command line: one module for each command, holding its options and its printing."""
 
+import gc
 import importlib
 
 import click
@@ -26,3 +27,5 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="patcher")
 def main() -> None:
     """Patch a vendor's vLLM for Qwen3.5 and 3.6, prove the result, and undo it."""
+    # Syntax trees are many small objects without cycles. Searching them took a third of a run.
+    gc.set_threshold(200_000)

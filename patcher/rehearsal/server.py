@@ -160,5 +160,6 @@ def _signal_group(process: "subprocess.Popen[bytes]", number: int, presence: Pat
     with contextlib.suppress(FileNotFoundError), open(presence) as lock:
         while time.monotonic() < deadline:
             with contextlib.suppress(BlockingIOError):
-                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
             time.sleep(0.05)

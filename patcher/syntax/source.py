@@ -32,7 +32,7 @@ def check_compiles(source: bytes, path: str, python: tuple[int, int]) -> None:
         _compile(source, python)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def _parse(source: bytes) -> ast.Module:
     return ast.parse(source)
 

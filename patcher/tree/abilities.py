@@ -55,9 +55,14 @@ def qwen3_5_architectures(vllm: Installation) -> list[str]:
     return [name for name in QWEN3_5_ARCHITECTURES if name in models and models[name].exists(vllm)]
 
 
+def own_configs(vllm: Installation) -> set[str]:
+    """The model types for which vLLM has a config class of its own."""
+    return set(table(vllm.syntax(CONFIG_LOADER), "_CONFIG_REGISTRY"))
+
+
 def qwen3_5_configs(vllm: Installation) -> list[str]:
     """The Qwen3.5 model types for which vLLM, or a model folder of transformers, has a config."""
-    known = set(table(vllm.syntax(CONFIG_LOADER), "_CONFIG_REGISTRY"))
+    known = own_configs(vllm)
     if transformers := vllm.beside("transformers"):
         listing = transformers.read("models/auto/configuration_auto.py")
         known.update(

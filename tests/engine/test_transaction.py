@@ -109,7 +109,8 @@ def half_swapped(toy):
         root = copy_of(toy.root, "half")
         assert stopped_at(step, kill, "apply", toy.greeting, toy.model, "--root", root) < 0
         if any("greet" in file.read_text() for file in root.rglob("server.py")):
-            return root
+            break
+    return root
 
 
 def test_recovery_can_itself_be_killed_at_any_write(toy):

@@ -106,7 +106,8 @@ for flags in json.loads(sys.argv[1]):
 from vllm.entrypoints.openai.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.tool_parsers import ToolParserManager
 request = ChatCompletionRequest(model="llm", messages=[], tools=json.loads(sys.argv[3]))
-found = ToolParserManager.get_tool_parser("qwen3_xml")(None).extract_tool_calls(sys.argv[4], request)
+parser = ToolParserManager.get_tool_parser("qwen3_xml")(None)
+found = parser.extract_tool_calls(sys.argv[4], request)
 result.append([item.function.model_dump() for item in found.tool_calls])
 """
 

@@ -106,7 +106,8 @@ engine = vllm.LLM(folder, dtype=dtype, swap_space=0, max_model_len=1024)
 wanted = vllm.SamplingParams(temperature=0, max_tokens=20, logprobs=0, ignore_eos=True)
 reference = transformers.AutoModelForCausalLM.from_pretrained(folder)
 result = 0
-for prompt, output in zip(prompts, engine.generate(prompt_token_ids=prompts, sampling_params=wanted)):
+outputs = engine.generate(prompt_token_ids=prompts, sampling_params=wanted)
+for prompt, output in zip(prompts, outputs):
     made = output.outputs[0]
     logits = reference(torch.tensor([prompt + list(made.token_ids)])).logits[0, len(prompt) - 1 :]
     for token, ours, theirs in zip(made.token_ids, made.logprobs, logits.log_softmax(-1)):

@@ -10,6 +10,7 @@ from vllm.entrypoints.openai import protocol
 from .history import checked_messages
 
 _SWITCH_WORDS = {"enabled": True, "disabled": False, "adaptive": None, "auto": None}
+_Word = Literal["enabled", "disabled", "adaptive", "auto"]
 _T = TypeVar("_T")
 _Budget = Optional[Annotated[int, Field(ge=-1)]]  # -1 is no limit.
 
@@ -27,7 +28,7 @@ class _StreamOptions(protocol.StreamOptions):
 
 
 class _Thinking(protocol.OpenAIBaseModel):
-    type: Optional[Literal["enabled", "disabled", "adaptive", "auto"]] = None
+    type: Optional[_Word] = None
     enable: Optional[bool] = None
     budget_tokens: _Budget = None
 
@@ -43,9 +44,7 @@ class ChatRequest(protocol.ChatCompletionRequest):
     max_completion_tokens: Optional[int] = None
 
     enable_thinking: Optional[bool] = None
-    thinking: Union[None, bool, Literal["enabled", "disabled", "adaptive", "auto"], _Thinking] = (
-        None
-    )
+    thinking: Union[bool, _Word, _Thinking, None] = None
     reasoning_effort: Optional[
         Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
     ] = None

@@ -3,7 +3,7 @@
 from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, listed, quoted
 from patcher.serving.launch.model import read_json
 from patcher.serving.launch.situation import Situation
-from patcher.syntax.names import strings, tables
+from patcher.syntax.names import strings
 from patcher.tree import abilities
 from patcher.tree.modules import Missing, Unknowable
 
@@ -52,7 +52,7 @@ def _served(case: Situation) -> None:
 def _config_class(case: Situation) -> None:
     model, vllm = case.model, case.vllm
     model_type = str(model.config.get("model_type"))
-    if model_type in {key for _, key, _ in tables(vllm.syntax(abilities.CONFIG_LOADER))}:
+    if model_type in abilities.own_configs(vllm):
         return
     transformers = vllm.beside("transformers")
     listings = ("models/auto/configuration_auto.py", "models/auto/auto_mappings.py")

@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 
@@ -31,7 +32,7 @@ THINKING = st.sampled_from([True, False, None])
 @given(TEXTS, st.lists(st.integers(0, 400)), THINKING, st.sampled_from(["stop", "length"]))
 def test_any_cutting_gives_the_same_result(text, cuts, thinking, finish):
     edges = [0, *sorted(cuts), None]
-    pieces = [text[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+    pieces = [text[start:end] for start, end in itertools.pairwise(edges)]
     whole = parse(text, thinking, TOOLS, finish)
     assert parse(pieces, thinking, TOOLS, finish) == whole
     assert parse(list(text), thinking, TOOLS, finish) == whole
