@@ -10,10 +10,15 @@ from vllm.logger import init_logger
 
 logger = init_logger(__name__)
 
+_KINDS = ("json", "regex", "choice", "grammar", "json_object")
+
 
 def contained(build: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(build)
     async def build_or_refuse(guided_params: Any, tokenizer: Any) -> Any:
+        # The vendor's code comes here for every request, and would load outlines for nothing.
+        if not any(getattr(guided_params, kind) for kind in _KINDS):
+            return None
         try:
             processor = await build(guided_params, tokenizer)
         except Exception as error:  # The engine survives only a ValueError.
