@@ -76,7 +76,11 @@ def command(
         checks = verify(patched, receipt)
         show_verify(out, checks)
 
-        done = f"Patched {len(changed)} file{'s' * (len(changed) > 1)}" if changed else "Nothing to change: already patched"
+        done = (
+            f"Patched {len(changed)} file{'s' * (len(changed) > 1)}"
+            if changed
+            else "Nothing to change: already patched"
+        )
         out.conclude(f"{done}, and {verdict(checks)}.", "green")
         out.result["unservable"] = lacking = unservable(patched)
         if lacking:

@@ -101,7 +101,8 @@ FILES = {
     ),
     "transformers_utils/config.py": "_CONFIG_REGISTRY = {'qwen3_5': A, 'qwen3_5_moe': B}",
     "model_executor/models/registry.py": (
-        "_MODELS = {'Text': ('mine', 'Text'), 'Vision': ('mine', 'Vision'), 'Lost': ('mine', 'X')}"
+        "_VLLM_MODELS = {'Text': ('mine', 'Text'), 'Vision': ('mine', 'Vision'), "
+        "'Lost': ('mine', 'X')}"
     ),
     "model_executor/models/mine.py": "class Text: ...\nclass Vision(SupportsMultiModal): ...",
 }

@@ -27,8 +27,8 @@ async def _with_comments(
         while True:
             if not coming.done():
                 yield ": keep-alive\n\n"
-            elif isinstance(coming.exception(), StopAsyncIteration):
-                return
+            elif coming.cancelled() or isinstance(coming.exception(), StopAsyncIteration):
+                return  # The vendor's code cancels itself when the client has gone.
             else:
                 yield coming.result()
                 coming = asyncio.ensure_future(events.__anext__())
