@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# A file's tests stay together, since they share their servers.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 INSTALLED := $(VENV)/.installed
 
 .PHONY: demo test quick lint bench install
@@ -12,10 +14,10 @@ demo: $(INSTALLED)  ## Make a sandbox, patch it and verify it
 	$(BIN)/patcher verify --root build/demo
 
 test: $(INSTALLED)  ## Every test
-	$(BIN)/pytest
+	$(PYTEST)
 
 quick: $(INSTALLED)  ## The tests that need no download and no server
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from patcher.engine.receipt import Receipt
 from patcher.engine.report import Check, Finding
 from patcher.tree.filesystem import Directory
 from patcher.tree.installation import Installation
-from patcher.tree.modules import Unknowable
+from patcher.tree.modules import Unknowable, is_patchable
 
 TIME_LIMIT_S = 600
 _MARK = "patcher-loaded:"  # Importing vLLM prints to stdout too.
@@ -22,14 +22,19 @@ _PROGRAM = f"""
 import importlib, json, os, sys, traceback
 del sys.path[0]  # The working directory, where another vllm/ may lie.
 print("{_MARK}", "{{}}", flush=True)
+broken = None  # A package that fails half way is not safe to import again.
 for wanted in sys.argv[1:]:
     name, _, attribute = wanted.partition(":")
+    package = name.partition(".")[0]
     try:
+        if broken:
+            raise broken
         module = importlib.import_module(name)
         if attribute:
             getattr(module, attribute)
         result = dict(file=os.path.realpath(module.__file__))
     except BaseException as error:
+        broken = None if package in sys.modules else error
         place = traceback.extract_tb(error.__traceback__)[-1]
         result = dict(error="%s: %s (%s:%d)" % (type(error).__name__, error, *place[:2]))
         if isinstance(error, ModuleNotFoundError):
@@ -111,23 +116,16 @@ def _load(
         raise Unknowable(f"the interpreter can't run here: {last_words}")
 
     results = {name: result for line in lines for name, result in json.loads(line).items()}
+    errors = set()  # One fault in a package's __init__ would otherwise be told for each module.
     for name, path in wanted.items():
         result = results.get(name, {"error": f"the interpreter died: {last_words}"})
-        if (missing := result.get("missing")) and _lacks(installation, missing):
+        missing = result.get("missing")
+        # A module that is missing from a package that is there is a fault.
+        if missing and "." not in missing and not is_patchable(missing):
             check.unchecked.append(Finding(path, f"the root has no {missing}"))
-        elif "error" in result:
-            check.faults.append(Finding(path, f"{name} doesn't load: {result['error']}"))
-        else:
+        elif "error" not in result:
             is_ours = ":" in name or result["file"] == interpreter.sees(path)
             check.judge(is_ours, path, f"{name} is loaded from {result['file']} instead")
-
-
-def _lacks(installation: Installation, module: str) -> bool:
-    """Whether a whole package is absent. A module missing from one that is there is a fault."""
-    if "." in module:
-        return False
-    try:
-        installation.modules.path(module)
-    except Unknowable:
-        return True
-    return False
+        elif result["error"] not in errors:
+            errors.add(result["error"])
+            check.faults.append(Finding(path, f"{name} doesn't load: {result['error']}"))

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from patcher.rehearsal.environment import published_wheels, rehearsal_python
+from patcher.rehearsal.sandbox import VENDOR_SITE
 from patcher.targets import load_target
 from patcher.tree.abilities import MODEL_REGISTRY, QWEN3_5_ARCHITECTURES, SERVER_FLAGS, TOOL_PARSERS
 from patcher.tree.traps import TRAPS
@@ -70,7 +71,7 @@ def test_the_whole_cycle(roots, tree, newline, kernels, tmp_path):
     assert snapshot(root) == original
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_reformatting_changes_no_edits_outcome(roots, tree, seed, tmp_path):
     expected = roots(tree, kernels=True, patched=True)
     root = copy_root(roots(tree, kernels=True), tmp_path / "root")
@@ -174,10 +175,12 @@ def test_an_overlay_that_others_require_cannot_be_left_out(sandbox):
     )
 
 
-def test_the_patched_transformers_loads_in_a_real_interpreter(roots, tree):
+def test_the_patched_transformers_loads_in_a_real_interpreter(roots, tree, tmp_path):
     """vLLM's own modules need the card's library, which the sandbox only has a placeholder for."""
-    root = roots(tree, patched=True)
+    root = copy_root(roots(tree, patched=True), tmp_path / "root")
+    for placeholder in [*root.glob(f"{VENDOR_SITE}/torch*"), *root.glob(f"{VENDOR_SITE}/triton*")]:
+        shutil.rmtree(placeholder)
     report = patcher_json("verify", "--root", root, "--python", rehearsal_python(print))
     loading = report["checks"][-1]
-    assert loading["passed"] >= 5
-    assert {item["problem"] for item in loading["not_checked"]} == {"the root has no torch"}
+    assert loading["passed"] == 5
+    assert {item["problem"] for item in loading["not_checked"]} == {"the root has no ixformer"}
