@@ -40,6 +40,7 @@ def test_applying_twice_touches_nothing_even_after_the_server_has_run(toy):
     assert identities() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
 def test_any_history_gives_the_bytes_of_a_clean_apply_and_reverts_exactly(toy, seed):
     draw = random.Random(seed)

@@ -113,6 +113,7 @@ def half_swapped(toy):
     return root
 
 
+@pytest.mark.slow
 def test_recovery_can_itself_be_killed_at_any_write(toy):
     vendors, half = snapshot(toy.root), half_swapped(toy)
     for step in itertools.count():

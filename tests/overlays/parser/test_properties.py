@@ -28,6 +28,7 @@ TOOLS = [tool(s={"type": "string"}, u={"type": ["string", "null", "array"]}, a={
 THINKING = st.sampled_from([True, False, None])
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(TEXTS, st.lists(st.integers(0, 400)), THINKING, st.sampled_from(["stop", "length"]))
 def test_any_cutting_gives_the_same_result(text, cuts, thinking, finish):
