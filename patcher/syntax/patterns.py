@@ -9,7 +9,7 @@ import ast
 import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -35,7 +35,7 @@ class Pattern:
         return body[0].value if isinstance(body[0], ast.Expr) else body[0]
 
     def find(self, module: ast.Module) -> list[Match]:
-        return [found for found in self._candidates(module) if matches(self.node, found.node)]
+        return list(_find(self, module))
 
     def nearest(self, module: ast.Module) -> str:
         """Describe whatever in the module is most like the pattern."""
@@ -60,9 +60,17 @@ class Pattern:
                     yield from (Match(statement, node) for node in _expressions(statement))
 
 
+@lru_cache(maxsize=1024)  # An edit's proof is sought after the edit, in the plan, and on the disk.
+def _find(pattern: Pattern, module: ast.Module) -> tuple[Match, ...]:
+    wanted = pattern.node
+    return tuple(found for found in pattern._candidates(module) if matches(wanted, found.node))
+
+
 def matches(pattern: Any, node: Any) -> bool:
     if _is_wildcard(pattern):
         return True
+    if isinstance(pattern, ast.expr) and type(pattern) is not type(node):
+        return False
     if isinstance(pattern, list):
         if len(pattern) == 1 and _is_wildcard(pattern[0]):
             return True
