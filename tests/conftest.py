@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 # The vendor's `vllm/` folder. Without it, only the sandbox is tested.
 COREX_TREE = os.environ.get("PATCHER_TEST_COREX_TREE")
 TREES = ["sandbox", "corex"] if COREX_TREE else ["sandbox"]
+_THOROUGH = ("grammar", "smoke")  # Folders of hundreds of cases, which `make quick` leaves out.
 
 
 def pytest_report_header():
@@ -25,7 +26,7 @@ def pytest_report_header():
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "roots" in item.fixturenames:
+        if "roots" in item.fixturenames or item.path.parent.name in _THOROUGH:
             item.add_marker(pytest.mark.slow)
 
 
