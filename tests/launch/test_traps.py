@@ -139,9 +139,9 @@ def test_more_ranks_than_visible_cards(mini):
 
 
 def test_a_vllm_folder_in_the_way(mini):
-    mini.files["/work/vllm/__init__.py"] = ""
-    assert "/work/vllm, which hides it" in mini.check(f"cd /work && {SERVER}").fault
-    assert "PYTHONPATH" in mini.check("PYTHONPATH=/work:$PYTHONPATH vllm serve m").fault
-    assert not mini.check("cd /work && vllm serve m").faults
+    mini.files["/app/vllm/__init__.py"] = ""
+    assert "/app/vllm, which hides it" in mini.check(f"cd /app && {SERVER}").fault
+    assert "PYTHONPATH" in mini.check("PYTHONPATH=/app:$PYTHONPATH vllm serve m").fault
+    assert not mini.check("cd /app && vllm serve m").faults
     assert not mini.check(f"cd {SITE} && {SERVER}").faults
     assert "'/mounted', is not in the root" in mini.check(f"cd /mounted && {SERVER}").unchecked
