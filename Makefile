@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test quick lint bench install
+.PHONY: demo test thorough quick lint bench install
 
 demo: $(INSTALLED)  ## Make a sandbox, patch it and verify it
 	rm -rf build/demo
@@ -13,11 +13,14 @@ demo: $(INSTALLED)  ## Make a sandbox, patch it and verify it
 	$(BIN)/patcher apply --target corex --root build/demo
 	$(BIN)/patcher verify --root build/demo
 
-test: $(INSTALLED)  ## Every test
-	$(PYTEST)
+test: $(INSTALLED)  ## The tests of every feature
+	$(PYTEST) -m "not thorough"
+
+thorough: $(INSTALLED)  ## The rest: the same features under more settings
+	$(PYTEST) -m thorough
 
 quick: $(INSTALLED)  ## The tests that need no download and no server
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not thorough"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -7,7 +7,10 @@ import click
 
 from patcher import __version__
 
-_COMMANDS = ("detect", "apply", "verify", "revert", "sandbox", "rehearse", "parse", "smoke")
+_COMMANDS = (
+    *("detect", "apply", "verify", "revert", "image"),
+    *("sandbox", "rehearse", "parse", "smoke", "sweep", "score"),
+)
 
 
 class _Commands(click.Group):
