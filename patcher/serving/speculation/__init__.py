@@ -1,0 +1,1 @@
+"""What smoke, sweep and score share about speculative decoding."""
