@@ -33,5 +33,10 @@ def install() -> None:
         hooks.after("vllm.utils", "device.count_cards")
         hooks.after("vllm.config", "device.keep_tensors_on_cpu")
         hooks.after("vllm.worker.worker", "device.adapt_worker")
+        hooks.after("vllm.spec_decode", "speculation.pretend_streams")
+        hooks.after("vllm.spec_decode.ngram_worker", "speculation.look_up_on_cpu")
+        hooks.after(
+            "vllm.model_executor.layers.spec_decode_base_sampler", "speculation.count_on_cpu"
+        )
     if settings["replies"]:
         hooks.after("vllm.worker.worker", "script.script_sampler", settings["replies"])
