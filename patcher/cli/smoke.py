@@ -36,6 +36,7 @@ _LIMIT = _Seconds(0, min_open=True)
 @dataclasses.dataclass(frozen=True)
 class _Options:
     url: str | None
+    image: str | None
     rehearse: bool
     root: Path | None
     model: str | None
@@ -48,6 +49,9 @@ class _Options:
     strict: bool
     api_key: str | None = dataclasses.field(repr=False)
     log: Path | None
+    keep_log: Path | None
+    volumes: tuple[str, ...]
+    variables: tuple[str, ...]
     kernels: bool
     target: str
     wait: float | None
@@ -58,13 +62,14 @@ class _Options:
 
 @click.command("smoke")
 @click.option("--url", metavar="URL", help="A running server, with or without /v1.")
-@click.option("--rehearse", is_flag=True, help="Start --root's server, on stand-in kernels.")
+@click.option("--image", metavar="IMAGE", help="Start a container, with the target's devices.")
+@click.option("--rehearse", is_flag=True, help="Run --root's or --image's tree on a CPU instead.")
 @click.option("--root", type=_PATH, metavar="DIR", help="The top of the image's filesystem.")
 @click.option(
     "--model",
     metavar="NAME|DIR",
-    help="With --url, its name; default: the first. With --rehearse, its folder; default: a tiny"
-    " one with scripted replies.",
+    help="With --url, its name; default: the first. Otherwise its folder; a rehearsal's"
+    " default is a tiny one with scripted replies.",
 )
 @click.option("--scripted", is_flag=True, help="Script the replies of a rehearsed --model too.")
 @click.option("--python", type=_FILE, help="Rehearse in this interpreter.")
@@ -74,9 +79,12 @@ class _Options:
 @click.option("--strict", is_flag=True, help="Fail where the server or its model lacks a feature.")
 @click.option("--api-key", envvar="PATCHER_API_KEY", show_envvar=True, metavar="KEY")
 @click.option("--log", type=_FILE, help="The server's log, to be read after the requests.")
+@click.option("--keep-log", type=_PATH, metavar="FILE", help="Where the container's log goes.")
+@click.option("--volume", "volumes", multiple=True, metavar="PATH:PATH", help="For the container.")
+@click.option("--env", "variables", multiple=True, metavar="NAME=VALUE", help="Likewise.")
 @click.option("--kernels", is_flag=True, help="The image has the vendor's kernels. Or give --root.")
 @click.option("--target", default="corex", show_default=True, help="Whose log lines to look for.")
-@click.option("--wait", type=_Seconds(0), help="For start-up. Default: 0; in a rehearsal, 600.")
+@click.option("--wait", type=_Seconds(0), help="For start-up. Default: 600; with --url, 0.")
 @click.option("--timeout", type=_LIMIT, default=300, show_default=True, help="For each request.")
 @click.option("--deadline", type=_LIMIT, default=3600, show_default=True, help="For all checks.")
 @click.option("--junit", type=_PATH, metavar="FILE", help="Also write JUnit XML.")
@@ -97,11 +105,16 @@ def command(as_json: bool, **given: Any) -> None:
 
 
 def _check_usage(options: _Options) -> None:
-    if (options.url is not None) == options.rehearse:
-        raise BadInput("Give either --url URL or --rehearse --root DIR")
-    if options.rehearse and (options.log or options.kernels):
-        raise BadInput("--log and --kernels go with --url", "A rehearsal reads its own log.")
-    if not options.rehearse and (options.python or options.scripted or options.arguments):
+    is_ours = options.rehearse or options.image is not None
+    if (options.url is not None) == is_ours or (options.image and options.root):
+        raise BadInput("Give one of --url URL, --image IMAGE and --rehearse --root DIR")
+    if is_ours and (options.log or options.kernels):
+        raise BadInput("--log and --kernels go with --url", "A server of ours has its log read.")
+    is_container = is_ours and not options.rehearse
+    if not is_container and (options.keep_log or options.volumes or options.variables):
+        raise BadInput("--keep-log, --volume and --env go with --image, without --rehearse")
+    arguments = options.arguments and not is_container
+    if not options.rehearse and (options.python or options.scripted or arguments):
         raise BadInput("--python, --scripted and SERVER ARGS go with --rehearse")
     if options.kernels and not options.log:
         raise BadInput("--kernels needs --log: only the log shows the kernels at work")
@@ -124,7 +137,7 @@ def _plan(options: _Options) -> "Plan":
         lines,
         chosen=choose(names, options.only, options.skip),
         required={"server", "model"} if options.strict else {"server"} if suite.strict else (),
-        wait=(600 if options.rehearse else 0) if options.wait is None else options.wait,
+        wait=(600 if options.url is None else 0) if options.wait is None else options.wait,
         timeout=options.timeout,
         deadline=options.deadline,
     )
@@ -144,6 +157,10 @@ def _subject(out: Console, options: _Options, plan: "Plan") -> Iterator["Subject
         yield Subject(endpoint, options.model, options.log, no_kernels)
         return
     model = Path(options.model) if options.model else None
+    if not options.rehearse:
+        with _container(out, options, model) as subject:
+            yield subject
+        return
     script = script_for(plan.suite.checks) if options.scripted or not model else None
     rehearsal = Rehearsal(
         options.root or Path("/"), model=model, python=options.python, arguments=options.arguments
@@ -151,6 +168,32 @@ def _subject(out: Console, options: _Options, plan: "Plan") -> Iterator["Subject
     out.phase("Smoke", NOTICE)
     with rehearsed(rehearsal, script, bool(options.api_key), out.line) as subject:
         yield subject
+
+
+@contextlib.contextmanager
+def _container(out: Console, options: _Options, model: Path | None) -> Iterator["Subject"]:
+    from patcher.image.container import Run, new_log, started
+    from patcher.image.reference import parse_reference
+    from patcher.serving.smoke.subjects import contained
+    from patcher.targets import load_target
+
+    image, target = parse_reference(options.image or ""), load_target(options.target)
+    if not all("=" in variable for variable in options.variables):
+        raise BadInput("--env takes NAME=VALUE")
+    run = Run(
+        image,
+        target,
+        options.keep_log or new_log(),
+        model,
+        options.arguments,
+        environment=dict(variable.partition("=")[::2] for variable in options.variables),
+        volumes=options.volumes,
+    )
+    out.phase("Smoke", str(image))
+    with started(run, out.line) as container:
+        out.result.update(image=str(image), devices=container.devices, log=str(run.log))
+        out.line(f"Waiting for the server to start. Its log is kept in {run.log}")
+        yield contained(container, run, options.api_key)
 
 
 @contextlib.contextmanager

@@ -39,6 +39,15 @@ class Log(_Table, frozen=True):
     kernels: dict[str, tuple[str, ...]] = {}  # What each kernel has logged once it has served.
 
 
+class Container(_Table, frozen=True):
+    devices: tuple[str, ...] = ()  # Shell patterns.
+    mounts: tuple[str, ...] = ()  # Folders of the host that the driver needs, at the same paths.
+    privileged: bool = False
+    ipc: str | None = None
+    model: str = "/model"
+    port: int = 8000
+
+
 class Target(_Table, frozen=True):
     format: Literal[1]
     vendor: str
@@ -47,6 +56,7 @@ class Target(_Table, frozen=True):
     python: Python
     protect: Protect
     log: Log = Log()
+    container: Container = Container()
     name: str = ""
 
 

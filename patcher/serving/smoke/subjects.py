@@ -1,4 +1,4 @@
-"""The ways to come by a server: be given its URL, or rehearse a root."""
+"""The ways to come by a server: be given its URL, start a container, or rehearse a root."""
 
 import contextlib
 import dataclasses
@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from patcher.engine.detect import detect
+from patcher.engine.detect import any_part_matches, detect
 from patcher.engine.init import init
 from patcher.errors import BadInput
+from patcher.image.container import Container, Run
 from patcher.rehearsal.cache import Progress
 from patcher.rehearsal.replies import Reply
 from patcher.rehearsal.server import Rehearsal, rehearse
@@ -35,6 +36,20 @@ def why_no_kernels(root: Path | None) -> str:
         return "neither --root nor --kernels says that the image has the vendor's kernels"
     with init(root, writing=False) as run:
         return "" if detect(run.root).kernels else "the image has none of the vendor's kernels"
+
+
+def contained(container: Container, run: Run, key: str | None) -> Subject:
+    """The image's receipt tells whether its log should show the vendor's kernels."""
+    protected = container.receipt.protected if container.receipt else ()
+    names = (os.path.basename(record.path) for record in protected)
+    has_kernels = any(any_part_matches(name, run.target.protect.kernels) for name in names)
+    key = key or container.environment.get("VLLM_API_KEY") or _last_key(container.command)
+    return Subject(
+        parse_endpoint(container.url, key),
+        log=run.log,
+        no_kernels="" if has_kernels else "no receipt in the image lists the vendor's kernels",
+        exit_status=container.exit_status,
+    )
 
 
 @contextlib.contextmanager
@@ -83,7 +98,7 @@ def script_for(checks: Sequence[Check]) -> list[Reply]:
 
 def _last_key(arguments: Sequence[str]) -> str | None:
     key = None
-    for word, following in zip(arguments, (*arguments[1:], None), strict=True):
+    for word, following in zip(arguments, (*arguments[1:], None), strict=False):
         flag, equals, value = word.partition("=")
         if flag.replace("_", "-") == "--api-key":
             key = value if equals else following

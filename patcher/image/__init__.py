@@ -1,0 +1,1 @@
+"""Read an image as a filesystem, add the patch to it, and drive Docker."""

@@ -1,0 +1,193 @@
+"""Run an image's server in a container, keep its log, and remove the container again."""
+
+import contextlib
+import glob
+import io
+import posixpath
+import re
+import secrets
+import socket
+import tarfile
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import msgspec
+
+from patcher.engine.receipt import RECEIPT, Receipt
+from patcher.errors import BadInput, Unavailable
+from patcher.image import daemon
+from patcher.image.reference import Reference
+from patcher.image.transfer import in_engine
+from patcher.rehearsal.cache import Progress
+from patcher.targets import Target
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+_GRACE_S = 10
+
+
+@dataclass(frozen=True)
+class Run:
+    image: Reference
+    target: Target
+    log: Path
+    model: Path | None = None  # Mounted read-only where the target expects it.
+    arguments: Sequence[str] = ()  # Appended to the command.
+    command: Sequence[str] | None = None  # In place of the image's own.
+    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
+    volumes: Sequence[str] = ()  # As `docker run --volume` takes them.
+
+
+@dataclass(frozen=True)
+class Container:
+    client: "APIClient"
+    id: str
+    url: str
+    command: list[str] = field(repr=False)
+    environment: dict[str, str] = field(repr=False)
+    devices: list[str]  # Those of the target's that this machine has.
+    receipt: Receipt | None
+    _logger: threading.Thread
+
+    def exit_status(self) -> int | None:
+        """None while it runs. Once it has ended, its log is whole."""
+        state = self.client.inspect_container(self.id)["State"]
+        if state["Running"]:
+            return None
+        self._logger.join(_GRACE_S)
+        return int(state["ExitCode"])
+
+
+@contextlib.contextmanager
+def started(run: Run, progress: Progress) -> Iterator[Container]:
+    """The container, just started. Its server may take minutes more to answer."""
+    needs = run.target.container
+    devices = sorted(path for pattern in needs.devices for path in glob.glob(pattern))
+    binds = _binds(run)
+    with contextlib.ExitStack() as stack:
+        log = stack.enter_context(_open_log(run.log))
+        client = stack.enter_context(daemon.connect())
+        if not client.base_url.startswith("http+docker://localhost"):
+            raise BadInput("DOCKER_HOST is not a socket of this machine", "Run patcher beside it.")
+        image = stack.enter_context(in_engine(client, run.image, progress))
+        config = image.get("Config") or {}
+        command = [*(run.command or config.get("Cmd") or ()), *run.arguments]
+        whole = [*(config.get("Entrypoint") or ()), *command]
+        port = port_of(whole, needs.port)
+
+        # Only the card needs the privileges, so a machine without one grants none.
+        if devices:
+            progress(f"Starting a container with {', '.join(devices)}")
+            binds += [f"{path}:{path}" for path in needs.mounts if Path(path).exists()]
+        else:
+            progress(f"Starting a container with no card: there is no {' or '.join(needs.devices)}")
+        host_config = client.create_host_config(
+            binds=binds,
+            devices=devices,
+            privileged=bool(devices) and needs.privileged,
+            ipc_mode=needs.ipc if devices else None,
+            **_network(client, port),
+        )
+        name = stack.enter_context(
+            created(
+                client,
+                image["Id"],
+                command=command,
+                environment=dict(run.environment),
+                ports=[port],
+                host_config={**host_config, "LogConfig": {"Type": "json-file"}},
+            )
+        )
+        receipt = receipt_in(client, name)
+        client.start(name)
+        logger = threading.Thread(target=_follow, args=(client, name, log), daemon=True)
+        logger.start()
+        stack.callback(logger.join, _GRACE_S)
+        stack.callback(client.stop, name, _GRACE_S)
+
+        state = client.inspect_container(name)
+        published = (state["NetworkSettings"]["Ports"] or {}).get(f"{port}/tcp")
+        url = f"http://127.0.0.1:{published[0]['HostPort'] if published else port}"
+        environment = dict(pair.partition("=")[::2] for pair in state["Config"]["Env"] or ())
+        yield Container(client, name, url, whole, environment, devices, receipt, logger)
+
+
+@contextlib.contextmanager
+def created(client: "APIClient", image: str, **settings: Any) -> Iterator[str]:
+    """A container's name. It is chosen first, so that an interrupted creation is undone too."""
+    from docker.errors import NotFound
+
+    name = f"patcher-{secrets.token_hex(6)}"
+    try:
+        client.create_container(image, name=name, use_config_proxy=False, **settings)
+        yield name
+    finally:
+        with contextlib.suppress(NotFound):
+            client.remove_container(name, v=True, force=True)
+
+
+def receipt_in(client: "APIClient", container: str) -> Receipt | None:
+    from docker.errors import NotFound
+
+    try:
+        chunks, _ = client.get_archive(container, RECEIPT)
+        with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+            file = archive.extractfile(posixpath.basename(RECEIPT))
+            return msgspec.json.decode(file.read(), type=Receipt) if file else None
+    except (NotFound, KeyError, msgspec.DecodeError):
+        return None
+
+
+def new_log() -> Path:
+    with tempfile.NamedTemporaryFile(prefix="patcher-", suffix=".log", delete=False) as log:
+        return Path(log.name)
+
+
+def port_of(command: Sequence[str], default: int) -> int:
+    """The command may be a shell's, with the server's flags inside one word."""
+    given = re.findall(r"(?<!\S)--port[= ]+(\d{1,5})\b", " ".join(command))
+    return int(given[-1]) if given else default
+
+
+def _binds(run: Run) -> list[str]:
+    model = [f"{run.model}:{run.target.container.model}:ro"] if run.model else []
+    binds = []
+    for volume in (*model, *run.volumes):
+        source, _, rest = volume.partition(":")
+        if not rest.startswith("/"):
+            raise BadInput(f"Can't mount {volume}: expected PATH:/PATH or PATH:/PATH:ro")
+        if not Path(source).exists():  # Docker would make an empty folder.
+            raise BadInput(f"Can't mount {source}: there is no such file or folder")
+        binds.append(f"{Path(source).resolve()}:{rest}")
+    return binds
+
+
+def _network(client: "APIClient", port: int) -> dict[str, Any]:
+    if any(network["Name"] == "bridge" for network in client.networks()):
+        return {"port_bindings": {port: ("127.0.0.1", None)}}
+    with socket.socket() as probe:  # Or another server would be taken for the container's.
+        if probe.connect_ex(("127.0.0.1", port)) == 0:
+            raise Unavailable(
+                f"Port {port} is in use, and this engine has only the host's network",
+                "Stop that server, or add `-- --port N`.",
+            )
+    return {"network_mode": "host"}
+
+
+def _open_log(path: Path) -> IO[bytes]:
+    try:
+        return path.open("wb", buffering=0)
+    except OSError as error:
+        raise BadInput(f"Can't keep the log in {path}: {error.strerror}") from None
+
+
+def _follow(client: "APIClient", name: str, log: IO[bytes]) -> None:
+    # Whatever breaks this stream also reaches the thread that owns the container.
+    with contextlib.suppress(OSError, ValueError):
+        for chunk in client.logs(name, stream=True, follow=True):
+            log.write(chunk)

@@ -1,0 +1,86 @@
+"""The Docker engine, through its SDK."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from patcher.errors import Unavailable
+from patcher.image.reference import RegistryImage
+from patcher.rehearsal.cache import Progress
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+Event = dict[str, Any]
+_PATIENCE_S = 3600  # The engine is silent while it gathers a large image.
+
+
+@contextlib.contextmanager
+def connect() -> Iterator["APIClient"]:
+    """The engine that `docker` would use. Its errors become ours."""
+    import docker
+    from docker.errors import APIError, DockerException
+    from requests import RequestException
+    from urllib3.exceptions import HTTPError
+
+    try:
+        client = docker.from_env().api
+    except (DockerException, ValueError) as error:
+        raise Unavailable(
+            f"No Docker engine answers: {_root_cause(error)}",
+            "Start one, or set DOCKER_HOST. `--builder layer` and `--rehearse` need none, unless "
+            "an image is named as docker-daemon:.",
+        ) from None
+    client.timeout = _PATIENCE_S
+    try:
+        yield client
+    except APIError as error:
+        raise Unavailable(f"Docker refused: {error.explanation or error.status_code}") from None
+    except (DockerException, RequestException, HTTPError) as error:
+        raise Unavailable(f"The Docker engine failed: {_root_cause(error)}") from None
+    finally:
+        client.close()
+
+
+def inspect(client: "APIClient", name: str) -> dict[str, Any] | None:
+    from docker.errors import NotFound
+
+    try:
+        return dict(client.inspect_image(name))
+    except NotFound:
+        return None
+
+
+def require(client: "APIClient", name: str) -> dict[str, Any]:
+    if found := inspect(client, name):
+        return found
+    raise Unavailable(f"The Docker engine has no image {name}", "`docker images` lists its own.")
+
+
+def pull(
+    client: "APIClient", image: RegistryImage, platform: str | None, progress: Progress
+) -> dict[str, Any]:
+    progress(f"Pulling {image.name}")
+    repository = f"{image.host}/{image.repository}"
+    events = client.pull(
+        repository, image.digest or image.tag, stream=True, decode=True, platform=platform
+    )
+    finish(events, f"pull {image.name}")
+    return require(client, f"{repository}@{image.digest}" if image.digest else image.name)
+
+
+def finish(events: Iterable[Event], job: str) -> list[Event]:
+    """The events of a job, without its progress bars. A failure comes as an event too."""
+    kept = []
+    for event in events:
+        if error := event.get("error"):
+            raise Unavailable(f"Docker could not {job}: {error}")
+        if "progress" not in event:
+            kept.append(event)
+    return kept
+
+
+def _root_cause(error: BaseException) -> str:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return getattr(error, "strerror", None) or str(error)
