@@ -23,6 +23,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="DIR",
     help="Default: a tiny model with random weights.",
 )
+@click.option("--shrink", is_flag=True, help="Serve a small copy of --model, with random weights.")
 @click.option("--replies", type=_FILE, help='JSON Lines of {"when": TEXT, "say": TEXT}.')
 @click.option("--device", type=click.Choice(["cpu", "cuda"], case_sensitive=False), default="cpu")
 @click.option("--python", type=_FILE, help="Your own interpreter, in place of the cached one.")
@@ -31,6 +32,7 @@ def command(
     root: Path,
     port: int,
     model: Path | None,
+    shrink: bool,
     replies: Path | None,
     device: str,
     python: Path | None,
@@ -42,7 +44,7 @@ def command(
 
     with console() as out, contextlib.suppress(KeyboardInterrupt), terminable():
         script = read_replies(replies) if replies else []
-        plan = Rehearsal(root, port, model, script, device, python, arguments)
+        plan = Rehearsal(root, port, model, script, device, python, arguments, shrink)
         out.conclude(NOTICE, "yellow")
         with rehearse(plan, lambda text: click.echo(text, err=True)) as server:
             server.wait_until_ready()

@@ -18,6 +18,7 @@ from patcher.errors import BadInput, CheckFailed, Unavailable
 from patcher.rehearsal.cache import Progress
 from patcher.rehearsal.environment import rehearsal_python
 from patcher.rehearsal.replies import Reply
+from patcher.rehearsal.shrink import write_shrunken
 from patcher.rehearsal.stage import set_stage
 from patcher.rehearsal.tiny_model import write_tiny_model
 
@@ -36,6 +37,7 @@ class Rehearsal:
     device: str = "cpu"
     python: Path | None = None
     arguments: Sequence[str] = ()
+    shrink: bool = False  # Serve a small copy of `model`, with random weights.
 
 
 @dataclass(frozen=True)
@@ -82,15 +84,12 @@ def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) 
     with contextlib.ExitStack() as stack:
         home = None if len(tempfile.gettempdir()) <= _LONGEST_TMPDIR else "/tmp"
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patcher-", dir=home)))
+        model = _model(plan, folder / "model", progress)
         stage = set_stage(folder, plan.root, plan.device, plan.replies)
         progress(f"vllm {stage.vllm.version} from {stage.vllm.path}")
         if stage.transformers is None:
             progress("The root has no transformers, so the environment's is used")
         python = plan.python or rehearsal_python(progress)
-        model = plan.model or folder / "model"
-        if plan.model is None:
-            progress("No --model: serving a tiny one with random weights")
-            write_tiny_model(model)
 
         stack.enter_context(stage.lifeline())
         command = [
@@ -112,7 +111,20 @@ def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) 
         yield Server(process, port)
 
 
+def _model(plan: Rehearsal, scratch: Path, progress: Progress) -> Path:
+    if plan.model is None:
+        progress("No --model: serving a tiny one with random weights")
+        write_tiny_model(scratch)
+    elif plan.shrink:
+        write_shrunken(plan.model, scratch, progress)
+    else:
+        return plan.model
+    return scratch
+
+
 def _check(plan: Rehearsal) -> None:
+    if plan.shrink and plan.model is None:
+        raise BadInput("--shrink needs --model DIR", "Name a folder with a Qwen3.5 config.json.")
     if plan.model and not (plan.model / "config.json").is_file():
         raise BadInput(f"--model {plan.model} is not a model's folder: it has no config.json")
     if plan.device == "cuda" and plan.python is None:

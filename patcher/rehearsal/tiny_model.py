@@ -3,43 +3,26 @@
 import json
 import math
 import random
-import struct
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patcher.rehearsal.byte_tokenizer import END_OF_TURN, ByteTokenizer
+from patcher.rehearsal.tensor_file import write_tensors
 
 WINDOW = 8192
 # Four heads of the smallest size that the kernels take, so that tensor parallel 4 works.
 _LAYERS, _HIDDEN, _HEADS, _KV_HEADS, _HEAD_SIZE = 2, 64, 4, 2, 64
-_SPECIAL = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
-_TAGS = (
-    "<think>",
-    "</think>",
-    "<tool_call>",
-    "</tool_call>",
-    "<tool_response>",
-    "</tool_response>",
-)
-_ADDED = {token: 256 + index for index, token in enumerate(_SPECIAL + _TAGS)}
-_VOCABULARY = 256 + len(_ADDED)
+_TOKENIZER = ByteTokenizer()
+_VOCABULARY = _TOKENIZER.size
 
 
 def write_tiny_model(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    template = Path(__file__).with_name("chat_template.jinja").read_text()
-    files = {
-        "config.json": _config(),
-        "tokenizer.json": _tokenizer(),
-        "tokenizer_config.json": {
-            "tokenizer_class": "PreTrainedTokenizerFast",
-            "eos_token": "<|im_end|>",
-            "pad_token": "<|endoftext|>",
-            "additional_special_tokens": ["<|im_start|>"],
-            "clean_up_tokenization_spaces": False,
-            "chat_template": template,
-        },
-    }
-    for name, content in files.items():
+    for name, content in {"config.json": _config(), **_TOKENIZER.files()}.items():
         (folder / name).write_text(json.dumps(content, indent=1))
-    (folder / "model.safetensors").write_bytes(_weights())
+    write_tensors(folder / "model.safetensors", _weights(), "float32")
 
 
 def _config() -> dict[str, object]:
@@ -56,28 +39,8 @@ def _config() -> dict[str, object]:
         "head_dim": _HEAD_SIZE,
         "max_position_embeddings": WINDOW,
         "bos_token_id": None,
-        "eos_token_id": _ADDED["<|im_end|>"],
+        "eos_token_id": _TOKENIZER.added[END_OF_TURN],
         "tie_word_embeddings": False,
-    }
-
-
-def _tokenizer() -> dict[str, object]:
-    # The byte-level alphabet: a byte that prints is itself, and the others count up from 256.
-    hidden = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
-    spelling = {
-        byte: chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in range(256)
-    }
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
-    plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    return {
-        "version": "1.0",
-        "added_tokens": [
-            {"id": number, "content": token, "special": token in _SPECIAL, **plain}
-            for token, number in _ADDED.items()
-        ],
-        "pre_tokenizer": byte_level,
-        "decoder": byte_level,
-        "model": {"type": "BPE", "vocab": {c: byte for byte, c in spelling.items()}, "merges": []},
     }
 
 
@@ -105,19 +68,12 @@ def _shapes() -> dict[str, tuple[int, ...]]:
     }
 
 
-def _weights() -> bytes:
-    """In the safetensors format. At this scale the whole context sways each token."""
+def _weights() -> dict[str, NDArray[np.float32]]:
+    """At this scale the whole context sways each token."""
     draw = random.Random(0)
-    header, data = {}, bytearray()
+    weights = {}
     for name, shape in _shapes().items():
-        count, start = math.prod(shape), len(data)
-        values = (draw.gauss(0, shape[1] ** -0.5) if shape[1:] else 1 for _ in range(count))
-        data += struct.pack(f"<{count}f", *values)
-        header[f"{name}.weight"] = {
-            "dtype": "F32",
-            "shape": shape,
-            "data_offsets": [start, len(data)],
-        }
-    text = json.dumps({"__metadata__": {"format": "pt"}, **header}).encode()
-    text += b" " * (-len(text) % 8)
-    return struct.pack("<Q", len(text)) + text + data
+        count = math.prod(shape)
+        values = [draw.gauss(0, shape[1] ** -0.5) if shape[1:] else 1 for _ in range(count)]
+        weights[f"{name}.weight"] = np.array(values, np.float32).reshape(shape)
+    return weights

@@ -1,0 +1,40 @@
+"""A small copy of a Qwen3.5 checkpoint: its own config, tokenizer and template, random weights."""
+
+import json
+import math
+from pathlib import Path
+
+from patcher.errors import BadInput
+from patcher.rehearsal.cache import Progress
+from patcher.rehearsal.shrink.config import Architecture, shrunken
+from patcher.rehearsal.shrink.folder import Folder
+from patcher.rehearsal.shrink.tensors import random_tensors, shapes_of
+from patcher.rehearsal.shrink.vocabulary import with_byte_tokenizer
+from patcher.rehearsal.tensor_file import write_tensors
+
+MAX_PARAMETERS = 100_000_000
+_WEIGHTS = "model-00001-of-00001.safetensors"
+
+
+def write_shrunken(source: Path, destination: Path, progress: Progress) -> None:
+    config_file = source / "config.json"
+    folder = Folder.read(source, progress)
+    folder.documents["config.json"] = shrunken(folder.documents["config.json"], config_file)
+    if not folder.has_tokenizer:
+        progress(f"{source} has no tokenizer: using one with a token for each byte")
+        folder = with_byte_tokenizer(folder, progress)
+
+    model = Architecture.of(folder.documents["config.json"], config_file)
+    shapes = shapes_of(model)
+    parameters = sum(map(math.prod, shapes.values()))
+    if parameters > MAX_PARAMETERS:
+        raise BadInput(
+            f"{config_file}: expected a copy of at most {MAX_PARAMETERS:,} parameters, "
+            f"found {parameters:,}",
+            "--shrink keeps the vocabulary, the head counts and head_dim. Check those.",
+        )
+    progress(f"Serving a copy of {source} with {parameters / 1e6:.1f} million random parameters")
+    folder.write(destination)
+    write_tensors(destination / _WEIGHTS, random_tensors(shapes), model.dtype)
+    index = {"metadata": {}, "weight_map": dict.fromkeys(shapes, _WEIGHTS)}
+    (destination / "model.safetensors.index.json").write_text(json.dumps(index, indent=1))
