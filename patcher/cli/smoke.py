@@ -41,6 +41,7 @@ class _Options:
     root: Path | None
     model: str | None
     scripted: bool
+    shrink: bool
     python: Path | None
     arguments: tuple[str, ...]
     suite: str | None
@@ -72,6 +73,7 @@ class _Options:
     " default is a tiny one with scripted replies.",
 )
 @click.option("--scripted", is_flag=True, help="Script the replies of a rehearsed --model too.")
+@click.option("--shrink", is_flag=True, help="Rehearse a small, scripted copy of --model.")
 @click.option("--python", type=_FILE, help="Rehearse in this interpreter.")
 @click.option("--suite", metavar="NAME|FILE", help="Default: `default`; in a rehearsal, `patched`.")
 @click.option("--only", multiple=True, metavar="CHECK", help="A name or a pattern. Repeatable.")
@@ -116,6 +118,8 @@ def _check_usage(options: _Options) -> None:
     arguments = options.arguments and not is_container
     if not options.rehearse and (options.python or options.scripted or arguments):
         raise BadInput("--python, --scripted and SERVER ARGS go with --rehearse")
+    if options.shrink and not options.rehearse:
+        raise BadInput("--shrink goes with --rehearse")
     if options.kernels and not options.log:
         raise BadInput("--kernels needs --log: only the log shows the kernels at work")
     inputs = [Path(name).resolve() for name in (options.log, options.suite) if name]
@@ -161,9 +165,14 @@ def _subject(out: Console, options: _Options, plan: "Plan") -> Iterator["Subject
         with _container(out, options, model) as subject:
             yield subject
         return
-    script = script_for(plan.suite.checks) if options.scripted or not model else None
+    is_scripted = options.scripted or options.shrink or not model
+    script = script_for(plan.suite.checks) if is_scripted else None
     rehearsal = Rehearsal(
-        options.root or Path("/"), model=model, python=options.python, arguments=options.arguments
+        options.root or Path("/"),
+        model=model,
+        python=options.python,
+        arguments=options.arguments,
+        shrink=options.shrink,
     )
     out.phase("Smoke", NOTICE)
     with rehearsed(rehearsal, script, bool(options.api_key), out.line) as subject:
