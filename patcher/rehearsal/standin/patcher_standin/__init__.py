@@ -28,6 +28,7 @@ def install() -> None:
     else:
         hooks.provide("triton")
     hooks.after("vllm.distributed.parallel_state", "device.meet_through_a_file")
+    hooks.after("torch", "faults.break_what_the_card_lacks")
     if settings["device"] == "cpu":
         hooks.after("torch", "device.pretend_cuda")
         hooks.after("vllm.utils", "device.count_cards")

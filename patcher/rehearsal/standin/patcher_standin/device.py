@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 from typing import Any
@@ -44,16 +43,19 @@ def keep_tensors_on_cpu(config: Any) -> None:
 def adapt_worker(module: Any) -> None:
     import torch
 
-    from .half import Upcasting
+    from .half import upcasting
 
     worker, cache = module.Worker, module.CacheEngine
     init_device, count_blocks = worker.init_device, worker.determine_num_available_blocks
-    allocate, execute = cache._allocate_kv_cache, module.ModelRunner.execute_model
+    allocate = cache._allocate_kv_cache
 
     def init_on_cpu(self: Any) -> None:
         self.device_config.device = torch.device("cuda")
         init_device(self)
         self.device = self.device_config.device = torch.device("cpu")
+        if self.model_config.dtype == torch.float16:
+            for name in ("load_model", "determine_num_available_blocks", "execute_model"):
+                setattr(self, name, upcasting(getattr(self, name)))
 
     def count_blocks_on_cpu(self: Any) -> Any:
         used = int(CARD_BYTES * self.cache_config.gpu_memory_utilization) - _cache_bytes(self)
@@ -64,15 +66,9 @@ def adapt_worker(module: Any) -> None:
         finally:
             torch.cuda.mem_get_info = report
 
-    def execute_on_cpu(self: Any, *args: Any, **options: Any) -> Any:
-        is_half = self.model_config.dtype == torch.float16
-        with Upcasting() if is_half else contextlib.nullcontext():
-            return execute(self, *args, **options)
-
     worker.init_device = init_on_cpu
     worker.determine_num_available_blocks = count_blocks_on_cpu
     cache._allocate_kv_cache = lambda self, blocks, device: allocate(self, blocks, "cpu")
-    module.ModelRunner.execute_model = execute_on_cpu
 
 
 def restore_triton_names(cache: Any) -> None:

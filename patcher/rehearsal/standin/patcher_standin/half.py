@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, Callable, ClassVar
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
+
+
+def upcasting(function: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*args: Any, **options: Any) -> Any:
+        with Upcasting():
+            return function(*args, **options)
+
+    return run
 
 
 class Upcasting(TorchDispatchMode):
@@ -24,6 +32,9 @@ class Upcasting(TorchDispatchMode):
                 if "not implemented for 'Half'" not in str(error):
                     raise
                 self.missing.add(op)
+        if (out := kwargs.get("out")) is not None:
+            wide = {**kwargs, "out": out.float()}
+            return out.copy_(op(*_cast(args, torch.float16, torch.float32), **wide))
         result = op(*_cast(args, torch.float16, torch.float32), **kwargs)
         if op._schema.is_mutable:
             return args[0].copy_(result)

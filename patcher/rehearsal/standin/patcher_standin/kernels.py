@@ -19,6 +19,8 @@ def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @_kernel
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if x.dtype == torch.bfloat16:
+        raise RuntimeError("ixformer's matmul is reported to want fp16")
     return functional.linear(x, weight, bias)
 
 
@@ -30,8 +32,8 @@ def silu_and_mul(x: Tensor, out: Tensor) -> None:
 
 @_kernel
 def rms_norm(x: Tensor, weight: Tensor, out: Tensor, epsilon: float) -> None:
-    wide = x.float()
-    out.copy_(wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + epsilon) * weight.float())
+    total = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32).square_()
+    torch.mul(x * total.div_(x.shape[-1]).add_(epsilon).rsqrt_(), weight, out=out)
 
 
 @_kernel
@@ -86,6 +88,11 @@ def vllm_single_query_cached_kv_attention(
 ) -> None:
     if alibi_slopes is not None:
         raise NotImplementedError("the stand-in kernels have no ALiBi")
+    if query.shape[-1] > 128 and (max_length > 32768 or key_cache.shape[1] > 1):
+        raise RuntimeError(
+            "above head size 128, ixformer's paged attention is trusted only up to 32,768 tokens "
+            "and with one KV head a rank"
+        )
     kv_head = head_mapping.long()
     for row, length in enumerate(lengths.tolist()):
         blocks = block_tables[row, : -(-length // block_size)].long()
