@@ -6,8 +6,9 @@ from torch import Tensor
 
 
 def copy_in_torch(key_caches: list[Tensor], value_caches: list[Tensor], pairs: Tensor) -> None:
-    for cache in (*key_caches, *value_caches):
-        swap_in_torch(cache, cache, pairs)
+    for source, destination in pairs.tolist():  # In order: one may be the source of the next.
+        for cache in (*key_caches, *value_caches):
+            cache[destination] = cache[source]
 
 
 def swap_in_torch(source: Tensor, destination: Tensor, pairs: Tensor) -> None:
