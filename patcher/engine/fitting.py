@@ -40,6 +40,9 @@ class Fitting:
         mends = tuple(trap for trap in overlay.mends if TRAPS[trap].is_present(self.installation))
         if overlay.mends and not mends:
             raise Needless("the tree doesn't have this fault")
+        rival = overlay.yields_to(self.installation) if overlay.yields_to else ""
+        if rival and name not in self.selection.requested:
+            raise Needless(f"{rival}; for ours, ask with --with {name}")
         edits = self._edits(name)
         guarded = [file for file in overlay.guarded if edits.get(file)]
         if guarded and self.kernel_equipped and name not in self.selection.requested:

@@ -28,4 +28,6 @@ class Overlay:
     requires: Sequence[str] = ()
     payloads_of: Sequence[str] = ()  # Other overlays whose payload this package gets too.
     mends: Sequence[str] = ()  # Traps. Where none of them is present, the overlay is needless.
+    # Names what the tree has that does this job. Then the overlay is applied only on request.
+    yields_to: Callable[[Installation], str] | None = None
     guarded: Sequence[str] = ()  # The guarded files that it edits.

@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from patcher.errors import Unavailable
@@ -35,7 +36,7 @@ def rehearsal_python(progress: Progress) -> Path:
     def build(folder: Path) -> None:
         progress(f"Setting up the environment in {folder} (1.4 GB, once)")
         progress("1 of 2: Python 3.10 and torch 2.1, from conda-forge")
-        asyncio.run(_install_conda_packages(folder))
+        asyncio.run(install_conda_packages(folder, _CONDA_SPECS))
         progress("2 of 2: what vLLM needs, from the package index")
         install(pins, "--python", folder / "bin/python")
 
@@ -56,7 +57,7 @@ def install(pins: Path, *options: str | Path) -> None:
         )
 
 
-async def _install_conda_packages(prefix: Path) -> None:
+async def install_conda_packages(prefix: Path, specs: Sequence[str]) -> None:
     import rattler
 
     channel = mirrors.conda_forge()
@@ -65,7 +66,7 @@ async def _install_conda_packages(prefix: Path) -> None:
         try:
             records = await rattler.solve(
                 [channel],
-                _CONDA_SPECS,
+                specs,
                 gateway=rattler.Gateway(cache_dir=Path(downloads, "index"), show_progress=show),
                 virtual_packages=rattler.VirtualPackage.detect(),
             )

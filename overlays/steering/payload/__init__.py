@@ -13,6 +13,7 @@ import torch
 from vllm._overlays.grammar import JsonAnswer, Matcher, Vocabulary, token_bytes
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_DRAFTED = 18  # The states of two steps, with the most drafts that there can be.
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class _Processor:
         may_think = wanted.thinking is None and len(self._opening) == 1
         self._start = _Reasoning(0, b"") if wanted.thinking else self._answering(may_think)
         self._recent: OrderedDict[tuple[int, ...], _Reasoning | _Answering] = OrderedDict()
-        self._kept = 2 * params.n
+        # A budget's state is cheap to find again for drafts that may be taken back.
+        self.takes_drafts = not self._matchers
+        self._kept = (_DRAFTED if self.takes_drafts else 2) * params.n
 
     def __call__(self, tokens: Sequence[int], logits: Any) -> Any:
         state = self._state(tuple(tokens))

@@ -1,0 +1,91 @@
+"""The hooks by which the tree reaches our Qwen3.5 model. For other models they change nothing.
+
+The tree imports this while it is itself half loaded, so all else is imported when first needed.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable
+
+ARCHITECTURES = (
+    "Qwen3_5ForCausalLM",
+    "Qwen3_5ForConditionalGeneration",
+    "Qwen3_5MoeForCausalLM",
+    "Qwen3_5MoeForConditionalGeneration",
+)
+
+
+def serves(model_config: Any) -> bool:
+    """Whether this is a Qwen3.5, and ours rather than the vendor's model is registered for it."""
+    from vllm.model_executor.models import ModelRegistry
+
+    names = model_config.hf_config.architectures or ()
+    return any(isinstance(ModelRegistry.models.get(name), _Registration) for name in names)
+
+
+class _Registration:
+    """Says what the model is, where vLLM would start a whole process to find out."""
+
+    def inspect_model_cls(self) -> Any:
+        from vllm.model_executor.models.registry import _ModelInfo
+
+        facts = dict.fromkeys(_ModelInfo.__dataclass_fields__, False)
+        return _ModelInfo(**{**facts, "is_text_generation_model": True, "has_inner_state": True})
+
+    def load_model_cls(self) -> type:
+        from .network.model import Qwen3_5Model
+
+        return Qwen3_5Model
+
+
+def register_qwen3_5(registry: Any) -> None:
+    registry.models.update(dict.fromkeys(ARCHITECTURES, _Registration()))
+
+
+def settled_for_qwen3_5(create_config: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    @functools.wraps(create_config)
+    def create(arguments: Any) -> Any:
+        config = create_config(arguments)
+        if serves(config.model_config):
+            from .settings import settle
+
+            settle(arguments, config)
+        return config
+
+    return create
+
+
+def or_qwen3_5_worker(choose: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    @functools.wraps(choose)
+    def choose_worker(executor: Any) -> Any:
+        if serves(executor.model_config):
+            return f"{__name__}.engine.worker", "Qwen3_5Worker", None
+        return choose(executor)
+
+    return choose_worker
+
+
+def scheduler_for(engine: Any, usual: Callable[..., Any]) -> Callable[..., Any]:
+    if not serves(engine.model_config):
+        return usual
+    from .engine.layout import Layout
+    from .engine.scheduler import StatefulScheduler
+
+    layout = Layout.of(engine.model_config, engine.scheduler_config, engine.cache_config)
+    tokenizer = engine.tokenizer and engine.get_tokenizer()
+    return functools.partial(StatefulScheduler, layout=layout, tokenizer=tokenizer)
+
+
+def outputs_for(engine: Any, usual: Callable[..., Any]) -> Callable[..., Any]:
+    if not serves(engine.model_config):
+        return usual
+    from .engine.outputs import Outputs
+
+    def create(*unused: Any, stop_checker: Any) -> Outputs:
+        outputs = Outputs(engine, stop_checker)
+        if speculation := getattr(engine.model_config, "speculation", None):
+            outputs.observers += speculation.observers(engine)
+        return outputs
+
+    return create

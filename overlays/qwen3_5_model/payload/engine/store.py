@@ -1,0 +1,49 @@
+"""Saved recurrent states, by the hash of the tokens before them. The least used goes first."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable
+
+
+class Store:
+    def __init__(self, slots: Iterable[int]) -> None:
+        self._free = list(slots)
+        self._slots: OrderedDict[int, int] = OrderedDict()
+        self._reading: set[int] = set()
+        self._writing: set[int] = set()
+
+    def begin_step(self) -> None:
+        self._reading.clear()
+        self._writing.clear()
+
+    def has(self, key: int) -> bool:
+        return key in self._slots and key not in self._writing
+
+    def read(self, key: int) -> int:
+        self._slots.move_to_end(key)
+        self._reading.add(key)
+        return self._slots[key]
+
+    def reserve(self, key: int) -> int | None:
+        """The slot to save a state to in this step. None if it's there, or there is no room."""
+        if key in self._slots:
+            self._slots.move_to_end(key)
+            return None
+        if not self._free:
+            busy = self._reading | self._writing
+            self.discard(next((old for old in self._slots if old not in busy), None))
+        if not self._free:
+            return None
+        self._writing.add(key)
+        self._slots[key] = self._free.pop()
+        return self._slots[key]
+
+    def rank(self, key: int | None, *, wanted: bool) -> None:
+        """Make a state the last to go, or the first."""
+        if key is not None and key in self._slots:
+            self._slots.move_to_end(key, last=wanted)
+
+    def discard(self, key: int | None) -> None:
+        if key is not None and key in self._slots:
+            self._free.append(self._slots.pop(key))

@@ -1,0 +1,45 @@
+from patcher.api import (
+    AddDecorator,
+    AddImport,
+    Edits,
+    Insert,
+    Installation,
+    Needless,
+    Overlay,
+    abilities,
+)
+
+OURS = "vllm._overlays.qwen3_5_mtp"
+
+
+def edits(vllm: Installation) -> Edits:
+    if abilities.has_flag(vllm, "--speculative-config"):
+        raise Needless("the tree has a --speculative-config of its own")
+    return {
+        "engine/arg_utils.py": [
+            AddImport(f"from {OURS} import read_speculative_config"),
+            AddImport(f"from {OURS} import with_speculation"),
+            Insert(
+                "speculative_config: Optional[dict] = None",
+                before="def __post_init__(): ...",
+                within="EngineArgs",
+            ),
+            Insert(
+                "parser.add_argument(\n"
+                '    "--speculative-config",\n'
+                "    type=read_speculative_config,\n"
+                '    help=\'Draft with an MTP head: {"method": "mtp", '
+                '"num_speculative_tokens": 2}\',\n'
+                ")",
+                before="return parser",
+                within="EngineArgs.add_cli_args",
+            ),
+            AddDecorator("with_speculation", to="EngineArgs.create_engine_config"),
+        ]
+    }
+
+
+# It doesn't require our model: beside a vendor's, the flag is there to say what to do.
+OVERLAY = Overlay(
+    summary="Draft tokens with Qwen3.5's MTP head", payloads_of=["qwen3-5-model"], edits=edits
+)

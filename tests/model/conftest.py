@@ -1,0 +1,55 @@
+import contextlib
+import functools
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from patcher.rehearsal.environment import rehearsal_python
+from patcher.rehearsal.stage import set_stage
+from patcher.rehearsal.tiny_model import write_tiny_model
+from tests.model.reference import reference_python, remote
+
+KINDS = {"dense": "Qwen3_5ForCausalLM", "moe": "Qwen3_5MoeForCausalLM"}
+
+
+@pytest.fixture(scope="session")
+def reference(tmp_path_factory):
+    log = tmp_path_factory.mktemp("reference") / "log"
+    with remote(reference_python(), "transformers_side.py", log) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def checkpoints(reference, tmp_path_factory):
+    """Saved by transformers, with a byte tokenizer. "dense" and "moe" say only a, b and c."""
+
+    @functools.cache
+    def make(kind, **options):
+        folder = tmp_path_factory.mktemp("checkpoint")
+        write_tiny_model(folder)
+        options = {"letters": "abc", **options} if kind in KINDS else options
+        reference.save(folder, KINDS.get(kind, kind), **options)
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def new_engine(roots, tree):
+    @contextlib.contextmanager
+    def start(root=None):
+        with tempfile.TemporaryDirectory() as folder:
+            stage = set_stage(Path(folder), root or roots(tree, patched=True), "cpu", [])
+            python, log = rehearsal_python(print), Path(folder, "log")
+            with stage.lifeline(), remote(python, "engine_side.py", log, stage.environment()) as it:
+                yield it
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def engine(new_engine):
+    """One process, in which each test starts the engine that it wants, on one rank."""
+    with new_engine() as running:
+        yield running

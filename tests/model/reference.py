@@ -1,0 +1,67 @@
+"""transformers 5 as the reference, in a process and an environment of its own."""
+
+import asyncio
+import contextlib
+import json
+import subprocess
+from pathlib import Path
+
+from patcher.rehearsal.cache import cached
+from patcher.rehearsal.environment import install_conda_packages
+
+INSIDE = Path(__file__).with_name("inside")
+# conda-forge, because the package index's torch brings gigabytes of CUDA libraries.
+_PACKAGES = ("python 3.12.*", "pytorch 2.13.* cpu*", "transformers 5.17.*", "pillow")
+
+
+def reference_python():
+    def build(folder):
+        asyncio.run(install_conda_packages(folder, _PACKAGES))
+
+    return cached("reference", repr(_PACKAGES), build) / "bin/python"
+
+
+class Remote:
+    """Calls the functions of a program in inside/, which answers a line of JSON with another."""
+
+    def __init__(self, process, log):
+        self._process, self.log = process, log
+
+    def __getattr__(self, name):
+        def call(*args, **options):
+            print(json.dumps([name, args, options], default=str), file=self._process.stdin)
+            self._process.stdin.flush()
+            line = self._process.stdout.readline()
+            assert line, self.log.read_text()[-8000:]
+            result, error = json.loads(line)
+            if error:
+                raise RemoteError(error)
+            return result
+
+        return call
+
+
+class RemoteError(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def remote(python, program, log, environment=None):
+    with (
+        open(log, "w") as errors,
+        subprocess.Popen(
+            [python, INSIDE / program],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+        ) as process,
+    ):
+        try:
+            yield Remote(process, log)
+        finally:
+            process.stdin.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+            process.kill()
