@@ -9,7 +9,7 @@ import libcst as cst
 from patcher.edits.base import Edit, Mismatch, Statement, only_match
 from patcher.edits.nodes import add_entry, parse_statement, replace_expression
 from patcher.syntax.names import bindings, bound_by
-from patcher.syntax.patterns import Definition, Pattern, headline, matches
+from patcher.syntax.patterns import Definition, Match, Pattern, headline, matches
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Insert(Edit):
     before: str = ""
     after: str = ""
     within: str = ""
+    line: int = 0  # Where the anchor's statement starts, if the edit was made for this very file.
 
     def __post_init__(self) -> None:
         if bool(self.before) == bool(self.after):
@@ -65,7 +66,7 @@ class Insert(Edit):
 
     def locate(self, module: ast.Module) -> ast.stmt | None:
         pattern = Pattern(self.before or self.after, self.within)
-        anchor = only_match(pattern, module).statement
+        anchor = only_match(pattern, module, _at(self.line, pattern.find(module))).statement
         done = [match.statement for match in self.proof.find(module)]
         if not done:
             return anchor
@@ -86,6 +87,7 @@ class Replace(Edit):
     new: str
     _: KW_ONLY
     within: str = ""
+    line: int = 0  # As for Insert.
 
     @property
     def proof(self) -> Pattern:
@@ -95,7 +97,7 @@ class Replace(Edit):
         # The new code may wrap the old, which must not be taken for work still to do.
         done = {node for match in self.proof.find(module) for node in ast.walk(match.node)}
         old = Pattern(self.old, self.within)
-        left = [match for match in old.find(module) if match.node not in done]
+        left = [match for match in _at(self.line, old.find(module)) if match.node not in done]
         if done and not left:
             return None
         return only_match(old, module, left).statement
@@ -174,6 +176,10 @@ class AddDecorator(Edit):
         assert isinstance(statement, cst.FunctionDef | cst.ClassDef)
         decorator = cst.Decorator(cst.parse_expression(self.decorator))
         return statement.with_changes(decorators=[*statement.decorators, decorator])
+
+
+def _at(line: int, found: list[Match]) -> list[Match]:
+    return [match for match in found if line in (0, match.statement.lineno)]
 
 
 def _start(statement: ast.stmt) -> tuple[int, int]:

@@ -40,7 +40,7 @@ class Pattern:
     def nearest(self, module: ast.Module) -> str:
         """Describe whatever in the module is most like the pattern."""
         if not scopes(module, self.within):
-            names = dict(_definitions(module))
+            names = dict(definitions(module))
             close = difflib.get_close_matches(self.within, names, n=1, cutoff=0)
             other = f"; the nearest is {close[0]} at line {names[close[0]].lineno}" if close else ""
             return f"no definition of {self.within}{other}"
@@ -132,11 +132,11 @@ def headline(node: ast.AST, width: int = 120) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def _definitions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, Definition]]:
+def definitions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, Definition]]:
     for statement in statements(scope, enter_definitions=False):
         if isinstance(statement, Definition):
             yield prefix + statement.name, statement
-            yield from _definitions(statement, f"{prefix}{statement.name}.")
+            yield from definitions(statement, f"{prefix}{statement.name}.")
 
 
 def _expressions(node: ast.AST) -> Iterator[ast.expr]:

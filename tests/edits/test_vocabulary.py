@@ -55,6 +55,16 @@ CHANGES = {
         "match x:\n    case 1:\n        a: int = 1  # keep\n",
         "match x:\n    case 1:\n        a = hook()  # keep\n",
     ),
+    "replace one of two, by its line": (
+        Replace("a = 1", "a = hook()", line=2),
+        "a = 1\na = 1\n",
+        "a = 1\na = hook()\n",
+    ),
+    "insert at one of two, by its line": (
+        Insert("hook()", after="a = 1", line=1),
+        "a = 1\na = 1\n",
+        "a = 1\nhook()\na = 1\n",
+    ),
     "entry on a line of its own": (
         ENTRY,
         'TABLE: dict = {  # keep\n    "old": 1  # no comma\n}\n',
