@@ -36,3 +36,9 @@ class Unavailable(PatcherError):
 
 class Inconclusive(PatcherError):
     status = 5
+
+
+def by_status(status: object) -> type[PatcherError]:
+    """The kind of error for which another run of patcher has ended with that status."""
+    kinds = (CheckFailed, BadInput, DoesNotFit, Unavailable, Inconclusive)
+    return next((kind for kind in kinds if kind.status == status), CheckFailed)

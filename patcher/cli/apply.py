@@ -1,11 +1,9 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
-from patcher.cli.common import Console, console, json_option, root_option
-from patcher.cli.phases import show_detect, show_init, show_verify, verdict
+from patcher.cli.common import console, json_option, root_option
+from patcher.cli.phases import show_detect, show_init, show_patch, show_verify, verdict
 from patcher.engine.detect import detect
 from patcher.engine.history import History
 from patcher.engine.init import init
@@ -13,12 +11,6 @@ from patcher.engine.survey import outline, unservable
 from patcher.engine.verify import open_patched, verify
 from patcher.targets import load_target
 from patcher.tree.abilities import QWEN3_5_ARCHITECTURES
-
-if TYPE_CHECKING:
-    from patcher.engine.catalog import Catalog
-    from patcher.engine.plan import ChangeSet
-
-_COLOURS = {"applied": "green", "skipped": "yellow", "withheld": "yellow"}
 
 
 @click.command("apply")
@@ -63,7 +55,7 @@ def command(
 
         selection = select(image.require_target(), extra, without)
         changes = patch.prepare(history, image, selection, force=force)
-        _show_patch(out, changes, selection.catalog)
+        show_patch(out, changes, selection.catalog)
         if dry_run:
             diff = patch.unified_diff(history, changes)
             out.result["diff"] = diff.decode(errors="replace")
@@ -87,34 +79,3 @@ def command(
             whole = len(lacking) == len(QWEN3_5_ARCHITECTURES)
             which = "Qwen3.5" if whole else " and ".join(lacking)
             out.conclude(f"{which} can't be served yet: this tree has no such model.", "yellow")
-
-
-def _show_patch(out: Console, changes: "ChangeSet", catalog: "Catalog") -> None:
-    receipt = changes.receipt
-    overlays = [
-        {"installation": found.path, **msgspec.structs.asdict(overlay)}
-        for found in receipt.installations
-        for overlay in found.overlays
-    ]
-    overlays += [
-        {"installation": None, "name": name, "state": "skipped", "mends": ()}
-        | {"reason": f"the root has no {package}"}
-        for name, package in changes.unplaced.items()
-    ]
-    files = [{"path": r.path, "action": r.action, "guarded": r.guarded} for r in receipt.files]
-    out.result.update(overlays=overlays, files=files)
-
-    actions = [record.action for record in receipt.files]
-    counts = f"{actions.count('edited')} vendor files edited, {actions.count('added')} added"
-    out.phase("Patch", f"{counts}, {len(receipt.protected)} protected")
-    for name, state, reason in dict.fromkeys(
-        (o["name"], o["state"], o["reason"]) for o in overlays
-    ):
-        out.item(state, f"{name}: {reason or catalog[name].summary}", _COLOURS.get(state))
-    for found in receipt.installations:
-        if not found.overlays:
-            out.item("left alone", found.path, "yellow")
-    for record in receipt.files:
-        if record.guarded and record.action == "edited":
-            editors = ", ".join(dict.fromkeys(edit.overlay for edit in record.edits))
-            out.item("guarded", f"{record.path}: a declared edit by {editors}", "yellow")

@@ -1,21 +1,20 @@
-from pathlib import Path
+from typing import Any
 
 import click
 
-from patcher.cli.common import Console, console, json_option, root_option
-from patcher.cli.phases import show_detect, show_init
-from patcher.engine.init import init
+from patcher.cli.common import Console, console, json_option
+from patcher.cli.phases import show_detect
+from patcher.cli.sources import Source, source_options
 from patcher.engine.survey import Facts, survey
 
 
 @click.command("detect")
-@root_option
+@source_options
 @json_option
-def command(root: Path, as_json: bool) -> None:
+def command(as_json: bool, **source: Any) -> None:
     """Show installations, vendor, kernels, abilities and traps."""
-    with console(as_json) as out, init(root, writing=False) as run:
-        show_init(out, run)
-        facts = survey(run.root)
+    with console(as_json) as out, Source(**source).files(out) as files:
+        facts = survey(files)
         show_detect(out, facts)
         versions = {"python": facts["python"], **facts["versions"]}
         out.item("versions", ", ".join(f"{name} {v or 'unknown'}" for name, v in versions.items()))

@@ -1,11 +1,20 @@
 """How the phases look, in whichever command they run."""
 
+from typing import TYPE_CHECKING
+
+import msgspec
+
 from patcher.cli.common import Console
 from patcher.engine.init import Run
 from patcher.engine.report import Check
 from patcher.engine.survey import Facts
 from patcher.errors import CheckFailed
 
+if TYPE_CHECKING:
+    from patcher.engine.catalog import Catalog
+    from patcher.engine.plan import ChangeSet
+
+_OVERLAY_COLOURS = {"applied": "green", "skipped": "yellow", "withheld": "yellow"}
 _COLOURS = {"passed": "green", "failed": "red", "not checked": "yellow"}
 
 
@@ -27,9 +36,42 @@ def show_detect(out: Console, facts: Facts) -> None:
     out.item("kernels", ", ".join(kernels) or "none of the vendor's own: a stock image")
 
 
+def show_patch(out: Console, changes: "ChangeSet", catalog: "Catalog") -> None:
+    receipt = changes.receipt
+    overlays = [
+        {"installation": found.path, **msgspec.structs.asdict(overlay)}
+        for found in receipt.installations
+        for overlay in found.overlays
+    ]
+    overlays += [
+        {"installation": None, "name": name, "state": "skipped", "mends": ()}
+        | {"reason": f"the root has no {package}"}
+        for name, package in changes.unplaced.items()
+    ]
+    files = [{"path": r.path, "action": r.action, "guarded": r.guarded} for r in receipt.files]
+    out.result.update(overlays=overlays, files=files)
+
+    actions = [record.action for record in receipt.files]
+    counts = f"{actions.count('edited')} vendor files edited, {actions.count('added')} added"
+    out.phase("Patch", f"{counts}, {len(receipt.protected)} protected")
+    for name, state, reason in dict.fromkeys(
+        (o["name"], o["state"], o["reason"]) for o in overlays
+    ):
+        out.item(state, f"{name}: {reason or catalog[name].summary}", _OVERLAY_COLOURS.get(state))
+    for found in receipt.installations:
+        if not found.overlays:
+            out.item("left alone", found.path, "yellow")
+    for path in receipt.extras:
+        out.item("file", path, "green")
+    for record in receipt.files:
+        if record.guarded and record.action == "edited":
+            editors = ", ".join(dict.fromkeys(edit.overlay for edit in record.edits))
+            out.item("guarded", f"{record.path}: a declared edit by {editors}", "yellow")
+
+
 def show_verify(out: Console, checks: list[Check]) -> None:
     """Raises CheckFailed, after the report, if any check did."""
-    out.result["checks"] = [
+    out.result.setdefault("checks", []).extend(
         {
             "name": check.name,
             "status": check.status,
@@ -38,7 +80,7 @@ def show_verify(out: Console, checks: list[Check]) -> None:
             "not_checked": [item._asdict() for item in dict.fromkeys(check.unchecked)],
         }
         for check in checks
-    ]
+    )
     out.phase("Verify", "against the receipt")
     for check in checks:
         if check.passed or check.faults:

@@ -167,16 +167,29 @@ def _subject(out: Console, options: _Options, plan: "Plan") -> Iterator["Subject
         return
     is_scripted = options.scripted or options.shrink or not model
     script = script_for(plan.suite.checks) if is_scripted else None
-    rehearsal = Rehearsal(
-        options.root or Path("/"),
-        model=model,
-        python=options.python,
-        arguments=options.arguments,
-        shrink=options.shrink,
-    )
     out.phase("Smoke", NOTICE)
-    with rehearsed(rehearsal, script, bool(options.api_key), out.line) as subject:
-        yield subject
+    with _root(out, options) as root:
+        rehearsal = Rehearsal(
+            root,
+            model=model,
+            python=options.python,
+            arguments=options.arguments,
+            shrink=options.shrink,
+        )
+        with rehearsed(rehearsal, script, bool(options.api_key), out.line) as subject:
+            yield subject
+
+
+@contextlib.contextmanager
+def _root(out: Console, options: _Options) -> Iterator[Path]:
+    if options.image is None:
+        yield options.root or Path("/")
+        return
+    from patcher.cli.sources import Source
+    from patcher.image.extracting import rehearsable
+
+    with Source(image=options.image).files(out) as files, rehearsable(files) as root:
+        yield root
 
 
 @contextlib.contextmanager

@@ -1,24 +1,28 @@
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from patcher.cli.common import Console, console, json_option, root_option
-from patcher.cli.phases import show_detect, show_init, show_verify, verdict
+from patcher.cli.common import Console, console, json_option
+from patcher.cli.phases import show_detect, show_verify, verdict
+from patcher.cli.sources import Source, access_for, source_options
 from patcher.engine.detect import Image
-from patcher.engine.init import init
+from patcher.engine.receipt import Receipt
 from patcher.engine.report import Check
 from patcher.engine.survey import outline
 from patcher.engine.verify import open_patched, verify
 from patcher.errors import BadInput, CheckFailed, DoesNotFit
-from patcher.tree.filesystem import Directory
+from patcher.tree.filesystem import Directory, Filesystem
 
-if TYPE_CHECKING:
-    from patcher.serving.launch import LaunchCheck
+_Further = Callable[[Image, Receipt], Check]
 
 
 @click.command("verify")
-@root_option
+@source_options
+@click.option("--base", metavar="IMAGE", help="Compare --image with this, not with its label's.")
 @click.option(
     "--import", "load", is_flag=True, help="Also load the patched modules in the image's Python."
 )
@@ -42,106 +46,85 @@ if TYPE_CHECKING:
 )
 @json_option
 def command(
-    root: Path,
+    base: str | None,
     load: bool,
     python: Path | None,
     launch_file: Path | None,
     model: Path | None,
     as_json: bool,
+    **where: Any,
 ) -> None:
     """Check a patched tree against its receipt, and a launch against the tree."""
-    with console(as_json) as out, init(root, writing=False) as run:
+    with console(as_json) as out:
         if model and not launch_file:
             raise BadInput("--model needs --launch", "Give the launch that will serve the model.")
         if model and not model.is_dir():
             raise BadInput(f"--model {model} is not a folder", "Give the one with config.json.")
+        subject = _subject(out, Source(**where), base, load or bool(python), python)
         if launch_file is None:
-            show_init(out, run)
-            _, checks = _verify_patch(out, run.root, load, python)
+            with subject as (files, further):
+                _, checks = _verify_patch(out, files, further)
             out.conclude(f"The patch is {verdict(checks)}.", "green")
             return
 
+        from patcher.cli.launches import launch_failure, launch_verdict, show_launch
         from patcher.serving.launch import check_launch, read_launch
 
         launch = read_launch(launch_file)
-        show_init(out, run)
         failure, target, checks = None, None, []
-        try:
-            image, checks = _verify_patch(out, run.root, load, python)
-            target = image.target
-        except CheckFailed as error:  # What is wrong with the launch is still worth knowing.
-            failure = error
-        try:
-            findings = check_launch(launch, run.root, model, target)
-        except DoesNotFit as error:
-            raise failure or CheckFailed(error.message, error.hint) from None
-        _show_launch(out, launch.source, findings)
-        if failure := failure or _launch_failure(findings):
+        with subject as (files, further):
+            try:
+                image, checks = _verify_patch(out, files, further)
+                target = image.target
+            except CheckFailed as error:  # What is wrong with the launch is still worth knowing.
+                failure = error
+            try:
+                findings = check_launch(launch, files, model, target)
+            except DoesNotFit as error:
+                raise failure or CheckFailed(error.message, error.hint) from None
+        show_launch(out, launch.source, findings)
+        if failure := failure or launch_failure(findings):
             raise failure
-        out.conclude(f"The patch is {verdict(checks)}. {_launch_verdict(findings)}", "green")
+        out.conclude(f"The patch is {verdict(checks)}. {launch_verdict(findings)}", "green")
+
+
+@contextlib.contextmanager
+def _subject(
+    out: Console, source: Source, base: str | None, load: bool, python: Path | None
+) -> Iterator[tuple[Filesystem, _Further | None]]:
+    """The tree, and the check that only its kind of source allows."""
+    if source.image is None:
+        if base:
+            raise BadInput("--base goes with --image")
+        from patcher.engine.loading import check_loading
+
+        with source.files(out) as root:
+            assert isinstance(root, Directory)
+            yield root, partial(check_loading, root, python=python) if load else None
+        return
+    if load:
+        raise BadInput(
+            "--import can't go with --image, which runs nothing",
+            "`smoke --image IMAGE --rehearse` runs its tree, and `--builder docker` loads it.",
+        )
+    from patcher.image.lineage import check_against_base
+    from patcher.image.reference import parse_reference
+    from patcher.image.transfer import opened
+
+    with contextlib.ExitStack() as stack:
+        stored, files = stack.enter_context(source.layers(out))
+        access = access_for(out, stored.platform.architecture, source.plain_http)
+        below = stack.enter_context(opened(parse_reference(base), access)) if base else None
+        yield files, lambda image, _: check_against_base(stored, files, image, below)
 
 
 def _verify_patch(
-    out: Console, root: Directory, load: bool, python: Path | None
+    out: Console, files: Filesystem, further: _Further | None
 ) -> tuple[Image, list[Check]]:
-    image, receipt = open_patched(root)
+    image, receipt = open_patched(files)
     show_detect(out, outline(image))
     checks = verify(image, receipt)
-    if load or python:
-        from patcher.engine.loading import check_loading
-
-        checks.append(check_loading(root, image, receipt, python))
+    if further:
+        checks.append(further(image, receipt))
     show_verify(out, checks)
     return image, checks
-
-
-def _show_launch(out: Console, source: str, checks: "list[LaunchCheck]") -> None:
-    out.result["launch"] = source
-    out.result.setdefault("checks", []).extend(map(_as_json, checks))
-    out.phase("Launch", source)
-    doubts: dict[str, dict[str, None]] = {}
-    for check in checks:
-        if check.passed or check.faults:
-            total = check.passed + len(check.faults) + len(check.warnings)
-            count = f"{check.passed} of {total}" if total > check.passed else str(total)
-            out.item(check.status, f"{count} {check.what}", "red" if check.faults else "green")
-        for label, colour, findings in (
-            ("fault", "red", check.faults),
-            ("warning", "yellow", check.warnings),
-        ):
-            for finding in findings:
-                out.item(f"  {label}", f"{finding.file}: {finding.problem}", colour)
-                out.item("", finding.hint)
-        for item in check.unchecked:
-            doubts.setdefault(item.reason, {})[item.subject] = None
-    for reason, subjects in doubts.items():
-        out.item("not checked", f"{', '.join(subjects)}: {reason}", "yellow")
-
-
-def _as_json(check: "LaunchCheck") -> dict[str, Any]:
-    return {
-        "name": check.name,
-        "status": check.status,
-        "passed": check.passed,
-        "faults": [{"problem": item.problem, **item._asdict()} for item in check.faults],
-        "warnings": [{"problem": item.problem, **item._asdict()} for item in check.warnings],
-        "not_checked": [
-            {"file": item.file, "problem": f"{item.subject}: {item.reason}"}
-            for item in dict.fromkeys(check.unchecked)
-        ],
-    }
-
-
-def _launch_failure(checks: "list[LaunchCheck]") -> CheckFailed | None:
-    faults = [fault for check in checks for fault in check.faults]
-    if not faults:
-        return None
-    first, more = faults[0], f" (and {len(faults) - 1} more, above)" if len(faults) > 1 else ""
-    return CheckFailed(f"The launch would fail: {first.file}: {first.problem}{more}", first.hint)
-
-
-def _launch_verdict(checks: "list[LaunchCheck]") -> str:
-    count = sum(len(check.warnings) for check in checks)
-    warnings = f", with {count} warning{'s' * (count > 1)}" if count else ""
-    partly = " in what could be checked" if any(check.unchecked for check in checks) else ""
-    return f"The launch shows no fault{partly}{warnings}; it was not run."

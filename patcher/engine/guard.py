@@ -4,10 +4,12 @@ import posixpath
 from collections.abc import Sequence
 
 from patcher.engine.detect import Image, any_part_matches
-from patcher.engine.receipt import ProtectedRecord
+from patcher.engine.receipt import STATE, ProtectedRecord
 from patcher.errors import DoesNotFit
 from patcher.tree.filesystem import Filesystem
 from patcher.tree.installation import Installation
+
+_NOT_IN_IMAGES = ("/proc", "/sys", "/dev")
 
 
 class Guard:
@@ -24,8 +26,7 @@ class Guard:
         path = posixpath.normpath(posixpath.join(installation.path, name))
         real = self._image.files.resolve(path)
         shown = path if real == path else f"{path}, which leads to {real}"
-        names = map(self._image.below_site, (path, real))
-        if real in self._sealed or any(any_part_matches(n, self._protect.sealed) for n in names):
+        if self._is_sealed(path, real):
             raise DoesNotFit(
                 f"Overlay {overlay} reaches for a sealed file: {shown}",
                 "The vendor's kernels and libraries are never written. Hook their caller instead.",
@@ -39,6 +40,23 @@ class Guard:
             )
         return real
 
+    def admit_extra(self, path: str) -> str:
+        """The real path of a file that a recipe adds, if it may."""
+        real = self._image.files.resolve(path)
+        shown = path if real == path else f"{path}, which leads to {real}"
+        if self._is_sealed(path, real):
+            raise DoesNotFit(
+                f"The recipe's files reach for a sealed name: {shown}",
+                f"These are kept for the vendor: {', '.join(self._protect.sealed)}.",
+            )
+        for folder in (*_NOT_IN_IMAGES, *(found.path for found in self._image.installations)):
+            if f"{real}/".startswith(f"{folder}/") or real.startswith(STATE):
+                raise DoesNotFit(
+                    f"The recipe's files reach into a folder that is not theirs: {shown}",
+                    "Choose a place such as /opt/NAME. Only an overlay may add to a package.",
+                )
+        return real
+
     def is_guarded(self, real: str) -> bool:
         return real in self._guarded
 
@@ -50,3 +68,7 @@ class Guard:
                 for path in self._image.guarded
             ),
         )
+
+    def _is_sealed(self, path: str, real: str) -> bool:
+        names = map(self._image.below_site, (path, real))
+        return real in self._sealed or any(any_part_matches(n, self._protect.sealed) for n in names)

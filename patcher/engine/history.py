@@ -17,7 +17,7 @@ Changes = Mapping[str, File | None]
 class History:
     """Each patch is planned on the vendor's own tree, so the result never depends on the last."""
 
-    def __init__(self, root: Directory) -> None:
+    def __init__(self, root: Filesystem) -> None:
         transaction.refuse_if_interrupted(root)
         self.root = root
         self.receipt = receipts.read_receipt(root)
@@ -27,6 +27,11 @@ class History:
     @cached_property
     def vendor_tree(self) -> Filesystem:
         return Layered(self.root, self._undo)
+
+    def extras(self) -> dict[str, File]:
+        """The files that a recipe added. No overlay would bring them back."""
+        paths = self.receipt.extras if self.receipt else ()
+        return {path: file for path in paths if (file := self.root.load(path))}
 
     def later_edits(self) -> list[str]:
         """Files of the receipt that someone has changed since, and that a write would discard."""
@@ -76,6 +81,7 @@ class History:
 
     def move_to(self, wanted: Changes) -> list[str]:
         """Take those steps in one transaction, and return the vendor-side paths that changed."""
+        assert isinstance(self.root, Directory), "an image gets a layer instead"
         steps = self.steps_to(wanted)
         removed = [path for path, file in steps.items() if file is None]
         spent = {f for path in removed for f in receipts.parents(path) if _is_state(f)}

@@ -1,7 +1,7 @@
 """Patch: plan every edit, pass the guard, and write all or nothing."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from patcher.engine.catalog import Selection
 from patcher.engine.detect import Image, detect
@@ -10,14 +10,24 @@ from patcher.engine.plan import ChangeSet, plan
 from patcher.engine.receipt import STATE, Receipt
 from patcher.engine.verify import check_code
 from patcher.errors import DoesNotFit
-from patcher.tree.filesystem import Layered
+from patcher.tree.filesystem import File, Layered
 
 
-def prepare(history: History, image: Image, selection: Selection, *, force: bool) -> ChangeSet:
-    """A ChangeSet that is safe to write. Every refusal comes from here, before any write."""
+def prepare(
+    history: History,
+    image: Image,
+    selection: Selection,
+    *,
+    force: bool,
+    extras: Mapping[str, File] | None = None,
+) -> ChangeSet:
+    """A ChangeSet that is safe to write. Every refusal comes from here, before any write.
+
+    `extras` are a recipe's files. Those of an earlier recipe stay.
+    """
     if not force:
         history.refuse_to_discard_edits()
-    changes = plan(image, selection, history.folders)
+    changes = plan(image, selection, history.folders, {**history.extras(), **(extras or {})})
     if history.receipt and not force:
         _refuse_changed_kernels(history.receipt, changes.receipt)
     patched = detect(Layered(image.files, changes.files), image.target)

@@ -2,7 +2,7 @@
 
 import posixpath
 import textwrap
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -39,10 +39,14 @@ class ChangeSet:
     unplaced: dict[str, str]  # Overlays for a package that the root lacks, with that package.
 
 
-def plan(image: Image, selection: Selection, our_folders: Collection[str] = ()) -> ChangeSet:
+def plan(
+    image: Image, selection: Selection, our_folders: Collection[str], extras: Mapping[str, File]
+) -> ChangeSet:
     """`our_folders` exist only because of an earlier patch."""
     planner = _Planner(image, selection)
     installations = tuple(map(planner.plan_installation, image.installations))
+    for path, file in extras.items():
+        planner.plan_extra(path, file)
     if planner.mismatches:
         raise DoesNotFit(
             "The overlays don't fit this tree. Nothing was written\n"
@@ -98,24 +102,44 @@ class _Planner:
         overlays = tuple(overlay for _, overlay in sorted(fitting.records.items()))
         return msgspec.structs.replace(record, overlays=overlays)
 
+    def plan_extra(self, path: str, file: File) -> None:
+        real = self.guard.admit_extra(path)
+        clashes = (
+            p for p in self.records if p in receipts.parents(real) or p.startswith(f"{real}/")
+        )
+        if other := next(clashes, None):
+            raise BadInput(f"The recipe's files {other} and {real} can't both be files")
+        if action := self._room_for(real, file):
+            record = FileRecord(real, action, receipts.STATE, sha256=sha256(file.data))
+            self._record(record, file if action == "added" else None)
+        else:
+            raise DoesNotFit(
+                f"The recipe adds {path}, but the base has something else in its way",
+                "No file of the vendor's is replaced. Choose another path.",
+            )
+
     def _add(self, overlay: str, installation: Installation, name: str, data: bytes) -> None:
-        files = self._image.files
-        path = self.guard.admit(overlay, installation, name)
-        found = files.load(path)
-        blocked = [
-            f for f in receipts.parents(path) if files.entry(f) and not files.find(f, Kind.FOLDER)
-        ]
-        if blocked or (files.entry(path) and not (found and found.data == data)):
+        path, file = self.guard.admit(overlay, installation, name), File(data)
+        if action := self._room_for(path, file):
+            module = _module(installation, name)
+            record = FileRecord(path, action, installation.path, module, sha256(data))
+            self._record(record, file if action == "added" else None)
+        else:
             self.mismatches.append(
-                f"{blocked[0] if blocked else path} ({overlay})\n"
+                f"{self._obstacle(path) or path} ({overlay})\n"
                 "  sought: a free place for a file of ours\n"
                 "  found:  something that no receipt accounts for"
             )
-            return
-        action: receipts.Action = "unchanged" if found else "added"
-        module = _module(installation, name)
-        record = FileRecord(path, action, installation.path, module, sha256(data))
-        self._record(record, None if found else File(data))
+
+    def _room_for(self, path: str, file: File) -> receipts.Action | None:
+        if not self._image.files.entry(path):
+            return None if self._obstacle(path) else "added"
+        return "unchanged" if self._image.files.digest(path) == sha256(file.data) else None
+
+    def _obstacle(self, path: str) -> str | None:
+        files = self._image.files
+        above = receipts.parents(path)
+        return next((f for f in above if files.entry(f) and not files.find(f, Kind.FOLDER)), None)
 
     def _edit(
         self, installation: Installation, name: str, path: str, owners: dict[Edit, str]

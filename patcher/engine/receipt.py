@@ -78,6 +78,11 @@ class Receipt(_Record, frozen=True):
     protected: tuple[ProtectedRecord, ...]
     checksum: str = ""
 
+    @property
+    def extras(self) -> list[str]:
+        """The files that a recipe added. They are part of no installation."""
+        return [record.path for record in self.files if record.installation == STATE]
+
 
 class DamagedReceipt(DoesNotFit):
     def __init__(self, path: str, problem: str) -> None:

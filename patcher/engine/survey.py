@@ -6,7 +6,7 @@ from patcher.engine.detect import Image, detect
 from patcher.engine.history import History
 from patcher.errors import DoesNotFit
 from patcher.tree import abilities
-from patcher.tree.filesystem import Directory
+from patcher.tree.filesystem import Filesystem
 from patcher.tree.installation import Installation, distribution_version
 from patcher.tree.traps import TRAPS
 
@@ -42,7 +42,7 @@ def outline(image: Image) -> Facts:
     }
 
 
-def survey(root: Directory) -> Facts:
+def survey(root: Filesystem) -> Facts:
     """The outline, the state of the patch, and each vLLM's abilities and traps."""
     image = detect(root)
     facts = outline(image)

@@ -1,7 +1,6 @@
 """Run an image's server in a container, keep its log, and remove the container again."""
 
 import contextlib
-import glob
 import io
 import posixpath
 import re
@@ -21,7 +20,7 @@ from patcher.engine.receipt import RECEIPT, Receipt
 from patcher.errors import BadInput, Unavailable
 from patcher.image import daemon
 from patcher.image.reference import Reference
-from patcher.image.transfer import in_engine
+from patcher.image.transfer import Access, in_engine
 from patcher.rehearsal.cache import Progress
 from patcher.targets import Target
 
@@ -67,14 +66,14 @@ class Container:
 def started(run: Run, progress: Progress) -> Iterator[Container]:
     """The container, just started. Its server may take minutes more to answer."""
     needs = run.target.container
-    devices = sorted(path for pattern in needs.devices for path in glob.glob(pattern))
+    devices = [path for path in needs.devices if Path(path).exists()]
     binds = _binds(run)
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(_open_log(run.log))
         client = stack.enter_context(daemon.connect())
         if not client.base_url.startswith("http+docker://localhost"):
             raise BadInput("DOCKER_HOST is not a socket of this machine", "Run patcher beside it.")
-        image = stack.enter_context(in_engine(client, run.image, progress))
+        image = stack.enter_context(in_engine(client, run.image, Access(progress)))
         config = image.get("Config") or {}
         command = [*(run.command or config.get("Cmd") or ()), *run.arguments]
         whole = [*(config.get("Entrypoint") or ()), *command]
@@ -85,7 +84,7 @@ def started(run: Run, progress: Progress) -> Iterator[Container]:
             progress(f"Starting a container with {', '.join(devices)}")
             binds += [f"{path}:{path}" for path in needs.mounts if Path(path).exists()]
         else:
-            progress(f"Starting a container with no card: there is no {' or '.join(needs.devices)}")
+            progress("Starting a container with no card: this machine has none of the target's")
         host_config = client.create_host_config(
             binds=binds,
             devices=devices,

@@ -1,11 +1,13 @@
 """The Docker engine, through its SDK."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from patcher.errors import Unavailable
-from patcher.image.reference import RegistryImage
+from patcher.image.formats import Platform
+from patcher.image.reference import RegistryImage, parse_name
 from patcher.rehearsal.cache import Progress
 
 if TYPE_CHECKING:
@@ -57,6 +59,20 @@ def require(client: "APIClient", name: str) -> dict[str, Any]:
     raise Unavailable(f"The Docker engine has no image {name}", "`docker images` lists its own.")
 
 
+def platform_of(image: dict[str, Any]) -> Platform:
+    return Platform(image["Os"], image["Architecture"], image.get("Variant") or "")
+
+
+def digest_of(image: dict[str, Any], name: str) -> str:
+    """The digest by which the image was pulled under that name, or else its id."""
+    wanted = parse_name(name)
+    for known in map(parse_name, image.get("RepoDigests") or ()):
+        is_same = (known.host, known.repository) == (wanted.host, wanted.repository)
+        if is_same and wanted.digest in ("", known.digest):
+            return known.digest
+    return str(image["Id"])
+
+
 def pull(
     client: "APIClient", image: RegistryImage, platform: str | None, progress: Progress
 ) -> dict[str, Any]:
@@ -67,6 +83,19 @@ def pull(
     )
     finish(events, f"pull {image.name}")
     return require(client, f"{repository}@{image.digest}" if image.digest else image.name)
+
+
+def push(client: "APIClient", name: str, place: RegistryImage) -> str:
+    """The manifest's digest. The engine can push only a name that it has, so it keeps that one."""
+    repository = f"{place.host}/{place.repository}"
+    client.tag(name, repository, place.tag)
+    events = finish(
+        client.push(repository, place.tag, stream=True, decode=True), f"push {place.name}"
+    )
+    digests = re.findall(r"digest: (sha256:\w+)", " ".join(e.get("status", "") for e in events))
+    if not digests:
+        raise Unavailable(f"Docker ended its push of {place.name} without naming a digest")
+    return str(digests[-1])
 
 
 def finish(events: Iterable[Event], job: str) -> list[Event]:

@@ -1,27 +1,140 @@
-"""Bring an image from where it is kept to where it is needed."""
+"""Read and write an image by its reference, whichever kind that is."""
 
 import contextlib
-from collections.abc import Iterator
+import secrets
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from patcher.errors import BadInput
 from patcher.image import daemon
-from patcher.image.reference import EngineImage, Reference, RegistryImage
+from patcher.image.formats import Platform
+from patcher.image.reference import (
+    ArchiveImage,
+    EngineImage,
+    LayoutImage,
+    Reference,
+    RegistryImage,
+)
+from patcher.image.stored import StoredImage
+from patcher.image.stores import archive, engine, layout
 from patcher.rehearsal.cache import Progress
 
 if TYPE_CHECKING:
     from docker import APIClient
 
+    from patcher.image.registry.repository import Repository
+
+
+@dataclass(frozen=True)
+class Access:
+    progress: Progress
+    platform: Platform | None = None
+    plain_http: Collection[str] = ()  # Hosts. Loopback needs no leave.
+
+
+@contextlib.contextmanager
+def opened(reference: Reference, access: Access) -> Iterator[StoredImage]:
+    match reference:
+        case RegistryImage():
+            from patcher.image.stores import registry
+
+            with _repository(reference, access, "pull") as repository:
+                yield registry.read(repository, reference, access.platform)
+        case EngineImage():
+            with engine.read(reference, access.platform, access.progress) as image:
+                yield image
+        case ArchiveImage():
+            yield archive.read(reference, access.platform)
+        case LayoutImage():
+            yield layout.read(reference, access.platform)
+
+
+def check_output(output: Reference, source: Reference, *, thin: bool = False) -> None:
+    """What can be refused before the work starts."""
+    if thin and not isinstance(output, ArchiveImage):
+        raise BadInput(
+            f"--thin can't write {output}", "Give --output docker-archive:FILE:NAME:TAG."
+        )
+    match output, source:
+        case ArchiveImage(), ArchiveImage() if output.path.resolve() == source.path.resolve():
+            raise BadInput(f"{output} would overwrite the image that it is made from")
+        case _ if _tag_of(output) == _tag_of(source):
+            raise BadInput(f"{output} would overwrite the image that it is made from")
+        case ArchiveImage(), _ if output.path.exists() and not output.path.is_file():
+            raise BadInput(f"{output.path} exists, and is not a file", "Name the archive itself.")
+        case LayoutImage(), _:
+            layout.check_writable(output)
+        case RegistryImage() | EngineImage() | ArchiveImage(), _ if "sha256:" in output.name:
+            raise BadInput(f"{output}: an output is named by a tag, not by a digest")
+        case EngineImage(), _:
+            with daemon.connect():
+                pass
+
+
+def publish(
+    image: StoredImage, output: Reference, access: Access, base_layers: int = 0, thin: bool = False
+) -> str:
+    """The digest by which that place knows the image."""
+    match output:
+        case RegistryImage():
+            from patcher.image.stores import registry
+
+            with _repository(output, access, "pull,push") as repository:
+                return registry.write(repository, image, output.tag, access.progress)
+        case EngineImage():
+            with daemon.connect() as client:
+                return engine.load(client, image, output.name, base_layers)
+        case ArchiveImage():
+            return archive.write(image, output, base_layers if thin else 0)
+        case LayoutImage():
+            return layout.write(image, output)
+
 
 @contextlib.contextmanager
 def in_engine(
-    client: "APIClient", reference: Reference, progress: Progress
+    client: "APIClient", reference: Reference, access: Access
 ) -> Iterator[dict[str, Any]]:
-    """The engine's description of the image."""
+    """The engine's description of the image. One from a file stays there only meanwhile."""
     if isinstance(reference, EngineImage):
         yield daemon.require(client, reference.name)
     elif isinstance(reference, RegistryImage):
         local = daemon.inspect(client, reference.name) if reference.is_bare else None
-        yield local or daemon.pull(client, reference, None, progress)
+        if local and (not access.platform or access.platform.admits(daemon.platform_of(local))):
+            yield local
+        else:
+            platform = str(access.platform) if access.platform else None
+            yield daemon.pull(client, reference, platform, access.progress)
     else:
-        raise BadInput(f"{reference} is not in an engine or a registry", "Load it first.")
+        with opened(reference, access) as image, passing_name(client) as name:
+            access.progress(f"Loading {reference} into the engine")
+            yield daemon.require(client, engine.load(client, image, name))
+
+
+@contextlib.contextmanager
+def passing_name(client: "APIClient") -> Iterator[str]:
+    """A tag for an image that isn't published. The image goes with it, unless it has another."""
+    from docker.errors import APIError
+
+    name = f"patcher-unpublished:{secrets.token_hex(6)}"
+    try:
+        yield name
+    finally:
+        with contextlib.suppress(APIError):
+            client.remove_image(name, noprune=True)
+
+
+@contextlib.contextmanager
+def _repository(place: RegistryImage, access: Access, actions: str) -> Iterator["Repository"]:
+    from patcher.image.registry.repository import Repository
+    from patcher.image.registry.session import Session
+
+    session = Session(place.host, place.host in access.plain_http, access.progress)
+    with contextlib.closing(session):
+        yield Repository(session, place.repository, actions)
+
+
+def _tag_of(reference: Reference) -> object:
+    if isinstance(reference, LayoutImage):
+        return reference.path.resolve(), reference.tag or "latest"
+    return reference

@@ -40,7 +40,7 @@ class Log(_Table, frozen=True):
 
 
 class Container(_Table, frozen=True):
-    devices: tuple[str, ...] = ()  # Shell patterns.
+    devices: tuple[str, ...] = ()
     mounts: tuple[str, ...] = ()  # Folders of the host that the driver needs, at the same paths.
     privileged: bool = False
     ipc: str | None = None

@@ -31,6 +31,7 @@ class Entry(NamedTuple):
     mode: int = 0o755
     mtime_ns: int | None = None
     target: str = ""
+    owner: tuple[int, int] = (0, 0)
 
 
 class File(NamedTuple):
@@ -171,7 +172,8 @@ class Directory(Filesystem):
         kinds = {stat.S_IFREG: Kind.FILE, stat.S_IFDIR: Kind.FOLDER, stat.S_IFLNK: Kind.LINK}
         kind = kinds.get(stat.S_IFMT(status.st_mode), Kind.SPECIAL)
         target = os.readlink(self.host_path(path)) if kind is Kind.LINK else ""
-        return Entry(kind, stat.S_IMODE(status.st_mode), status.st_mtime_ns, target)
+        owner = status.st_uid, status.st_gid
+        return Entry(kind, stat.S_IMODE(status.st_mode), status.st_mtime_ns, target, owner)
 
     def names(self, folder: str) -> list[str]:
         return sorted(os.listdir(self.host_path(folder)))
@@ -206,3 +208,10 @@ class Layered(Filesystem):
     def open(self, path: str) -> BinaryIO:
         file = self._files.get(path)
         return io.BytesIO(file.data) if file else self._base.open(path)
+
+    def digest(self, path: str) -> str | None:
+        """The base may know a large file's digest without its content."""
+        real = self.find(path)
+        return (
+            super().digest(path) if real is None or real in self._files else self._base.digest(real)
+        )

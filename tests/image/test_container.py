@@ -45,7 +45,10 @@ def test_a_server_that_dies_leaves_its_log_and_no_container(docker):
 def test_the_targets_devices_and_mounts_are_given_and_an_interrupt_removes_all(docker, tmp_path):
     corex = load_target("corex")
     needs = msgspec.structs.replace(
-        corex.container, devices=("/dev/zer?",), mounts=(str(tmp_path),), privileged=False
+        corex.container,
+        devices=("/dev/zero", "/dev/absent"),
+        mounts=(str(tmp_path),),
+        privileged=False,
     )
     program = "import signal, sys; signal.signal(15, lambda *_: sys.exit('bye')); signal.pause()"
     run = Run(

@@ -1,0 +1,99 @@
+"""Where a command reads a tree from: --root or --image."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from patcher.cli.common import Console
+from patcher.errors import BadInput
+from patcher.tree.filesystem import Filesystem
+
+if TYPE_CHECKING:
+    from patcher.image.rootfs import ImageFiles
+    from patcher.image.stored import StoredImage
+    from patcher.image.transfer import Access
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+no_cache_option = click.option(
+    "--no-cache", "fresh", is_flag=True, help="Read every layer, whatever is known of it."
+)
+
+
+def image_options(command: _Command) -> _Command:
+    platform = click.option("--platform", metavar="OS/ARCH", help="Of an image that has several.")
+    plain_http = click.option(
+        "--plain-http", multiple=True, metavar="HOST", help="Let this registry go without TLS."
+    )
+    return platform(plain_http(command))
+
+
+def source_options(command: _Command) -> _Command:
+    root = click.option(
+        "--root",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="The top of the image's filesystem. Links resolve inside it.  [default: /]",
+    )
+    image = click.option(
+        "--image", metavar="IMAGE", help="Read an image instead, unpacking nothing."
+    )
+    return root(image(image_options(no_cache_option(command))))
+
+
+def access_for(out: Console, platform: str | None, plain_http: tuple[str, ...] = ()) -> "Access":
+    from patcher.image.formats import parse_platform
+    from patcher.image.transfer import Access
+
+    hosts = [host.lower() for host in plain_http]
+    return Access(out.line, parse_platform(platform) if platform else None, hosts)
+
+
+@dataclass(frozen=True)
+class Source:
+    root: Path | None = None
+    image: str | None = None
+    platform: str | None = None
+    plain_http: tuple[str, ...] = ()
+    fresh: bool = False
+
+    @contextlib.contextmanager
+    def files(self, out: Console) -> Iterator[Filesystem]:
+        if self.image is not None:
+            with self.layers(out) as (_, files):
+                yield files
+            return
+        from patcher.cli.phases import show_init
+        from patcher.engine.init import init
+
+        if self.platform or self.plain_http or self.fresh:
+            raise BadInput("--platform, --plain-http and --no-cache go with --image")
+        with init(self.root or Path("/"), writing=False) as run:
+            show_init(out, run)
+            yield run.root
+
+    @contextlib.contextmanager
+    def layers(self, out: Console) -> Iterator[tuple["StoredImage", "ImageFiles"]]:
+        from patcher.image.reference import parse_reference
+        from patcher.image.rootfs import files_of
+        from patcher.image.transfer import opened
+
+        if self.root:
+            raise BadInput("Give either --root or --image")
+        reference = parse_reference(self.image or "")
+        out.phase("Init", str(reference))
+        with (
+            opened(reference, access_for(out, self.platform, self.plain_http)) as stored,
+            files_of(stored, out.line, fresh=self.fresh) as files,
+        ):
+            labels = stored.settings.labels or {}
+            out.result.update(root=None, recovered=None, image=str(reference), labels=labels)
+            out.result.update(digest=stored.digest, platform=str(stored.platform))
+            out.line(f"{stored.digest}, for {stored.platform}")
+            if known := sum(layer.was_known for layer in files.layers):
+                out.line(f"{known} of its {len(files.layers)} layers were known by their digests")
+            yield stored, files

@@ -1,0 +1,105 @@
+"""The layer builder's result: the base's own blobs, one more layer, and a new config."""
+
+import contextlib
+import gzip
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import patcher
+from patcher.errors import BadInput
+from patcher.image import formats, labels
+from patcher.image.recipe import Recipe
+from patcher.image.storage import image_cache, write_whole
+from patcher.image.stored import Blob, StoredImage
+from patcher.resources import data_folder
+
+
+class Patch(msgspec.Struct, frozen=True):
+    """A planned layer, and what was found on the way to it."""
+
+    layer: bytes  # With gzip.
+    diff_id: str
+    overlays: str
+    report: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, tar: bytes, overlays: str) -> "Patch":
+        return cls(gzip.compress(tar, 6, mtime=0), formats.digest_of(tar), overlays)
+
+
+def append(base: StoredImage, patch: Patch, recipe: Recipe) -> StoredImage:
+    """All of the base's config stays but what the recipe sets: its ENTRYPOINT and USER too."""
+    config = msgspec.json.decode(base.config_json, type=dict[str, Any])
+    lineage = labels.Lineage(base.name, base.digest, len(base.layers))
+    environment = base.settings.environment | recipe.environment
+    config["config"] = {
+        **(config.get("config") or {}),
+        **({"WorkingDir": recipe.workdir} if recipe.workdir else {}),
+        "Cmd": recipe.cmd,
+        "Env": [f"{name}={value}" for name, value in environment.items()],
+        "Labels": {
+            **(base.settings.labels or {}),
+            **recipe.labels,
+            **labels.evidence(lineage, patch.overlays),
+        },
+    }
+    config["os"] = base.platform.os or "linux"
+    config["architecture"] = base.platform.architecture or formats.this_platform().architecture
+    config["rootfs"] = {"type": "layers", "diff_ids": [*base.diff_ids, patch.diff_id]}
+    config |= _created()
+    if history := base.config.history:  # One that lists only some of the layers is invalid.
+        step = {"created_by": "patcher image build", "created": config.get("created")}
+        config["history"] = [*history, {key: value for key, value in step.items() if value}]
+    layers = [*base.layers, Blob.of(base.family.gzip, patch.layer)]
+    return StoredImage(msgspec.json.encode(config), layers, base.family)
+
+
+class PatchCache:
+    """A plan depends on the base, the recipe and patcher's own code, and on nothing else."""
+
+    def __init__(self, base: StoredImage, recipe: Recipe) -> None:
+        planned = msgspec.structs.replace(recipe, base="", tags=(), labels={})
+        key = hashlib.sha256(msgspec.json.encode([sys.version, base.config_json, planned]))
+        folders = [Path(patcher.__file__).parent, data_folder("overlays")]
+        folders += [Path(name) for name in recipe.overlays if "/" in name]
+        for folder in folders:
+            for path in _sources(str(folder)):
+                with open(path, "rb") as file:
+                    key.update(os.fsencode(path) + hashlib.sha256(file.read()).digest())
+        self._path = image_cache() / "patches" / f"{key.hexdigest()}.msgpack"
+
+    def load(self) -> Patch | None:
+        with contextlib.suppress(OSError, ValueError):
+            data = self._path.read_bytes()
+            if hashlib.sha256(data[32:]).digest() == data[:32]:
+                return msgspec.msgpack.decode(data[32:], type=Patch)
+        return None
+
+    def store(self, patch: Patch) -> None:
+        data = msgspec.msgpack.encode(patch)
+        write_whole(self._path, [hashlib.sha256(data).digest(), data])
+
+
+def _sources(folder: str) -> Iterator[str]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.is_file():
+            yield entry.path
+        elif entry.is_dir(follow_symlinks=False) and entry.name not in ("__pycache__", ".git"):
+            yield from _sources(entry.path)
+
+
+def _created() -> dict[str, str]:
+    """The clock would change the digest, so the base's time stays unless one is given."""
+    epoch = os.environ.get("SOURCE_DATE_EPOCH")
+    if not epoch:
+        return {}
+    if not (epoch.isdecimal() and len(epoch) <= 11):
+        raise BadInput(f"SOURCE_DATE_EPOCH: expected seconds since 1970, found {epoch[:40]!r}")
+    return {"created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(int(epoch)))}

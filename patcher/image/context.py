@@ -1,0 +1,137 @@
+"""A build context that needs nothing but its base, and the files that run the image."""
+
+import functools
+import json
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import msgspec
+import yaml
+
+from patcher.errors import BadInput
+from patcher.image import labels, tool
+from patcher.image.container import port_of
+from patcher.image.formats import Settings
+from patcher.image.recipe import NEWLINE, Job, Recipe
+from patcher.image.storage import write_whole
+from patcher.rehearsal.cache import Progress
+from patcher.resources import data_folder
+from patcher.targets import load_target
+
+TOOL = "patcher.tar.gz"
+_TEMPLATES = ("Dockerfile", "build.sh", "run.sh", "compose.yaml", "computility-run.yaml")
+_MARK = b"# Made by `patcher image render`."
+_LONGEST_LINE = 65_535  # That Docker reads.
+
+
+@dataclass(frozen=True)
+class Base:
+    name: str  # For FROM.
+    runtime: tool.Runtime
+    settings: Settings
+    lineage: labels.Lineage
+
+
+def render(
+    recipe: Recipe, base: Base, overlays: str, image: str, progress: Progress
+) -> dict[str, bytes]:
+    """The context's files, by name. `image` is the tag that its scripts use."""
+    needs, entrypoint = load_target(recipe.target).container, base.settings.entrypoint or []
+    facts = {
+        "recipe": recipe,
+        "base": base.name,
+        "runtime": base.runtime,
+        "user": base.settings.user,
+        "labels": recipe.labels | labels.evidence(base.lineage, overlays),
+        "image": image,
+        "needs": needs,
+        "port": port_of([*entrypoint, *recipe.cmd], needs.port),
+        # Flags alone make sense only after the base's ENTRYPOINT.
+        "hosted_command": [*entrypoint, *recipe.cmd] if recipe.cmd[0][:1] == "-" else recipe.cmd,
+        "home": tool.HOME,
+        "newline": NEWLINE,
+        "needs_newline": recipe.needs_newline,
+    }
+    files = {name: _fill(name, facts) for name in _TEMPLATES}
+    for line in files["Dockerfile"].split(b"\n"):
+        if len(line) >= _LONGEST_LINE:
+            raise BadInput(
+                f"{recipe.origin}: {line.split(b'=')[0].strip()[:40].decode(errors='ignore')}: "
+                "longer than the 64 KiB that a Dockerfile's line can hold",
+                "Put the text in [files], or use --builder layer.",
+            )
+    inside = {"__main__.py": _fill("main.py", facts), **_job(recipe, base.settings)}
+    return {**files, TOOL: tool.pack_tool(base.runtime, inside, progress)}
+
+
+def check_writable(folder: Path) -> None:
+    """An earlier rendering is replaced, but nothing that someone else wrote."""
+    if folder.exists() and not folder.is_dir():
+        raise BadInput(f"{folder} exists, and is not a folder")
+    dockerfile = folder / "Dockerfile"
+    if not (dockerfile.is_file() and dockerfile.read_bytes().startswith(_MARK)):
+        for name in (*_TEMPLATES, TOOL):
+            if (folder / name).exists():
+                raise BadInput(f"{folder / name} exists, and is not patcher's", "Move it away.")
+
+
+def write(files: dict[str, bytes], folder: Path) -> None:
+    for name, data in files.items():
+        write_whole(folder / name, [data])
+        if name.endswith(".sh"):
+            (folder / name).chmod(0o755)
+
+
+def _job(recipe: Recipe, settings: Settings) -> dict[str, bytes]:
+    """What the patcher inside needs, with no path of this machine."""
+    files = {"unpack.py": (data_folder("Dockerfiles") / "unpack.py").read_bytes()}
+    moved = {}
+    for folder in (Path(name) for name in (*recipe.overlays, *recipe.without) if "/" in name):
+        files.update(tool.files_under(folder, f"own/{folder.name}/"))
+        moved[str(folder)] = f"{tool.HOME}/own/{folder.name}"
+    portable = msgspec.structs.replace(
+        recipe,
+        origin=Path(recipe.origin).name,
+        base="",
+        tags=(),
+        overlays=tuple(moved.get(name, name) for name in recipe.overlays),
+        without=tuple(moved.get(name, name) for name in recipe.without),
+    )
+    start = Settings(
+        env=settings.env, entrypoint=settings.entrypoint, working_dir=settings.working_dir
+    )
+    return {**files, Job.FILE: msgspec.json.encode(Job(portable, start))}
+
+
+def _fill(name: str, facts: dict[str, Any]) -> bytes:
+    return _templates().get_template(f"{name}.j2").render(facts).encode()
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(data_folder("Dockerfiles")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters.update(
+        json=functools.partial(json.dumps, ensure_ascii=False),
+        shell=shlex.quote,
+        word=_dockerfile_word,
+        yaml=_yaml_text,
+    )
+    return templates
+
+
+def _dockerfile_word(text: str) -> str:
+    escapes = {"\\": "\\\\", '"': '\\"', "$": "\\$", "\n": f"${{{NEWLINE}}}"}
+    return f'"{text.translate(str.maketrans(escapes))}"'
+
+
+def _yaml_text(text: str) -> str:
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=sys.maxsize).strip()

@@ -1,0 +1,200 @@
+"""What is known of one layer: an SQLite file, named by the digest of the layer's content.
+
+A database keeps memory flat however many files the layer has.
+"""
+
+import contextlib
+import os
+import posixpath
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from patcher.errors import Unavailable
+from patcher.image import scanning, tar
+from patcher.image.formats import short
+from patcher.image.scanning import LARGEST_KEPT, Interest
+from patcher.image.storage import draft_of
+from patcher.image.stored import Blob
+from patcher.rehearsal.cache import Progress
+
+_SCHEMA = """
+PRAGMA journal_mode = OFF;
+PRAGMA synchronous = OFF;
+CREATE TABLE folders (path BLOB PRIMARY KEY, id INTEGER) WITHOUT ROWID;
+CREATE TABLE entries (
+    folder INTEGER, name BLOB, type BLOB, mode INTEGER, uid INTEGER, gid INTEGER, mtime INTEGER,
+    size INTEGER, link BLOB, member INTEGER, PRIMARY KEY (folder, name)
+) WITHOUT ROWID;
+CREATE TABLE contents (member INTEGER PRIMARY KEY, sha256 BLOB, deflated BLOB);
+"""
+_COLUMNS = "type, mode, uid, gid, mtime, size, link, member"
+_OF_FOLDER = "FROM entries JOIN folders ON folder = id WHERE path = ?"
+_BUDGET_BYTES = 48 << 20  # Of content that is kept on a guess.
+
+
+class Row(NamedTuple):
+    type: bytes = tar.FOLDER
+    mode: int = 0o755
+    uid: int = 0
+    gid: int = 0
+    mtime: int = 0
+    size: int = 0
+    link: bytes = b""
+    member: int | None = None  # Its content's place in the layer. None: an unlisted folder.
+
+
+class LayerIndex:
+    def __init__(self, blob: Blob, diff_id: str, cache: Path, progress: Progress) -> None:
+        self._blob, self._diff_id, self._progress = blob, diff_id, progress
+        self._path = cache / "layers" / f"{diff_id.removeprefix('sha256:')}.sqlite"
+        self.was_known = self._is_whole()
+        if not self.was_known:
+            self._announce("Reading")
+            with draft_of(self._path) as draft, self._reporting():
+                address = f"{draft.absolute().as_uri()}?nolock=1"  # The draft has a lock already.
+                with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+                    _Scan(database, scanning.reader(blob, diff_id), str(blob)).run()
+        self._database = sqlite3.connect(self._path, timeout=600)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def listing(self, folder: str) -> dict[str, Row]:
+        with self._reporting():
+            query = f"SELECT name, {_COLUMNS} {_OF_FOLDER}"
+            rows = self._database.execute(query, [os.fsencode(folder)])
+            return {os.fsdecode(name): Row(*row) for name, *row in rows}
+
+    def digest(self, path: str, row: Row) -> str:
+        return self._recall(path, row, "sha256").hex()
+
+    def content(self, path: str, row: Row) -> bytes:
+        with self._reporting():
+            return zlib.decompress(self._recall(path, row, "deflated"))
+
+    def _recall(self, path: str, row: Row, column: str) -> bytes:
+        query = f"SELECT {column} FROM contents WHERE member = ? AND {column} NOT NULL"
+        with self._reporting():
+            if not (found := self._database.execute(query, [row.member]).fetchone()):
+                self._read_again(path, row, Interest.CONTENT if column == "deflated" else None)
+                found = self._database.execute(query, [row.member]).fetchone()
+        return bytes(found[0])
+
+    def _read_again(self, path: str, row: Row, interest: Interest | None) -> None:
+        """Who asks for one file of a package soon asks for others, so those are kept too."""
+        self._announce(f"For {path}, rereading")
+        wanted, folder = {row.member}, posixpath.dirname(path)
+        if "__init__.py" in self.listing(folder):
+            prefix = os.fsencode(folder)
+            query = f"SELECT member {_OF_FOLDER} OR path BETWEEN ? AND ?"
+            found = self._database.execute(query, [prefix, prefix + b"/", prefix + b"/\xff"])
+            wanted.update(member for (member,) in found)
+        source, contents = scanning.reader(self._blob, self._diff_id), _Contents(self._database)
+        with self._database:  # Nothing is committed unless the digests hold.
+            for number, member in enumerate(source):
+                if number == row.member and interest:
+                    contents.add(number, source, interest)
+                elif number in wanted and member.type in tar.FILES:
+                    is_small = member.size <= LARGEST_KEPT
+                    contents.guess(
+                        number, source, Interest.CONTENT if is_small else Interest.DIGEST
+                    )
+
+    def _is_whole(self) -> bool:
+        if not self._path.is_file():
+            return False
+        try:
+            with contextlib.closing(sqlite3.connect(self._path, timeout=600)) as database:
+                return bool(database.execute("SELECT 1 FROM folders").fetchone())
+        except sqlite3.Error:
+            return False
+
+    def _announce(self, verb: str) -> None:
+        size = self._blob.descriptor.size
+        self._progress(f"{verb} layer {short(self._blob.descriptor.digest)} ({size / 1e6:,.1f} MB)")
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, zlib.error) as error:
+            raise Unavailable(
+                f"The cache's file {self._path} can't be used: {error}",
+                "Free some space, remove that file, or name another folder in PATCHER_IMAGE_CACHE.",
+            ) from None
+
+
+class _Contents:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database, self._spent = database, 0
+
+    def guess(self, number: int, source: tar.TarReader, interest: Interest) -> None:
+        self.add(number, source, interest if self._spent < _BUDGET_BYTES else Interest.DIGEST)
+
+    def add(self, number: int, source: tar.TarReader, interest: Interest) -> None:
+        from isal import isal_zlib
+
+        digest, data = scanning.take(source, interest)
+        deflated = None if data is None else isal_zlib.compress(data)
+        self._spent += len(deflated or b"")
+        self._database.execute(
+            "INSERT INTO contents VALUES (?, ?, ?) "
+            "ON CONFLICT (member) DO UPDATE SET deflated = coalesce(excluded.deflated, deflated)",
+            [number, bytes.fromhex(digest), deflated],
+        )
+
+
+class _Scan:
+    def __init__(self, database: sqlite3.Connection, source: tar.TarReader, what: str) -> None:
+        self._database, self._source = database, source
+        self._places = scanning.Places(what)
+        self._folders = {b"/": 0}
+        self._pending: list[tuple[object, ...]] = []
+
+    def run(self) -> None:
+        self._database.executescript(_SCHEMA)
+        guess, contents = scanning.Guess(), _Contents(self._database)
+        for number, member in enumerate(self._source):
+            folder, name = self._places.of(member.name)
+            if not name:  # The root itself.
+                continue
+            self._places.note(folder, name, member)
+            row = Row(*member[1:], number)
+            if member.type == tar.HARD_LINK:
+                row = self._linked(member.link) or row
+            elif member.type in tar.FILES:
+                if (interest := guess(folder, name, member.size)) is not Interest.NONE:
+                    contents.guess(number, self._source, interest)
+            elif member.type == tar.FOLDER:
+                self._folder(posixpath.join(folder, name))
+            self._pending.append((self._folder(folder), name, *row))
+            if len(self._pending) >= 1000:
+                self._flush()
+        self._flush()
+        self._database.executemany("INSERT INTO folders VALUES (?, ?)", self._folders.items())
+        self._database.commit()
+
+    def _folder(self, path: bytes) -> int:
+        """A layer needn't list the folders that it writes into."""
+        if path not in self._folders:
+            for above, name in scanning.folders_down_to(path):
+                if (here := posixpath.join(above, name)) not in self._folders:
+                    self._folders[here] = len(self._folders)
+                    self._pending.append((self._folders[above], name, *Row()))
+        return self._folders[path]
+
+    def _linked(self, target: bytes) -> Row | None:
+        """None if a lower layer has the file."""
+        self._flush()
+        folder, name = self._places.of(target)
+        query = f"SELECT {_COLUMNS} FROM entries WHERE folder = ? AND name = ?"
+        found = self._database.execute(query, [self._folders.get(folder), name]).fetchone()
+        return Row(*found) if found else None
+
+    def _flush(self) -> None:
+        places = ", ".join("?" * (2 + len(Row._fields)))
+        self._database.executemany(f"REPLACE INTO entries VALUES ({places})", self._pending)
+        self._pending.clear()

@@ -1,0 +1,36 @@
+"""The evidence that an image carries outside its filesystem."""
+
+from dataclasses import dataclass
+
+from patcher import __version__
+from patcher.engine.receipt import Receipt
+
+BASE_NAME = "org.opencontainers.image.base.name"
+BASE_DIGEST = "org.opencontainers.image.base.digest"
+BASE_LAYERS = "vllm-patcher.base.layers"
+OVERLAYS = "vllm-patcher.overlays"
+VERSION = "vllm-patcher.version"
+RESERVED = ("vllm-patcher.", "org.opencontainers.image.base.")
+
+
+@dataclass(frozen=True)
+class Lineage:
+    name: str = ""  # Never a path of the machine that builds.
+    digest: str = ""
+    layers: int | None = None
+
+
+def evidence(base: Lineage, overlays: str) -> dict[str, str]:
+    """What isn't known is empty. If it were left out, the base's own label would show instead."""
+    return {
+        BASE_NAME: base.name.partition("@")[0],
+        BASE_DIGEST: base.digest,
+        BASE_LAYERS: "" if base.layers is None else str(base.layers),
+        OVERLAYS: overlays,
+        VERSION: __version__,
+    }
+
+
+def applied(receipt: Receipt) -> str:
+    overlays = (overlay for found in receipt.installations for overlay in found.overlays)
+    return ",".join(sorted({overlay.name for overlay in overlays if overlay.state == "applied"}))

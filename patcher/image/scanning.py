@@ -1,0 +1,129 @@
+"""One pass over a layer: list every entry, and keep or hash the few that a patch can concern."""
+
+import enum
+import fnmatch
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+
+from patcher.engine.receipt import STATE
+from patcher.image import tar
+from patcher.image.formats import Damaged
+from patcher.image.stored import Blob
+from patcher.image.streams import ahead, inflated, verified
+from patcher.targets import all_targets
+from patcher.tree.modules import PACKAGES
+
+LARGEST_KEPT = 2 << 20
+_MAX_LINKS = 40
+_LONGEST_PATH = 4096
+
+
+class Interest(enum.Enum):
+    NONE = enum.auto()
+    DIGEST = enum.auto()
+    CONTENT = enum.auto()
+
+
+def reader(blob: Blob, diff_id: str) -> tar.TarReader:
+    """Checks the digest of the blob, and that of what it inflates to."""
+    chunks = ahead(blob.read())
+    if blob.descriptor.digest != diff_id:
+        chunks = ahead(inflated(chunks, str(blob)))
+        return tar.TarReader(verified(chunks, diff_id, f"{blob}, once inflated,"), str(blob))
+    return tar.TarReader(chunks, str(blob))
+
+
+def take(source: tar.TarReader, interest: Interest) -> tuple[str, bytes | None]:
+    """The current member's SHA-256 and, if asked for, its content."""
+    hasher, pieces = hashlib.sha256(), []
+    for piece in source.data():
+        hasher.update(piece)
+        if interest is Interest.CONTENT:
+            pieces.append(piece)
+    return hasher.hexdigest(), b"".join(pieces) if interest is Interest.CONTENT else None
+
+
+class Guess:
+    """What a plan will ask of a file. A wrong guess costs a second pass, never a wrong answer."""
+
+    def __init__(self) -> None:
+        protects = [target.protect for target in all_targets().values()]
+        hashed = [name for p in protects for name in (*p.kernels, *p.hashed_packages)]
+        self._is_hashed = re.compile(os.fsencode("|".join(map(fnmatch.translate, hashed)))).match
+        self._read = {os.fsencode(name) for name in (*PACKAGES, STATE[1:])}
+        self._folder, self._of_folder = b"", Interest.NONE
+
+    def __call__(self, folder: bytes, name: bytes, size: int) -> Interest:
+        if folder != self._folder:
+            self._folder, self._of_folder = folder, self._judge_folder(folder)
+        is_read = (
+            self._of_folder is Interest.CONTENT
+            or name.endswith((b".sh", b".jinja"))
+            or (name == b"__init__.py" and posixpath.dirname(folder).endswith(b"-packages"))
+        )
+        if is_read and size <= LARGEST_KEPT and not name.endswith(b".so"):
+            return Interest.CONTENT
+        is_hashed = self._of_folder is not Interest.NONE or self._is_hashed(name)
+        return Interest.DIGEST if is_hashed else Interest.NONE
+
+    def _judge_folder(self, folder: bytes) -> Interest:
+        parts = folder.split(b"/")
+        if self._read.intersection(parts):
+            return Interest.CONTENT
+        return Interest.DIGEST if any(map(self._is_hashed, parts)) else Interest.NONE
+
+
+class Places:
+    """Where a layer's members land. An earlier link of the same layer may lead them elsewhere."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self._links: dict[bytes, bytes] = {}
+        self._real = {b"/": b"/"}
+
+    def of(self, name: bytes) -> tuple[bytes, bytes]:
+        """The real folder and the name within it. `..` stops at the root, as in a runtime."""
+        if len(name) > _LONGEST_PATH:
+            raise Damaged(self._what, f"a path is longer than {_LONGEST_PATH} bytes")
+        folder, _, name = posixpath.normpath(b"/" + name.lstrip(b"/")).rpartition(b"/")
+        folder = folder or b"/"
+        if folder not in self._real:
+            self._real[folder] = self._resolve(folder)
+        return self._real[folder], name
+
+    def note(self, folder: bytes, name: bytes, member: tar.Member) -> None:
+        if not self._links and member.type != tar.LINK:
+            return
+        path = folder.rstrip(b"/") + b"/" + name
+        was_link = self._links.pop(path, None) is not None
+        if member.type == tar.LINK:
+            self._links[path] = member.link
+        if was_link or (member.type == tar.LINK and path in self._real):
+            self._real = {b"/": b"/"}
+
+    def _resolve(self, folder: bytes) -> bytes:
+        real, pending, followed = b"/", folder.split(b"/")[::-1], 0
+        while pending:
+            here = posixpath.normpath(posixpath.join(real, pending.pop()))
+            if (target := self._links.get(here)) is None:
+                real = here
+                continue
+            followed += 1
+            if followed > _MAX_LINKS:
+                raise Damaged(
+                    self._what, f"it writes through a loop of links at {os.fsdecode(here)}"
+                )
+            real = b"/" if target.startswith(b"/") else real
+            pending += target.split(b"/")[::-1]
+        return real
+
+
+def folders_down_to(folder: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Each step from the root, as a folder and the name within it."""
+    above = b"/"
+    for name in filter(None, folder.split(b"/")):
+        yield above, name
+        above = posixpath.join(above, name)

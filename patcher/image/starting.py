@@ -1,0 +1,89 @@
+"""Put the command that an image will start through the launch checks."""
+
+import contextlib
+import posixpath
+import shlex
+from collections.abc import Iterator
+
+from patcher.errors import BadInput
+from patcher.image.formats import Settings
+from patcher.image.recipe import SHELL, Recipe
+from patcher.serving.launch import Finding, Launch, LaunchCheck, check_launch, from_argv
+from patcher.serving.launch.command import MAX_BYTES
+from patcher.serving.launch.findings import Unchecked
+from patcher.targets import load_target
+from patcher.tree.filesystem import Filesystem, Kind
+
+
+def check_start(recipe: Recipe, base: Settings, files: Filesystem) -> list[LaunchCheck]:
+    """`files` is the image as planned. A trap doesn't stop a build, so it is only a warning."""
+    own = LaunchCheck("launch-image", "files that the start needs are in the image")
+    for key, path, kind in _needs(recipe):
+        if files.find(path, kind):
+            own.passed += 1
+        else:
+            expected, hint = f"a {kind.name.lower()} at {path}", "Correct it, or add it in [files]."
+            own.faults.append(Finding(recipe.origin, key, expected, "none in the image", hint))
+    launch = _launch(recipe, base, files, own)
+    checks = check_launch(launch, files, target=load_target(recipe.target))
+    for check in checks:
+        if check.name == "launch-traps":
+            check.warnings, check.faults = [*check.faults, *check.warnings], []
+    return [own, *checks]
+
+
+def _needs(recipe: Recipe) -> Iterator[tuple[str, str, Kind]]:
+    if recipe.source:
+        yield from (("source", recipe.source, Kind.FILE), ("source", SHELL, Kind.FILE))
+    if recipe.workdir:
+        yield "workdir", recipe.workdir, Kind.FOLDER
+    if recipe.command[0].startswith("/"):
+        yield "command", recipe.command[0], Kind.FILE
+
+
+def _launch(recipe: Recipe, base: Settings, files: Filesystem, check: LaunchCheck) -> Launch:
+    source, entrypoint = f"{recipe.origin}: command", base.entrypoint or []
+    environment = base.environment | recipe.environment
+    directory = recipe.workdir or base.working_dir or "/"
+
+    def follow(argv: list[str]) -> Launch:
+        with contextlib.suppress(BadInput):
+            return from_argv(argv, environment, source, directory)
+        return from_argv(_through_script(argv, directory, files), environment, source, directory)
+
+    if recipe.source:
+        subject = f"what {recipe.source} sets"
+        check.unchecked.append(Unchecked(recipe.origin, subject, "the script is not run"))
+    if not entrypoint:
+        return follow(list(recipe.command))
+    shown = shlex.join(entrypoint)[:200]
+    if _ignores_command(entrypoint):
+        expected, found = "one that runs the command", f"{shown}, which never does"
+        hint = "Build on a base that has another ENTRYPOINT, or none."
+        check.faults.append(Finding(recipe.origin, "the base's ENTRYPOINT", expected, found, hint))
+    else:
+        with contextlib.suppress(BadInput):
+            return follow([*entrypoint, *recipe.cmd])
+        reason = f"{shown} is taken to run the command as it is"
+        check.unchecked.append(Unchecked(recipe.origin, "the base's ENTRYPOINT", reason))
+    return follow(list(recipe.command))
+
+
+def _ignores_command(entrypoint: list[str]) -> bool:
+    """The shell form, or a bare shell, which would take the command's first word for a script."""
+    match entrypoint:
+        case [shell] | [shell, "-c", _] if posixpath.basename(shell) in ("sh", "bash"):
+            return len(entrypoint) == 1 or not any(w in entrypoint[2] for w in ("$@", "$*", "$0"))
+    return False
+
+
+def _through_script(argv: list[str], directory: str, files: Filesystem) -> list[str]:
+    """A command that only calls a script of the image, with that script's text in its place."""
+    for position, word in enumerate(argv[:2]):
+        path = files.find(posixpath.join(directory, word))
+        if path and (position or "/" in word):
+            with files.open(path) as stream:
+                text = stream.read(MAX_BYTES)
+            if b"\0" not in text:
+                return ["sh", "-c", text.decode(errors="replace"), word, *argv[position + 1 :]]
+    return argv

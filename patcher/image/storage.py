@@ -1,0 +1,58 @@
+"""Files that appear whole or not at all, and the folder in which images are remembered."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from patcher.errors import Unavailable
+from patcher.rehearsal.cache import cache_home
+
+CACHE_FORMAT = 1
+
+
+def image_cache() -> Path:
+    chosen = os.environ.get("PATCHER_IMAGE_CACHE")
+    return (Path(chosen).expanduser() if chosen else cache_home()) / f"images-{CACHE_FORMAT}"
+
+
+@contextlib.contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """An empty file, which takes that place if the body ends well.
+
+    Its name is fixed and it is locked, so what a killed run left is reused and never piles up.
+    """
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(draft) as descriptor:
+            try:
+                os.ftruncate(descriptor, 0)
+                yield draft
+                os.fsync(descriptor)
+                draft.replace(path)
+            except BaseException:
+                draft.unlink(missing_ok=True)
+                raise
+    except OSError as error:
+        raise Unavailable(
+            f"Can't write {path}: {error.strerror or error}",
+            "Free some space, or choose a place that this user may write.",
+        ) from None
+
+
+def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
+    with draft_of(path) as draft, draft.open("wb") as stream:
+        stream.writelines(chunks)
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[int]:
+    while True:
+        with path.open("ab") as stream:
+            fcntl.flock(stream, fcntl.LOCK_EX)
+            # The run that we waited for may have renamed or removed the file.
+            if path.exists() and os.path.samestat(path.stat(), os.fstat(stream.fileno())):
+                yield stream.fileno()
+                return

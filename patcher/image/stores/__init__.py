@@ -1,0 +1,1 @@
+"""One module for each place where an image can be kept."""

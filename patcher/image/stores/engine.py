@@ -1,0 +1,77 @@
+"""The images of a Docker engine, by way of `docker save` and `docker load`."""
+
+import contextlib
+import functools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from patcher.errors import Unavailable
+from patcher.image import daemon
+from patcher.image.formats import Descriptor, Platform
+from patcher.image.reference import ArchiveImage, EngineImage
+from patcher.image.storage import image_cache, write_whole
+from patcher.image.stored import Blob, StoredImage
+from patcher.image.stores import archive
+from patcher.image.streams import CHUNK_BYTES, Chunks
+from patcher.rehearsal.cache import Progress
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+
+class _Outline(msgspec.Struct):
+    """What an engine tells only by saving the whole image."""
+
+    config: bytes
+    layers: list[Descriptor]
+
+
+@contextlib.contextmanager
+def read(
+    place: EngineImage, platform: Platform | None, progress: Progress
+) -> Iterator[StoredImage]:
+    with daemon.connect() as client, tempfile.TemporaryDirectory(prefix="patcher-") as folder:
+        found = daemon.require(client, place.name)
+
+        @functools.cache
+        def saved() -> StoredImage:
+            progress(f"Saving {place.name} from the engine to {folder}, to read it")
+            path = Path(folder, "image.tar")
+            write_whole(path, client.get_image(found["Id"], CHUNK_BYTES))
+            return archive.read(ArchiveImage(path), None)
+
+        def fetch(number: int) -> Chunks:
+            return saved().layers[number].fetch()
+
+        note = image_cache() / "engine" / f"{found['Id'].removeprefix('sha256:')}.json"
+        try:
+            outline = msgspec.json.decode(note.read_bytes(), type=_Outline)
+        except (OSError, ValueError):
+            outline = _Outline(saved().config_json, [blob.descriptor for blob in saved().layers])
+            write_whole(note, [msgspec.json.encode(outline)])
+        layers = [
+            Blob(descriptor, functools.partial(fetch, number), str(place))
+            for number, descriptor in enumerate(outline.layers)
+        ]
+        digest = daemon.digest_of(found, place.name)
+        image = StoredImage(outline.config, layers, digest=digest, name=place.name)
+        yield image.checked(str(place), platform)
+
+
+def load(client: "APIClient", image: StoredImage, name: str, base_layers: int = 0) -> str:
+    """The image's id. If the engine has the first `base_layers`, they are not sent."""
+
+    def send(leave_out: int) -> str:
+        stream = archive.packed(image, name, leave_out)
+        daemon.finish(client.load_image(stream) or (), f"load {name}")
+        return str(daemon.require(client, name)["Id"])
+
+    # containerd's store would tag the image before it missed the layers.
+    if base_layers and "io.containerd.snapshotter" not in str(client.info().get("DriverStatus")):
+        with contextlib.suppress(Unavailable):
+            return send(base_layers)
+    return send(0)

@@ -1,0 +1,105 @@
+"""patcher and its libraries in one archive, for the base's own Python to run in place."""
+
+import gzip
+import io
+import re
+import sys
+import tarfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import patcher
+from patcher.engine.detect import Image
+from patcher.errors import DoesNotFit
+from patcher.rehearsal.cache import Progress, cached
+from patcher.rehearsal.environment import install
+from patcher.resources import data_folder
+
+HOME = "/.patcher-build"
+_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+_USE_LAYER = "`--builder layer` runs nothing in the base, and so takes any."
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What decides which wheels can load in the base."""
+
+    interpreter: str
+    python: tuple[int, int]
+    architecture: str
+    glibc: tuple[int, int] | None = (2, 28)  # None: musl.
+
+    @property
+    def version(self) -> str:
+        return "{}.{}".format(*self.python)
+
+    @property
+    def machine(self) -> str:
+        return _MACHINES.get(self.architecture, self.architecture)
+
+    def command(self, *arguments: str) -> list[str]:
+        """Blind to the image's own packages and variables, and writing no bytecode."""
+        return [self.interpreter, "-I", "-S", "-B", *arguments]
+
+
+def runtime_of(image: Image, architecture: str) -> Runtime:
+    """As the base's files show it."""
+    files = image.files
+    if image.interpreter is None or image.python is None:
+        raise DoesNotFit("The base has no python3 to run the patch in", _USE_LAYER)
+    named = re.search(r"python3\.(\d+)", files.resolve(image.interpreter))
+    # Only glibcs before 2.34 have their version in a name, and any later one will do.
+    libraries = " ".join([*files.glob("/lib*/libc-2.*.so"), *files.glob("/lib/*/libc-2.*.so")])
+    old = re.search(r"libc-2\.(\d+)", libraries)
+    glibc = None if files.glob("/lib/ld-musl-*") else (2, int(old[1]) if old else 34)
+    python = (3, int(named[1])) if named else image.python
+    return Runtime(image.interpreter, python, architecture, glibc)
+
+
+def pack_tool(runtime: Runtime, more: Mapping[str, bytes], progress: Progress) -> bytes:
+    """The same input gives the same bytes, so Docker's cache holds."""
+    files = {
+        **dict(files_under(_libraries(runtime, progress), "")),
+        **dict(files_under(Path(patcher.__file__).parent, "patcher/")),
+        **dict(files_under(data_folder("overlays"), "patcher/data/overlays/")),
+        **more,
+    }
+    return gzip.compress(archived(files), 4, mtime=0)
+
+
+def archived(files: Mapping[str, bytes]) -> bytes:
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w") as archive:
+        for name, data in sorted(files.items()):
+            header = tarfile.TarInfo(name)
+            header.size = len(data)
+            archive.addfile(header, io.BytesIO(data))
+    return stream.getvalue()
+
+
+def files_under(folder: Path, prefix: str) -> Iterator[tuple[str, bytes]]:
+    for path in folder.rglob("*"):
+        name = path.relative_to(folder)
+        if path.is_file() and not {"__pycache__", ".git"} & set(name.parts):
+            yield f"{prefix}{name}", path.read_bytes()
+
+
+def _libraries(runtime: Runtime, progress: Progress) -> Path:
+    if runtime.python < (3, 10):
+        raise DoesNotFit(f"The base has Python {runtime.version}; patcher needs 3.10", _USE_LAYER)
+    if runtime.architecture not in _MACHINES:
+        raise DoesNotFit(f"libcst has no wheel for {runtime.architecture}", _USE_LAYER)
+    if runtime.glibc is None:
+        platform = f"{runtime.machine}-unknown-linux-musl"
+    else:
+        platform = f"{runtime.machine}-manylinux_2_{28 if runtime.glibc >= (2, 28) else 17}"
+    wanted = data_folder("Dockerfiles") / "requirements.txt"
+
+    def build(folder: Path) -> None:
+        progress(f"Downloading patcher's libraries for Python {runtime.version}, {platform} (once)")
+        options = ["--python-platform", platform, "--python-version", runtime.version]
+        options += ["--only-binary", ":all:", "--python", sys.executable]
+        install(wanted, "--target", folder / "site", *options)
+
+    return cached("tool", f"{runtime.version} {platform} {wanted.read_text()}", build) / "site"
