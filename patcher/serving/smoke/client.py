@@ -52,7 +52,7 @@ class Response:
 
 class Client:
     def __init__(self, endpoint: Endpoint, http: httpx.AsyncClient, timeout: float) -> None:
-        self.endpoint, self._http, self.timeout = endpoint, http, timeout
+        self.endpoint, self.http, self.timeout = endpoint, http, timeout
 
     async def send(self, request: Request) -> Response:
         if response := await self.send_for(request, self.timeout):
@@ -66,7 +66,7 @@ class Client:
         except asyncio.TimeoutError:
             return None
         except httpx.HTTPError as error:
-            raise Silence("a whole response", _describe(error)) from None
+            raise Silence("a whole response", describe(error)) from None
 
     @contextlib.contextmanager
     def blaming(self, request: Request) -> Iterator[None]:
@@ -84,11 +84,15 @@ class Client:
             words += ["-H 'Content-Type: application/json' --data-raw", shlex.quote(body)]
         return " ".join(words)
 
-    async def _exchange(self, request: Request) -> Response:
+    def build(self, request: Request) -> httpx.Request:
         body = request.text
         method, headers = ("GET", {}) if body is None else ("POST", _JSON)
         url = self.endpoint.url + request.path
-        async with self._http.stream(method, url, content=body, headers=headers) as response:
+        return self.http.build_request(method, url, content=body, headers=headers)
+
+    async def _exchange(self, request: Request) -> Response:
+        sent = await self.http.send(self.build(request), stream=True)
+        async with contextlib.aclosing(sent) as response:
             data = bytearray()
             async for piece in response.aiter_bytes():
                 data += piece
@@ -123,7 +127,7 @@ def _direct(endpoint: Endpoint, limits: httpx.Limits) -> httpx.AsyncHTTPTranspor
     return httpx.AsyncHTTPTransport(verify=endpoint.url.startswith("https:"), limits=limits)
 
 
-def _describe(error: BaseException) -> str:
+def describe(error: BaseException) -> str:
     """The innermost error has the system's own words."""
     kind, words = type(error).__name__, str(error)
     while inner := error.__cause__ or error.__context__:

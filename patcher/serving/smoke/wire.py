@@ -66,6 +66,13 @@ class Message(Struct):
     reasoning: str | None = None
     tool_calls: list[CallPart] | None = None
 
+    @property
+    def said(self) -> str:
+        """All that the model wrote in it. The pieces of a stream add up to the whole."""
+        functions = (call.function for call in self.tool_calls or () if call.function)
+        calls = "".join((f.name or "") + (f.arguments or "") for f in functions)
+        return (self.reasoning_content or self.reasoning or "") + (self.content or "") + calls
+
 
 class Token(Struct):
     token: str

@@ -65,6 +65,11 @@ class Snapshot:
         return self.counts_rounds or bool(self.each(_OLD_RATE))
 
     @property
+    def hits(self) -> int:
+        """Prompt tokens that came from the prefix cache."""
+        return self.total("vllm:prefix_cache_hits_total")
+
+    @property
     def positions(self) -> int:
         """How many tokens the server drafts in a round; 0 if it doesn't say."""
         return len({dict(has).get("position") for name, has in self.values if name == _BY_POSITION})

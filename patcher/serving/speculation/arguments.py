@@ -1,0 +1,33 @@
+"""Read and edit a server's arguments. As in vLLM, _ and - are alike in a flag's name."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+
+def values_of(words: Sequence[str], flag: str) -> list[str] | None:
+    """Those of its last mention. None if there is none."""
+    found = None
+    for name, group in _groups(words):
+        if name == flag:
+            _, equals, joined = group[0].partition("=")
+            found = [joined] if equals else group[1:]
+    return found
+
+
+def value_of(words: Sequence[str], flag: str) -> str | None:
+    return next(iter(values_of(words, flag) or ()), None)
+
+
+def without(words: Sequence[str], flags: Collection[str]) -> list[str]:
+    unwanted = {flag.replace("_", "-") for flag in flags}
+    return [word for name, group in _groups(words) if name not in unwanted for word in group]
+
+
+def _groups(words: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each flag's name, and the flag with its values. What comes before any flag has no name."""
+    name, group = "", list[str]()
+    for word in words:
+        if word.startswith("-") and word.lstrip("-")[:1].isalpha():
+            yield name, group
+            name, group = word.partition("=")[0].replace("_", "-"), []
+        group.append(word)
+    yield name, group

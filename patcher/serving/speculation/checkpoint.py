@@ -1,0 +1,55 @@
+"""How many MTP layers a checkpoint has."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import msgspec
+
+from patcher.errors import BadInput
+from patcher.serving.launch.findings import Fault
+from patcher.serving.launch.model import Model, read_json
+from patcher.tree.modules import Unknowable
+
+_BESIDE = "mtp_num_hidden_layers"  # The head's weights are named mtp.*.
+_AMONG = "num_nextn_predict_layers"  # They may be numbered on from the model's own layers.
+_LAYER = re.compile(r"(?:^|\.)mtp\.layers\.(\d+)\.")
+_MAX_HEADER_BYTES = 100_000_000
+
+
+def mtp_depth(folder: Path) -> int:
+    """At least 1: a checkpoint without a head is refused."""
+    model = Model(folder)
+    try:
+        read_json(folder / "config.json")
+        beside, among = model.size(_BESIDE), model.size(_AMONG)
+    except Fault as fault:
+        raise BadInput(f"{fault.finding.file}: {fault.finding.problem}") from None
+    except Unknowable as error:
+        raise BadInput(f"{folder}: {error}") from None
+    names = _tensor_names(folder)
+    layers = len({found[1] for found in map(_LAYER.search, names) if found})
+    if beside and names and not layers:
+        raise BadInput(
+            f"The checkpoint has no MTP: {folder} states {_BESIDE}, but has no mtp.* weights",
+            "Fine-tunes often lose them. Take the head from the checkpoint that it was tuned from.",
+        )
+    if depth := beside or among or layers:
+        return depth
+    raise BadInput(
+        f"The checkpoint has no MTP: {model.config_file} has no {_BESIDE} or {_AMONG} above 0",
+        "Use a checkpoint with an MTP head, or sweep a draft model or n-grams.",
+    )
+
+
+def _tensor_names(folder: Path) -> list[str]:
+    """Empty unless all headers can be read. `verify --launch` says what is wrong with a file."""
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        return [name for path in folder.glob("*.safetensors") for name in _header(path)]
+    return []
+
+
+def _header(path: Path) -> dict[str, msgspec.Raw]:
+    with path.open("rb") as stream:
+        length = min(int.from_bytes(stream.read(8), "little"), _MAX_HEADER_BYTES)
+        return msgspec.json.decode(stream.read(length), type=dict[str, msgspec.Raw])

@@ -1,0 +1,1 @@
+"""Measure whether speculation pays: run a plan of servers, and compare them."""

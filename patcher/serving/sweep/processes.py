@@ -1,0 +1,98 @@
+"""Start a command under a keeper, and leave nothing of it behind. Nothing else is signalled."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from patcher.serving.smoke.redaction import HIDDEN
+from patcher.serving.speculation.arguments import values_of
+from patcher.serving.sweep import keeper
+
+MARK = "PATCHER_SWEEP"  # In the environment of all that a sweep starts.
+STRAY_GRACE_S = 10.0
+_SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)\Z", re.I)
+
+
+@dataclass(frozen=True)
+class Command:
+    words: Sequence[str]
+    environment: Mapping[str, str] = field(default_factory=dict)
+    cleanup: Sequence[str] = ()  # For what isn't a descendant, such as a container.
+
+    @property
+    def secrets(self) -> list[str]:
+        keys = [key for f in ("--api-key", "--hf-token") for key in values_of(self.words, f) or ()]
+        return [*keys, *(v for name, v in self.environment.items() if _SECRET.search(name) and v)]
+
+    def __str__(self) -> str:
+        """For a shell, without its secrets."""
+
+        def word(text: str) -> str:
+            flag, equals, value = text.partition("=")
+            if value in self.secrets:
+                return shlex.quote(flag + equals + HIDDEN)
+            return shlex.quote(HIDDEN if text in self.secrets else text)
+
+        settings = (f"{name}={word(value)}" for name, value in self.environment.items())
+        return " ".join((*settings, *map(word, self.words)))
+
+
+@contextlib.asynccontextmanager
+async def kept(
+    command: Command, log: Path, mark: str, locks: Sequence[int], grace: float
+) -> AsyncIterator["subprocess.Popen[bytes]"]:
+    """The keeper, which ends with the command's status. It holds the locks until all has ended."""
+    order = {
+        "words": command.words,
+        "environment": {"PYTHONUNBUFFERED": "1", **command.environment, MARK: mark},
+        "cleanup": command.cleanup,
+        "grace": grace,
+    }
+    with log.open("ab") as stream:
+        process = subprocess.Popen(
+            [sys.executable, keeper.__file__],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=stream,
+            stderr=subprocess.STDOUT,
+            pass_fds=locks,
+            start_new_session=True,
+        )
+
+    def stop() -> None:
+        process.communicate()
+        if process.returncode < 0:  # The keeper itself was killed.
+            end_strays(mark, command.cleanup)
+
+    try:
+        assert process.stdin
+        process.stdin.write(json.dumps(order).encode() + b"\n")
+        yield process
+    finally:
+        # In a thread, which goes on to its end even if this task is cancelled.
+        await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, stop))
+
+
+def end_strays(mark: str, cleanup: Sequence[str]) -> None:
+    """What a killed keeper left. A worker that overwrote its environment is known by its parent."""
+    found: set[psutil.Process] = set()
+
+    def find() -> list[psutil.Process]:
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.pid != os.getpid() and process.environ().get(MARK) == mark:
+                    found.update((process, *process.children(recursive=True)))
+        return list(found)
+
+    keeper.end(find, STRAY_GRACE_S)
+    keeper.clean_up(cleanup)

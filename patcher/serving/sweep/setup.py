@@ -1,0 +1,134 @@
+"""All that is known before a server starts: each command, the prompts, and hashes of the inputs."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from patcher.errors import BadInput
+from patcher.rehearsal.cache import Progress
+from patcher.serving.smoke.endpoint import parse_endpoint
+from patcher.serving.speculation.arguments import values_of, without
+from patcher.serving.speculation.checkpoint import mtp_depth
+from patcher.serving.speculation.dialect import SPECULATING, TOKEN_IDS, Speculation
+from patcher.serving.sweep.hosts import Host, open_host
+from patcher.serving.sweep.loading import SHIPPED
+from patcher.serving.sweep.plan import Lane, Plan, Variant, spelt
+from patcher.serving.sweep.processes import Command
+from patcher.serving.sweep.prompts import Selection, select
+
+_NAMES, _EAGER = "--served-model-name", "--enforce-eager"
+# These may change between a sweep and its resumption: no result depends on them.
+_FREE = {
+    "server": ("start_timeout", "stop_timeout"),
+    "lane": ("port", "lock", "delay"),
+    "workload": ("prompts", "timeout", "near_tie"),
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    plan: Plan
+    host: Host
+    prompts: Selection
+    exploratory: frozenset[str]  # Variants with more tokens than the checkpoint has MTP layers.
+
+    def launch(self, variant: Variant, lane: Lane) -> Command:
+        """As a user would serve it."""
+        return self.host.command(self._words(variant), self._environment(variant, lane), None, None)
+
+    def command(self, variant: Variant, lane: Lane, port: int, name: str) -> Command:
+        """The model gets `name` as a second one, which tells our server from any other."""
+        words = self._words(variant)
+        names = [*(values_of(words, _NAMES) or ["llm"]), name]
+        words = without(words, (_NAMES, TOKEN_IDS, "--host", "--port"))
+        words += [*([TOKEN_IDS] if self.plan.workload.token_ids else ()), _NAMES, *names]
+        return self.host.command(words, self._environment(variant, lane), port, name)
+
+    def _words(self, variant: Variant) -> list[str]:
+        words = without(self.host.program, SPECULATING)
+        for settings in (self.plan.server, variant):
+            words = without(words, settings.without) + spelt(settings.arguments)
+            if settings.eager is not None:
+                words = without(words, [_EAGER]) + [_EAGER] * settings.eager
+        model = _drafter(self.plan, variant)
+        path = model and self.host.path(model)
+        return words + self.host.dialect.flags(
+            Speculation(variant.method, variant.depth, path, variant.options)
+        )
+
+    def _environment(self, variant: Variant, lane: Lane) -> dict[str, str]:
+        given = self.plan.server.environment | variant.environment
+        if lane.devices:  # In the order in which the vendor's tool lists them.
+            given["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+            given[self.plan.devices.variable] = ",".join(map(str, lane.devices))
+        return {name: str(value) for name, value in given.items()}
+
+    def inputs(self) -> dict[str, str]:
+        document = json.loads(msgspec.json.encode(self.plan))
+        del document["devices"]
+        for name, keys in _FREE.items():
+            for table in document[name] if name == "lane" else [document[name]]:
+                table.update(dict.fromkeys(keys))
+        parts = {
+            "plan": document,
+            "prompts": dataclasses.asdict(self.prompts),
+            "vllm": self.host.identity,
+            "models": [_listing(Path(model)) for model in _models(self.plan)],
+        }
+        return {
+            name: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()
+            for name, part in parts.items()
+        }
+
+
+def set_up(plan: Plan, progress: Progress) -> Setup:
+    """Whatever would fail hours into a sweep and can be known now, fails now."""
+    for lane in plan.lanes:
+        try:
+            parse_endpoint(lane.front or "localhost", None)
+        except BadInput as error:
+            raise BadInput(f"Lane {lane.name}: `front` is not a URL", error.hint) from None
+    for model in _models(plan):
+        is_a_path = model.startswith(("/", ".", "~")) and not plan.server.image
+        if (is_a_path or plan.server.rehearse) and not os.path.exists(model):
+            raise BadInput(f"There is no model {model}")
+    prompts = select(Path(plan.workload.prompts or SHIPPED / "prompts.txt"), plan.workload)
+    setup = Setup(plan, open_host(plan.server, _models(plan), progress), prompts, frozenset())
+    for variant in plan.variants:
+        setup.launch(variant, plan.lanes[0])
+    deep = (v.name for v in plan.variants if v.method == "mtp" and v.depth > _head_depth(plan, v))
+    return dataclasses.replace(setup, exploratory=frozenset(deep))
+
+
+def _drafter(plan: Plan, variant: Variant) -> str | None:
+    if variant.method != "draft":
+        return variant.model
+    if model := variant.model or plan.server.draft_model:
+        return model
+    raise BadInput(
+        f"The variant {variant.name!r} needs a draft model", "Give --draft-model DIR, or `model`."
+    )
+
+
+def _models(plan: Plan) -> list[str]:
+    models = (plan.server.model, *(_drafter(plan, variant) for variant in plan.variants))
+    return list(dict.fromkeys(filter(None, models)))
+
+
+def _head_depth(plan: Plan, variant: Variant) -> int:
+    """A checkpoint that isn't a folder here is taken to have one layer, as nearly all do."""
+    model = variant.model or plan.server.model
+    if model is None and plan.server.rehearse:
+        raise BadInput("The checkpoint has no MTP: it is the rehearsal's own", "Give --model DIR.")
+    return mtp_depth(Path(model)) if model and os.path.isdir(model) else 1
+
+
+def _listing(folder: Path) -> list[tuple[str, int, int]]:
+    """Weights are too large to hash at each start."""
+    files = sorted(p for p in folder.glob("[!.]*") if p.is_file()) if folder.is_dir() else []
+    return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]

@@ -1,0 +1,120 @@
+"""The output folder. A run counts from the moment that its run.json appears, whole."""
+
+import contextlib
+import itertools
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+
+from patcher.errors import BadInput, Unavailable
+from patcher.serving.sweep.locks import hold
+from patcher.serving.sweep.plan import Json
+from patcher.serving.sweep.records import Answer, Run
+
+ANSWERS, LOG = "answers.jsonl", "server.log"
+_MANIFEST, _RUN, _UNFINISHED = "sweep.json", "run.json", ".unfinished"
+_ELSEWHERE = "Name a new folder with --output."
+_Shape = TypeVar("_Shape")
+
+
+class Manifest(msgspec.Struct):
+    format: Literal[1]
+    token: str
+    inputs: dict[str, str]  # A hash of each thing that the results depend on.
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @contextlib.contextmanager
+    def opened(self, inputs: Mapping[str, str]) -> Iterator[str]:
+        """For this process alone. Gives a mark that no other sweep has, not even in a copy."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise BadInput(f"{self.folder} is not a folder", _ELSEWHERE)
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)  # Prompts may be private.
+        busy = Unavailable(f"Another sweep is writing to {self.folder}", _ELSEWHERE)
+        with hold(self.folder, busy):
+            if not (self.folder / _MANIFEST).exists():
+                if any(path.suffix != _UNFINISHED for path in self.folder.iterdir()):
+                    raise BadInput(f"{self.folder} is not empty, and holds no sweep", _ELSEWHERE)
+                write_json(self.folder / _MANIFEST, Manifest(1, secrets.token_hex(6), dict(inputs)))
+            self.require_same(inputs)
+            token = _read(self.folder / _MANIFEST, Manifest).token
+            yield f"{token}-{self.folder.stat().st_ino}"
+
+    def require_same(self, inputs: Mapping[str, str]) -> None:
+        if (self.folder / _MANIFEST).exists():
+            before = _read(self.folder / _MANIFEST, Manifest).inputs
+            if changed := [
+                name for name in {**before, **inputs} if before.get(name) != inputs.get(name)
+            ]:
+                raise BadInput(
+                    f"The sweep in {self.folder} can't be resumed, since this has changed: "
+                    + ", ".join(changed),
+                    f"Its results are untouched. {_ELSEWHERE}",
+                )
+
+    def runs(self) -> dict[str, Run]:
+        found = (_read(path, Run) for path in sorted(self.folder.glob(f"runs/*/*/{_RUN}")))
+        return {run.name: run for run in found}
+
+    def place(self, name: str) -> Path:
+        return self.folder / "runs" / name
+
+    def begin(self, name: str) -> Path:
+        """Timings from two starts of a server don't mix, so an unfinished run begins again."""
+        if self.place(name).exists():
+            self.set_aside(name)
+        self.place(name).mkdir(parents=True)
+        return self.place(name)
+
+    def set_aside(self, name: str) -> None:
+        places = (self.folder / "earlier" / f"{name}.{number}" for number in itertools.count(1))
+        free = next(place for place in places if not place.exists())
+        free.parent.mkdir(parents=True, exist_ok=True)
+        self.place(name).rename(free)
+
+    def finish(self, run: Run) -> None:
+        for path in self.place(run.name).iterdir():
+            with path.open("rb") as stream:
+                os.fsync(stream.fileno())
+        write_json(self.place(run.name) / _RUN, run)
+
+    def answers(self, run: Run) -> list[Answer]:
+        path = self.place(run.name) / ANSWERS
+        with _readable(path):
+            return msgspec.json.Decoder(Answer).decode_lines(path.read_bytes())
+
+
+def write_json(path: Path, value: msgspec.Struct | Json) -> None:
+    write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    scratch = path.with_name(path.name + _UNFINISHED)
+    with scratch.open("wb") as stream:
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())
+    scratch.replace(path)
+
+
+def _read(path: Path, shape: type[_Shape]) -> _Shape:
+    with _readable(path):
+        return msgspec.json.decode(path.read_bytes(), type=shape)
+
+
+@contextlib.contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError, FileNotFoundError) as error:
+        raise BadInput(
+            f"{path}: not as a sweep of format 1 wrote it: {error}",
+            f"Remove {path.parent} to measure that again.",
+        ) from None
