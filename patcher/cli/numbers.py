@@ -19,6 +19,10 @@ class Finite(click.FloatRange):
         return number
 
 
+class Seconds(Finite):
+    name = "seconds"
+
+
 def shown(value: float | None, style: str = ".3f") -> str:
     return "-" if value is None else format(value, style)
 

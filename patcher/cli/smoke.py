@@ -1,6 +1,5 @@
 import contextlib
 import dataclasses
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from patcher.cli.common import Console, console, json_option, terminable
+from patcher.cli.numbers import Finite, Seconds
 from patcher.errors import BadInput
 from patcher.serving.smoke.results import Result, count, require_success
 
 if TYPE_CHECKING:
     from patcher.serving.smoke.judge import Plan, Report, Subject
+    from patcher.serving.smoke.mtp import Mtp
+    from patcher.serving.smoke.mtp_launch import Launches
 
 _PATH = click.Path(path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -20,17 +22,7 @@ _COLOURS = {"passed": "green", "scripted": "cyan", "failed": "red"}
 _LONGEST_COMMAND = 2000
 
 
-class _Seconds(click.FloatRange):
-    name = "seconds"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        seconds = super().convert(value, param, ctx)
-        if not math.isfinite(seconds):
-            self.fail(f"{value} is not a number of seconds.", param, ctx)
-        return seconds
-
-
-_LIMIT = _Seconds(0, min_open=True)
+_LIMIT = Seconds(0, min_open=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +51,13 @@ class _Options:
     timeout: float
     deadline: float
     junit: Path | None
+    mtp: int | None
+    floor: float | None
+    baseline: str | None
+    near_tie: float | None
+    checkpoint: Path | None
+    random_weights: bool
+    image_command: list[str] | None = None  # In place of the image's own.
 
 
 @click.command("smoke")
@@ -86,23 +85,39 @@ class _Options:
 @click.option("--env", "variables", multiple=True, metavar="NAME=VALUE", help="Likewise.")
 @click.option("--kernels", is_flag=True, help="The image has the vendor's kernels. Or give --root.")
 @click.option("--target", default="corex", show_default=True, help="Whose log lines to look for.")
-@click.option("--wait", type=_Seconds(0), help="For start-up. Default: 600; with --url, 0.")
+@click.option("--wait", type=Seconds(0), help="For start-up. Default: 600; with --url, 0.")
 @click.option("--timeout", type=_LIMIT, default=300, show_default=True, help="For each request.")
 @click.option("--deadline", type=_LIMIT, default=3600, show_default=True, help="For all checks.")
 @click.option("--junit", type=_PATH, metavar="FILE", help="Also write JUnit XML.")
+@click.option("--mtp", type=click.IntRange(1, 256), metavar="N", help="Judge MTP with N tokens.")
+@click.option(
+    "--floor", type=Finite(0, 1), help="The least share of drafts accepted. Default: 0.3."
+)
+@click.option("--baseline", metavar="URL", help="Beside --url: the same model without MTP.")
+@click.option("--near-tie", type=Finite(0), help="The widest such gap in logits. Default: 0.05.")
+@click.option("--checkpoint", type=_PATH, metavar="DIR", help="Where the MTP depth is read.")
+@click.option("--random-weights", is_flag=True, help="With --mtp: the model's text isn't prose.")
 @json_option
 @click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")
 def command(as_json: bool, **given: Any) -> None:
     """Judge an OpenAI-compatible server by what it answers."""
-    from patcher.serving.smoke.judge import Report, judge
+    from patcher.serving.smoke.judge import Report
 
     options = _Options(**given)
     with console(as_json) as out, terminable():
         _check_usage(options)
-        plan = _plan(options)
+        mtp = _mtp(options)
+        plan = _plan(options, mtp)
         report = Report(out.line, lambda result: _show_result(out, result))
-        with _reporting(out, options, report), _subject(out, options, plan) as subject:
-            judge(subject, plan, report)
+        with _reporting(out, options, report):
+            if mtp and options.rehearse:
+                with _root(out, options) as root:  # Once, for both servers.
+                    unpacked = dataclasses.replace(options, root=root, image=None)
+                    _judge_mtp(out, unpacked, plan, report, mtp)
+            elif mtp:
+                _judge_mtp(out, options, plan, report, mtp)
+            else:
+                _judge(out, options, plan, report)
         require_success(report.results)
 
 
@@ -122,20 +137,49 @@ def _check_usage(options: _Options) -> None:
         raise BadInput("--shrink goes with --rehearse")
     if options.kernels and not options.log:
         raise BadInput("--kernels needs --log: only the log shows the kernels at work")
+    of_mtp = (options.floor, options.baseline, options.near_tie, options.checkpoint)
+    if not options.mtp and (options.random_weights or of_mtp != (None,) * len(of_mtp)):
+        raise BadInput(
+            "--floor, --baseline, --near-tie, --checkpoint and --random-weights go with --mtp"
+        )
+    if is_ours and options.baseline:
+        raise BadInput("--baseline goes with --url", "A server of ours is started both ways.")
     inputs = [Path(name).resolve() for name in (options.log, options.suite) if name]
     if options.junit and options.junit.resolve() in inputs:
         raise BadInput(f"--junit would overwrite {options.junit}, which this run reads")
 
 
-def _plan(options: _Options) -> "Plan":
+def _mtp(options: _Options) -> "Mtp | None":
+    from patcher.serving.smoke.mtp import FLOOR, Mtp
+    from patcher.serving.speculation.agreement import NEAR_TIE
+
+    if not options.mtp:
+        return None
+    return Mtp(
+        options.mtp,
+        FLOOR if options.floor is None else options.floor,
+        NEAR_TIE if options.near_tie is None else options.near_tie,
+        is_noise=options.random_weights or options.shrink,
+        is_rehearsal=options.rehearse,
+    )
+
+
+def _plan(options: _Options, mtp: "Mtp | None") -> "Plan":
     from patcher.serving.smoke.judge import Plan
     from patcher.serving.smoke.loading import choose, load_suite
     from patcher.serving.smoke.logs import log_checks
+    from patcher.serving.smoke.suite import Suite
     from patcher.targets import load_target
 
-    suite = load_suite(options.suite or ("patched" if options.rehearse else "default"))
+    name = options.suite or ("patched" if options.rehearse else "default")
+    suite = Suite(format=1) if mtp and not options.suite else load_suite(name)
+    probes = mtp.probes if mtp else []
     lines = load_target(options.target).log
-    names = [*(check.name for check in suite.checks), *log_checks(lines)]
+    names = [
+        *(probe.name for probe in probes),
+        *(check.name for check in suite.checks),
+        *log_checks(lines),
+    ]
     return Plan(
         suite,
         lines,
@@ -144,7 +188,53 @@ def _plan(options: _Options) -> "Plan":
         wait=(600 if options.url is None else 0) if options.wait is None else options.wait,
         timeout=options.timeout,
         deadline=options.deadline,
+        probes=probes,
     )
+
+
+def _judge(out: Console, options: _Options, plan: "Plan", report: "Report") -> None:
+    from patcher.serving.smoke.judge import judge
+
+    with _subject(out, options, plan) as subject:
+        judge(subject, plan, report)
+
+
+def _judge_mtp(out: Console, options: _Options, plan: "Plan", report: "Report", mtp: "Mtp") -> None:
+    from patcher.serving.smoke.mtp import BASELINE
+    from patcher.serving.smoke.mtp_launch import depth_of
+
+    launches, replace = _launches(out, options, mtp.tokens), dataclasses.replace
+    if options.url is None:
+        model = Path(options.model) if options.model else None
+        mtp.depth = depth_of(options.checkpoint or launches.head or model, options.rehearse)
+        options = replace(options, image_command=launches.command)
+        plain = replace(options, arguments=launches.baseline)
+        options = replace(options, arguments=launches.speculating)
+    else:
+        mtp.depth = depth_of(options.checkpoint, must_be_here=bool(options.checkpoint))
+        plain = replace(options, url=options.baseline, log=None)
+    try:
+        if options.url is None or options.baseline:
+            _judge(out, plain, replace(plan, chosen={BASELINE}, probes=[mtp.recording]), report)
+        if all(result.status == "passed" for result in report.results):
+            _judge(out, options, plan, report)
+    finally:
+        out.result["mtp"] = mtp.facts
+
+
+def _launches(out: Console, options: _Options, tokens: int) -> "Launches":
+    """Fails if the tree has no MTP."""
+    from patcher.image.reference import parse_reference
+    from patcher.serving.smoke.mtp_launch import launches, launches_of_image
+    from patcher.serving.speculation.dialect import RECENT
+    from patcher.serving.speculation.sources import dialect_of_root
+    from patcher.targets import load_target
+
+    if options.image:
+        image, target = parse_reference(options.image), load_target(options.target)
+        return launches_of_image(image, target, tokens, options.arguments, out.line)
+    dialect = dialect_of_root(options.root) if options.root else RECENT
+    return launches(dialect, tokens, options.arguments)
 
 
 @contextlib.contextmanager
@@ -208,6 +298,7 @@ def _container(out: Console, options: _Options, model: Path | None) -> Iterator[
         options.keep_log or new_log(),
         model,
         options.arguments,
+        options.image_command,
         environment=dict(variable.partition("=")[::2] for variable in options.variables),
         volumes=options.volumes,
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from patcher.cli.common import Console, console, json_option, terminable
-from patcher.cli.numbers import Finite, shares
+from patcher.cli.numbers import Seconds, shares
 from patcher.errors import BadInput, CheckFailed, Inconclusive
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class _Options:
     "--output", type=click.Path(path_type=Path), metavar="DIR", help="Default: sweeps/PLAN."
 )
 @click.option("--dry-run", is_flag=True, help="Print the commands, and start no server.")
-@click.option("--deadline", type=Finite(0), metavar="SECONDS", help="Stop cleanly after so long.")
+@click.option("--deadline", type=Seconds(0), help="Stop cleanly after so long.")
 @click.option("--retry", is_flag=True, help="Make the runs again that failed or were doubted.")
 @json_option
 @click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")

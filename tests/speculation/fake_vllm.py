@@ -40,7 +40,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", options.port), Handler)
         self.options, self.quirks = options, options.quirk
         self.depth = options.speculative_config.get("num_speculative_tokens", 0)
-        self.counts, self.requests = Counter(), 0
+        self.counts, self.requests = Counter(generation_tokens_total=100), 0
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def metrics(self):
@@ -56,7 +56,7 @@ class Server(ThreadingHTTPServer):
         """Of four rounds, three are accepted whole."""
         self.requests += 1
         if "reset" in self.quirks and self.requests > 1:
-            self.counts.clear()
+            self.counts = Counter(generation_tokens_total=1)
             return
         self.counts["generation_tokens_total"] += tokens + 5 * ("foreign" in self.quirks)
         if self.depth and "idle" not in self.quirks:
@@ -80,7 +80,7 @@ class Server(ThreadingHTTPServer):
             best, second = ((first + index + step) % len(WORDS) for step in (0, 7))
             rivals = {best: -0.7, second: -0.71 if index == 2 else -3.0}
             is_stray = index in map(strays.get, self.quirks)
-            if "garbage" in self.quirks and body.get("temperature") and body.get("top_k") != 1:
+            if "deaf-to-top-k" in self.quirks and body.get("top_k"):
                 is_stray, second = True, (best + 1) % len(WORDS)
             yield second if is_stray else best, rivals
 

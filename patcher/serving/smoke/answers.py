@@ -25,6 +25,7 @@ class Choice:
     reasoning: str = ""
     calls: list[Call] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+    tokens: list[wire.Token] = field(default_factory=list)  # Of a chat with logprobs.
     finish: str | None = None
 
     def __str__(self) -> str:
@@ -118,6 +119,7 @@ def _add(choices: dict[int, Choice], piece: wire.Choice, part: str) -> None:
     for call in message.tool_calls or ():
         _add_call(choice.calls, call, call.index if part == "delta" else len(choice.calls))
     if logprobs := piece.logprobs:
+        choice.tokens += logprobs.content or ()
         choice.logprobs += [token.logprob for token in logprobs.content or ()]
         choice.logprobs += [value for value in logprobs.token_logprobs or () if value is not None]
 

@@ -14,9 +14,9 @@ from patcher.serving.smoke.endpoint import KEY_VARIABLE, Endpoint
 from patcher.serving.smoke.logs import Findings, judge_log, read_log
 from patcher.serving.smoke.redaction import Redactor
 from patcher.serving.smoke.results import Fault, Owner, Result, Silence
-from patcher.serving.smoke.runner import Runner
+from patcher.serving.smoke.runner import Probe, Runner
 from patcher.serving.smoke.session import Session
-from patcher.serving.smoke.suite import Suite
+from patcher.serving.smoke.suite import Check, Suite
 from patcher.targets import Log
 
 _STARTING = (502, 503, 504)
@@ -44,6 +44,7 @@ class Plan:
     wait: float
     timeout: float
     deadline: float
+    probes: Sequence[Probe] = ()  # They run before the suite.
 
 
 @dataclass
@@ -92,9 +93,11 @@ class _Judge:
         session = Session(
             client, model.id, model.max_model_len, suite.defaults, suite.hints, subject.script
         )
+        session.folder = model.root or ""
         required = {*subject.required, *plan.required}
         runner = Runner(session, suite, required, plan.deadline, self._report.progress)
-        for check in suite.checks:
+        checks: list[Check | Probe] = [*plan.probes, *suite.checks]
+        for check in checks:
             if check.name in plan.chosen:
                 self._add(await runner.run(check))
 

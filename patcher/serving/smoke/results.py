@@ -8,6 +8,7 @@ from patcher.errors import CheckFailed, Inconclusive
 
 Status = Literal["passed", "scripted", "skipped", "failed", "not run"]
 Owner = Literal["server", "model", "run"]
+DOUBTED = "inconclusive: "
 
 
 class Fault(Exception):
@@ -21,6 +22,10 @@ class Fault(Exception):
 
 class Silence(Fault):
     """No whole response came, so the server may be gone."""
+
+
+class Doubt(Exception):
+    """What was seen can't be trusted, through no fault of the server."""
 
 
 class Skip(Exception):
@@ -57,6 +62,9 @@ def require_success(results: Sequence[Result]) -> None:
     counts = count(results)
     if failed := [result.name for result in results if result.status == "failed"]:
         raise CheckFailed(f"The smoke test failed: {', '.join(failed)}")
+    for result in results:
+        if result.status == "not run" and result.reason.startswith(DOUBTED):
+            raise Inconclusive(f"{result.name} is {result.reason}", "Try again on an idle server.")
     if counts["not run"]:
         raise Inconclusive(
             f"The deadline left {counts['not run']} of the checks unjudged", "Raise --deadline."

@@ -2,14 +2,32 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
+from typing import NamedTuple
 
 from patcher.serving.smoke.connections import drop, take_together
 from patcher.serving.smoke.features import require_feature, settle_hints
 from patcher.serving.smoke.filler import make_filler
-from patcher.serving.smoke.results import Fault, Owner, Result, Silence, Skip, Status
+from patcher.serving.smoke.results import (
+    DOUBTED,
+    Doubt,
+    Fault,
+    Owner,
+    Result,
+    Silence,
+    Skip,
+    Status,
+)
 from patcher.serving.smoke.session import GREETING, Conversation, Session
 from patcher.serving.smoke.suite import FILLER, Check, Feature, Suite
+
+
+class Probe(NamedTuple):
+    """A check that is written in Python. A pass returns what is worth saying of it."""
+
+    name: str
+    about: str
+    run: Callable[[Session], Awaitable[str]]
 
 
 class Runner:
@@ -28,7 +46,7 @@ class Runner:
         self._hints_are_settled = not session.hints or "server" in required
         self._stopped = ""  # Why no more checks are run.
 
-    async def run(self, check: Check) -> Result:
+    async def run(self, check: Check | Probe) -> Result:
         if self._stopped:
             return Result(check.name, "not run", about=check.about, reason=self._stopped)
         started = time.monotonic()
@@ -42,6 +60,8 @@ class Runner:
         except asyncio.TimeoutError:
             self._stopped = "the deadline has passed"
             return result("not run", reason=self._stopped)
+        except Doubt as doubt:
+            return result("not run", reason=f"{DOUBTED}{doubt}")
         except Skip as skip:
             if skip.owner not in self._required:
                 return result("skipped", reason=skip.reason)
@@ -54,7 +74,9 @@ class Runner:
             return failed
         return result("scripted" if done.was_scripted else "passed", reason=done.caveat)
 
-    async def _converse(self, check: Check) -> Conversation:
+    async def _converse(self, check: Check | Probe) -> Conversation:
+        if isinstance(check, Probe):
+            return Conversation(self._session, caveat=await check.run(self._session))
         conversation = await self._prepare(check)
         answer = None
         for step in check.steps:

@@ -24,6 +24,7 @@ class Session:
     defaults: Json
     hints: Json
     script: Sequence[Reply] | None  # None: the model speaks for itself.
+    folder: str = ""  # The model's, as the server sees it.
 
 
 @dataclass

@@ -16,6 +16,7 @@ _Shape = TypeVar("_Shape")
 class Model(Struct):
     id: Name
     max_model_len: Annotated[int, Meta(ge=1)] | None = None  # vLLM's and SGLang's addition.
+    root: str | None = None
 
 
 class Models(Struct):
@@ -74,9 +75,15 @@ class Message(Struct):
         return (self.reasoning_content or self.reasoning or "") + (self.content or "") + calls
 
 
+class Rival(Struct):
+    token: str
+    logprob: float | None = None
+
+
 class Token(Struct):
     token: str
     logprob: float
+    top_logprobs: list[Rival] | None = None
 
 
 class Logprobs(Struct):

@@ -5,22 +5,9 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from patcher.serving.smoke.wire import Token
+
 NEAR_TIE = 0.05  # In logits: three steps of fp16, at the size of a large model's top logit.
-
-
-class Rival(msgspec.Struct):
-    token: str
-    logprob: float | None = None
-
-
-class Token(Rival):
-    """An item of `logprobs.content`, in OpenAI's format."""
-
-    top_logprobs: list[Rival] | None = None
-
-
-class Logprobs(msgspec.Struct):
-    content: list[Token] | None = None
 
 
 class Speech(msgspec.Struct):
@@ -43,12 +30,13 @@ def compare(baseline: Speech, other: Speech, near_tie: float, penalty: float = 0
         )
         return Agreement("same" if baseline.text == other.text and are_as_long else "differs")
     ours, theirs = baseline.tokens[at], other.tokens[at].token
-    behind = next((r.logprob for r in ours.top_logprobs or () if r.token == theirs), None)
-    if ours.logprob is None or behind is None:
+    rivals = {r.token: r.logprob for r in ours.top_logprobs or () if r.logprob is not None}
+    if not rivals.keys() - {ours.token}:
         return Agreement("differs", at)
-    gap = ours.logprob - behind
+    # A token that isn't listed was at least as far behind as the last that is.
+    gap = ours.logprob - rivals.get(theirs, min(rivals.values()))
     seen = {token.token for token in baseline.tokens[:at]}
-    penalised = gap - penalty * ((ours.token in seen) - (theirs in seen))
+    penalised = gap - penalty * ((ours.token in seen) - (theirs in seen)) * (theirs in rivals)
     is_tie = min(abs(gap), abs(penalised)) <= near_tie
     return Agreement("near tie" if is_tie else "differs", at, gap)
 

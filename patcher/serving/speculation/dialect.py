@@ -86,6 +86,9 @@ class Dialect:
         return _separately(settings)
 
 
+RECENT = Dialect("a recent vLLM", has_config=True, has_separate=False, mtp="mtp")
+
+
 def _quotes(source: bytes, word: str) -> bool:
     return any(f"{quote}{word}{quote}".encode() in source for quote in "'\"")
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from patcher.engine.detect import detect
 from patcher.engine.init import init
 from patcher.image.container import created, receipt_in
-from patcher.serving.speculation.dialect import Dialect
+from patcher.serving.speculation.dialect import RECENT, Dialect
 from patcher.targets import Target
 from patcher.tree.installation import Installation
 
@@ -51,7 +51,7 @@ def dialect_in_image(
             if _file(client, container, f"{folder}/__init__.py") is not None:
                 break
         else:
-            return Dialect(name, has_config=True, has_separate=False, mtp="mtp")
+            return RECENT
         return Dialect.of_source(
             f"vllm in {name}", lambda file: _file(client, container, f"{folder}/{file}") or b""
         )

@@ -70,13 +70,13 @@ class Contained(Host):
     def __init__(self, server: Server, models: Sequence[str], progress: Progress) -> None:
         from patcher.image import daemon
         from patcher.image.reference import parse_reference
-        from patcher.image.transfer import in_engine
+        from patcher.image.transfer import Access, in_engine
 
         if not shutil.which("docker"):
             raise Unavailable("A sweep of an image needs the `docker` command")
         self._needs = needs = load_target(server.target).container
         reference = parse_reference(server.image or "")
-        with daemon.connect() as client, in_engine(client, reference, progress) as image:
+        with daemon.connect() as client, in_engine(client, reference, Access(progress)) as image:
             self.identity = image["Id"]
             self.dialect = dialect_in_image(
                 client, image, str(reference), load_target(server.target)

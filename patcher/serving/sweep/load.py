@@ -9,8 +9,7 @@ import httpx
 import msgspec
 
 from patcher.serving.smoke.client import CHAT, MAX_BYTES, Client, Request, describe
-from patcher.serving.smoke.wire import Message, Usage
-from patcher.serving.speculation.agreement import Logprobs
+from patcher.serving.smoke.wire import Logprobs, Message, Usage
 from patcher.serving.sweep.plan import Json, Workload
 from patcher.serving.sweep.prompts import Prompt
 from patcher.serving.sweep.records import Answer
