@@ -5,10 +5,7 @@ CREATE_OUTPUTS = "SequenceGroupOutputProcessor.create_output_processor"
 
 
 def vendors_model(vllm: Installation) -> str:
-    has_one = abilities.qwen3_5_architectures(vllm) or any(
-        vllm.has(f"model_executor/models/{name}.py") for name in ("qwen3_5", "qwen3_5_moe")
-    )
-    return "the tree has a Qwen3.5 model of its own" if has_one else ""
+    return "the tree has a Qwen3.5 model of its own" if abilities.has_vendors_model(vllm) else ""
 
 
 OVERLAY = Overlay(

@@ -10,7 +10,7 @@ from patcher.engine.init import init
 from patcher.engine.survey import outline, unservable
 from patcher.engine.verify import open_patched, verify
 from patcher.targets import load_target
-from patcher.tree.abilities import QWEN3_5_ARCHITECTURES
+from patcher.tree.abilities import OUR_MODEL, QWEN3_5_ARCHITECTURES
 
 
 @click.command("apply")
@@ -79,3 +79,4 @@ def command(
             whole = len(lacking) == len(QWEN3_5_ARCHITECTURES)
             which = "Qwen3.5" if whole else " and ".join(lacking)
             out.conclude(f"{which} can't be served yet: this tree has no such model.", "yellow")
+            out.conclude(f"`patcher apply --with {OUR_MODEL}` supplies one.", "yellow")

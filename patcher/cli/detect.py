@@ -28,6 +28,8 @@ def _show_vllm(out: Console, vllm: Facts) -> None:
     can = vllm["abilities"]
     out.phase("vLLM", " = ".join(dict.fromkeys([vllm["path"], *vllm["reached_as"]])))
     out.item("Qwen3.5", ", ".join(can["qwen3_5_architectures"]) or "no model is registered")
+    if supplier := can["qwen3_5_model"]:
+        out.item("model", "patcher's" if supplier == "patcher" else "the vendor's own")
     if broken := can["broken_registry_entries"]:
         out.item("broken", f"registered, but lead to no class: {', '.join(broken)}", "red")
     out.item("configs", ", ".join(can["qwen3_5_configs"]) or "none for Qwen3.5")
@@ -36,4 +38,6 @@ def _show_vllm(out: Console, vllm: Facts) -> None:
     out.item("speculation", f"{'has' if can['speculative_config'] else 'no'} --speculative-config")
     for trap in vllm["traps"]:
         label, colour = ("mended", "green") if trap["mended_by"] else ("trap", "yellow")
-        out.item(label, f"{trap['name']}: {trap['effect']}", colour)
+        is_avoided = trap["avoided_by"] and not trap["mended_by"]
+        note = " (our Qwen3.5 model avoids it)" if is_avoided else ""
+        out.item(label, f"{trap['name']}: {trap['effect']}{note}", colour)

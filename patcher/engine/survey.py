@@ -8,7 +8,7 @@ from patcher.errors import DoesNotFit
 from patcher.tree import abilities
 from patcher.tree.filesystem import Filesystem
 from patcher.tree.installation import Installation, distribution_version
-from patcher.tree.traps import TRAPS
+from patcher.tree.traps import AVOIDED_BY_OUR_MODEL, TRAPS
 
 Facts = dict[str, Any]
 
@@ -70,12 +70,14 @@ def survey(root: Filesystem) -> Facts:
     ):
         if now.package == "vllm":
             entry["abilities"] = _abilities(now)
+            avoided = AVOIDED_BY_OUR_MODEL if abilities.has_our_model(now) else ()
             entry["traps"] = [
                 {
                     "name": trap.name,
                     "file": trap.file,
                     "effect": trap.effect,
                     "mended_by": mended.get((now.path, trap.name)),
+                    "avoided_by": abilities.OUR_MODEL if trap.name in avoided else None,
                 }
                 for trap in TRAPS.values()
                 if trap.is_present(before)
@@ -91,8 +93,11 @@ def unservable(image: Image) -> list[str]:
 
 def _abilities(vllm: Installation) -> Facts:
     models = abilities.registered_models(vllm)
+    served = abilities.qwen3_5_architectures(vllm)
+    supplier = "patcher" if abilities.has_our_model(vllm) else "vendor"
     return {
-        "qwen3_5_architectures": abilities.qwen3_5_architectures(vllm),
+        "qwen3_5_architectures": served,
+        "qwen3_5_model": supplier if served else None,
         "qwen3_5_configs": abilities.qwen3_5_configs(vllm),
         "tool_parsers": abilities.tool_parsers(vllm),
         "reasoning_parser": abilities.has_flag(vllm, "--reasoning-parser"),
@@ -100,6 +105,6 @@ def _abilities(vllm: Installation) -> Facts:
         "broken_registry_entries": [
             name
             for name in abilities.QWEN3_5_ARCHITECTURES
-            if name in models and not models[name].exists(vllm)
+            if name in models and name not in served
         ],
     }

@@ -10,10 +10,12 @@ from patcher.tree.modules import Missing, Unknowable
 
 MODEL_REGISTRY = "model_executor/models/registry.py"
 CONFIG_LOADER = "transformers_utils/config.py"
+ENGINE_FLAGS = "engine/arg_utils.py"
 SERVER_FLAGS = "entrypoints/openai/cli_args.py"
 TOOL_PARSERS = "entrypoints/openai/tool_parsers"
 _TOOL_PACKAGE = "vllm.entrypoints.openai.tool_parsers"
 
+OUR_MODEL = "qwen3-5-model"  # The overlay.
 QWEN3_5_ARCHITECTURES = (
     "Qwen3_5ForCausalLM",
     "Qwen3_5ForConditionalGeneration",
@@ -49,8 +51,28 @@ def registered_models(vllm: Installation) -> dict[str, Model]:
     }
 
 
+def has_our_model(vllm: Installation) -> bool:
+    """It takes all four Qwen3.5 names, whatever the registry's table says of them."""
+    is_hooked = vllm.holds(MODEL_REGISTRY, "register_qwen3_5(ModelRegistry)")
+    return is_hooked and vllm.has("_overlays/qwen3_5_model/__init__.py")
+
+
+def has_vendors_model(vllm: Installation) -> bool:
+    """Whether the tree brings a Qwen3.5 model of its own, registered or not."""
+    files = (f"model_executor/models/{name}.py" for name in ("qwen3_5", "qwen3_5_moe"))
+    return any(map(vllm.has, files)) or bool(_in_the_table(vllm))
+
+
+def has_our_speculation(vllm: Installation) -> bool:
+    return vllm.holds(ENGINE_FLAGS, "from vllm._overlays.qwen3_5_mtp import with_speculation")
+
+
 def qwen3_5_architectures(vllm: Installation) -> list[str]:
     """The Qwen3.5 names that are registered and lead to a class."""
+    return list(QWEN3_5_ARCHITECTURES) if has_our_model(vllm) else _in_the_table(vllm)
+
+
+def _in_the_table(vllm: Installation) -> list[str]:
     models = registered_models(vllm)
     return [name for name in QWEN3_5_ARCHITECTURES if name in models and models[name].exists(vllm)]
 
@@ -104,5 +126,5 @@ def tool_parsers(vllm: Installation, like: str = "register_module") -> list[str]
 def has_flag(vllm: Installation, flag: str) -> bool:
     return any(
         flag.encode() in vllm.read(file) and vllm.holds(file, repr(flag))
-        for file in (SERVER_FLAGS, "engine/arg_utils.py")
+        for file in (SERVER_FLAGS, ENGINE_FLAGS)
     )

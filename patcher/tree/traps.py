@@ -17,6 +17,11 @@ class Trap(NamedTuple):
 
 
 TRAPS: dict[str, Trap] = {}
+# Our Qwen3.5 model works round the first three, and never enters the code of the others.
+AVOIDED_BY_OUR_MODEL = (
+    *("fused-moe", "large-heads", "idle-broadcast"),
+    *("prefix-attention", "short-block-table", "empty-logits", "block-copy"),
+)
 _Test = Callable[[Installation, str], bool]
 
 

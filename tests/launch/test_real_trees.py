@@ -54,7 +54,7 @@ LINES = """
 --rope-scaling '{"a": 1}' | '--rope-scaling={"a": 1}' | --rope-scaling {a:1} | '--port 1'
 --reasoning-parser qwen3 | --reasoning_parser=qwen3 | --reasoning-parser deepseek_r1
 --default-chat-template-kwargs '{"enable_thinking": false}' | --default-chat-template-kwargs no
---override-generation-config '{"top_k": 20}' | --generation-config auto | --speculative-config {}
+--override-generation-config '{"top_k": 20}' | --generation-config auto | --speculative-config mtp
 --enable-auto-tool-choice | --enable-auto-tool-choice --tool-call-parser qwen3_coder
 --chat-template none.jinja | --chat-template good.yaml | --chat-template {{x}} | --chat-template ''
 --middleware a --middleware b | --api-key= | --api-key -x | --help | --port 1 -- x
@@ -130,5 +130,6 @@ def test_qwens_own_config(roots, qwen_files, mini):
         return [fault.flag for fault in Report(checks).checks["model-config"].faults]
 
     assert config_faults("4") == ["architectures", "model_type"]
+    assert config_faults("4", patched=True) == []
     assert config_faults("4", kernels=True, patched=True) == []
     assert config_faults("3", kernels=True, patched=True) == ["--tensor-parallel-size"] * 4

@@ -54,6 +54,8 @@ def test_the_whole_cycle(roots, tree, newline, kernels, tmp_path):
     assert snapshot(root) == original
 
     report = patcher_json("apply", "--target", "corex", "--root", root)
+    assert states(report)["qwen3-5-model"] == ("needless" if kernels else "applied")
+    assert report["unservable"] == []
     assert not any(check["not_checked"] for check in report["checks"] if check["name"] != "imports")
     for path in edited(report):
         before, after = ((top / path).read_bytes().splitlines(True) for top in (vendors, root))
@@ -96,6 +98,7 @@ def test_detect_finds_each_trap_and_what_the_patch_changes(roots, tree):
     assert {trap["name"]: trap["mended_by"] for trap in after["traps"]}["v5-tokenizer"]
     assert before["abilities"] == {
         "qwen3_5_architectures": [],
+        "qwen3_5_model": None,
         "qwen3_5_configs": [],
         "tool_parsers": ["hermes", "internlm", "llama3_json", "mistral"],
         "reasoning_parser": False,
@@ -103,6 +106,8 @@ def test_detect_finds_each_trap_and_what_the_patch_changes(roots, tree):
         "broken_registry_entries": [],
     }
     assert after["abilities"]["qwen3_5_architectures"] == list(QWEN3_5_ARCHITECTURES)
+    assert after["abilities"]["qwen3_5_model"] == "vendor"
+    assert not any(trap["avoided_by"] for trap in after["traps"])
     assert "qwen3_coder" in after["abilities"]["tool_parsers"]
     assert after["abilities"]["reasoning_parser"]
 
@@ -115,7 +120,8 @@ def test_the_vendors_own_traps_are_not_found_upstream(roots):
 
 def test_without_a_model_nothing_is_registered(sandbox):
     registry = (sandbox / VLLM / MODEL_REGISTRY).read_bytes()
-    assert "Qwen3.5 can't be served yet" in patcher("apply", "--root", sandbox).stdout
+    output = patcher("apply", "--root", sandbox, "--without", "qwen3-5-model").stdout
+    assert "Qwen3.5 can't be served yet" in output
     assert (sandbox / VLLM / MODEL_REGISTRY).read_bytes() == registry
 
 

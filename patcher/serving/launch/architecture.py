@@ -2,6 +2,7 @@
 
 from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, listed, quoted
 from patcher.serving.launch.model import read_json
+from patcher.serving.launch.ourmodel import check_our_config
 from patcher.serving.launch.situation import Situation
 from patcher.syntax.names import strings
 from patcher.tree import abilities
@@ -30,10 +31,13 @@ def check_architecture(case: Situation) -> LaunchCheck:
     for key in _HEADS:
         with check.rule(file, key):
             _divided(case, key)
+    check_our_config(case, check)
     return check
 
 
 def _served(case: Situation) -> None:
+    if case.runs_our_model:
+        return None
     model, registered = case.model, abilities.registered_models(case.vllm)
     found = f"{listed(model.architectures)}, which is not registered" if model.architectures else ""
     for name in filter(registered.__contains__, model.architectures):
@@ -44,7 +48,14 @@ def _served(case: Situation) -> None:
             found = f"{name}, whose entry leads to no class: {problem}"
     hint = "Use a model that this vLLM has a class for."
     if model.is_qwen3_5:
-        hint = "`patcher apply` registers Qwen3.5 where the tree has a model for it."
+        hint = "Run `patcher apply`, which supplies a model."
+        if case.has_our_model:
+            hint = f"Name one of {listed(abilities.QWEN3_5_ARCHITECTURES)}."
+        elif abilities.has_vendors_model(case.vllm):
+            hint = (
+                "`patcher apply` registers the classes that the vendor's model has, and "
+                f"`--with {abilities.OUR_MODEL}` puts ours in its place."
+            )
     expected = "an architecture that this tree serves"
     raise Fault(model.config_file, "architectures", expected, found or "none", hint)
 

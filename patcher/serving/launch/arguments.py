@@ -15,7 +15,7 @@ _FLAG_LIKE = re.compile(r"(?!-\d+$|-\d*\.\d+$)-[^ =]+(=.*)?", re.S)
 _SECRET = re.compile(r"key$|token$|secret|password")
 _OURS = (
     *("--reasoning-parser", "--default-chat-template-kwargs"),
-    *("--generation-config", "--override-generation-config"),
+    *("--generation-config", "--override-generation-config", "--speculative-config"),
 )
 _HELP = Flag(("--help", "-h"), "store_true")
 _CONFIG = Flag(("--config",))
@@ -176,7 +176,7 @@ class _Judge:
         except Refused as expected:
             choices = flag.choices if isinstance(flag.choices, list) else []
             hint = nearest(text, map(str, choices)) or "Correct the value."
-            hint = "Put the JSON in single quotes." if flag.type == "json.loads" else hint
+            hint = "Put the JSON in single quotes." if flag.takes_json else hint
             raise Fault(self._source, flag.name, str(expected), _shown(text), hint) from None
 
     def _strays(self, words: list[str], after: Flag | None) -> None:

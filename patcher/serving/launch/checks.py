@@ -17,6 +17,7 @@ from patcher.serving.launch.parsers import check_parsers, check_template
 from patcher.serving.launch.places import Places
 from patcher.serving.launch.settings import check_settings
 from patcher.serving.launch.situation import Situation
+from patcher.serving.launch.speculation import check_speculation
 from patcher.serving.launch.traps import check_traps
 from patcher.serving.launch.weights import check_weights
 from patcher.targets import Target
@@ -39,9 +40,11 @@ def check_launch(
         _note_doubts(launch, accepted)
         check_traps(case, traps)
         check_hazards(case, traps)
+        settings, weights = check_settings(case), check_weights(case)
+        check_speculation(case, settings, weights)
         return [
-            *(accepted, check_parsers(case), check_settings(case), traps),
-            *(check_architecture(case), check_template(case), check_weights(case)),
+            *(accepted, check_parsers(case), settings, traps),
+            *(check_architecture(case), check_template(case), weights),
         ]
     except UnicodeEncodeError:
         raise BadInput(f"{launch.source}: it leads to a path that no file here can have") from None

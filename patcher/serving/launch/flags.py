@@ -13,13 +13,13 @@ from patcher.tree import abilities
 from patcher.tree.installation import Installation
 from patcher.tree.modules import Missing, Unknowable
 
-ENGINE_FLAGS = "engine/arg_utils.py"
 _SWITCHES = {"store_true", "store_false", "store_const", "count", "BooleanOptionalAction"}
 _TYPES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "str": ("text", str),
     "int": ("a whole number", int),
     "float": ("a number", float),
     "json.loads": ("JSON", json.loads),
+    "read_speculative_config": ("JSON", json.loads),
     "nullable_str": ("text", lambda text: None if text in ("", "None") else text),
 }
 
@@ -45,6 +45,10 @@ class Flag:
     @property
     def is_switch(self) -> bool:
         return self.action in _SWITCHES or self.nargs == 0
+
+    @property
+    def takes_json(self) -> bool:
+        return self.type in _TYPES and _TYPES[self.type][1] is json.loads
 
     def convert(self, text: str) -> Any:
         if self.action == "StoreBoolean":
@@ -73,7 +77,7 @@ class Flags:
 
 def read_flags(vllm: Installation) -> Flags:
     found, complete = {}, True
-    for file in (ENGINE_FLAGS, abilities.SERVER_FLAGS):
+    for file in (abilities.ENGINE_FLAGS, abilities.SERVER_FLAGS):
         source = _Source(vllm, file)
         for call in ast.walk(vllm.syntax(file)):
             if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "add_argument":

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from patcher.engine.detect import Image
 from patcher.serving.launch.command import Launch, has_gap
 from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, quoted
-from patcher.serving.launch.flags import ENGINE_FLAGS
 from patcher.serving.launch.situation import Situation
+from patcher.tree.abilities import ENGINE_FLAGS
 from patcher.tree.filesystem import Kind
 from patcher.tree.installation import Installation, distribution_version
 from patcher.tree.modules import Unknowable
@@ -166,7 +166,7 @@ def _utilisation(case: Situation) -> None:
 
 def _bfloat16(case: Situation) -> None:
     dtype, origin = case.options["--dtype"], ""
-    if dtype == "auto":
+    if dtype == "auto" and not case.runs_our_model:  # Ours takes it for float16.
         dtype, origin = case.model.setting("dtype", "torch_dtype"), " from the model's config"
     if dtype == "bfloat16":
         found = f"bfloat16{origin}; bf16 is reported to be about 5 times slower"

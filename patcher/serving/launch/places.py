@@ -6,7 +6,7 @@ from pathlib import Path
 
 from patcher.serving.launch.command import Launch, known
 from patcher.serving.launch.findings import Fault, quoted
-from patcher.tree.filesystem import MAX_READ_BYTES, Filesystem
+from patcher.tree.filesystem import MAX_READ_BYTES, Directory, Filesystem, Kind
 from patcher.tree.modules import Unknowable
 
 
@@ -41,6 +41,21 @@ class Places:
         if found is None:
             raise self._missing(flag, path, "the root")
         return found.data.decode(errors="replace")
+
+    def folder(self, flag: str, path: str) -> Path:
+        """Where on this machine the folder is that a flag names."""
+        path = self.absolute(path)
+        mount = self.mount and posixpath.normpath(self.mount)
+        if self.model and mount and f"{path}/".startswith(f"{mount}/"):
+            folder = self.model / posixpath.relpath(path, mount)
+            if not folder.is_dir():
+                expected, hint = f"a folder at {quoted(path)}", "Correct the path."
+                raise Fault(self.launch.source, flag, expected, f"none in {self.model}", hint)
+            return folder
+        real = self.files.find(path, Kind.FOLDER)
+        if not (real and self.files.names(real) and isinstance(self.files, Directory)):
+            raise Unknowable(f"the root has nothing at {quoted(path)}, which may be mounted later")
+        return Path(self.files.host_path(real))
 
     def _missing(self, flag: str, path: str, place: str) -> Fault:
         hint = "Correct the path, or put the file into the image or the model's folder."

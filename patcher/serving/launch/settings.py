@@ -3,6 +3,7 @@
 import contextlib
 
 from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck
+from patcher.serving.launch.ourmodel import check_our_flags
 from patcher.serving.launch.situation import Situation
 
 _COUNTS = (
@@ -32,6 +33,7 @@ def check_settings(case: Situation) -> LaunchCheck:
         if flag in case.options.given:
             with check.rule(case.source, flag):
                 rule(case, flag)
+    check_our_flags(case, check)
     return check
 
 

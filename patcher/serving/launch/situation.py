@@ -9,7 +9,6 @@ from pathlib import Path
 from patcher.engine.detect import Image
 from patcher.serving.launch.arguments import Options
 from patcher.serving.launch.command import Launch
-from patcher.serving.launch.flags import ENGINE_FLAGS
 from patcher.serving.launch.model import Model
 from patcher.serving.launch.places import Places
 from patcher.syntax.patterns import Pattern
@@ -44,6 +43,18 @@ class Situation:
         if self.given_model is None:
             raise Unknowable("no --model was given")
         return self.given_model
+
+    @cached_property
+    def has_our_model(self) -> bool:
+        return abilities.has_our_model(self.vllm)
+
+    @property
+    def runs_our_model(self) -> bool:
+        if not self.has_our_model:
+            return False
+        if self.given_model is None and "--speculative-config" in self.options.given:
+            return abilities.has_our_speculation(self.vllm)  # No other model starts with it.
+        return not set(self.model.architectures).isdisjoint(abilities.QWEN3_5_ARCHITECTURES)
 
     @property
     def tokenizer_folder(self) -> Path:
@@ -117,7 +128,7 @@ class Situation:
 
     @cached_property
     def _long_context(self) -> int | None:
-        syntax = self.vllm.syntax(ENGINE_FLAGS)
+        syntax = self.vllm.syntax(abilities.ENGINE_FLAGS)
         if not Pattern("self.enable_chunked_prefill = True").find(syntax):
             return None
         for found in Pattern("max_model_len > ...").find(syntax):
@@ -139,6 +150,8 @@ class Situation:
         """That depends on the tree's class: a text model may serve a multimodal config."""
         registered = abilities.registered_models(self.vllm) if self.given_model else {}
         with contextlib.suppress(Missing, Unknowable):
+            if self.runs_our_model:
+                return False
             for entry in filter(None, map(registered.get, self.model.architectures)):
                 found = self.vllm.modules.definition(entry.full_module, entry.name)
                 return "SupportsMultiModal" in map(ast.unparse, getattr(found, "bases", ()))

@@ -8,9 +8,10 @@ from patcher.errors import DoesNotFit
 from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, Risk
 from patcher.serving.launch.model import read_json
 from patcher.serving.launch.situation import Situation
+from patcher.tree import abilities
 from patcher.tree.installation import Installation
 from patcher.tree.modules import Unknowable
-from patcher.tree.traps import TRAPS, Trap
+from patcher.tree.traps import AVOIDED_BY_OUR_MODEL, TRAPS, Trap
 
 _Cause = Callable[[Situation], str | None]  # What in the launch leads to a trap, if anything.
 
@@ -152,22 +153,36 @@ def check_traps(case: Situation, check: LaunchCheck) -> None:
             if not trap.is_present(case.vllm):
                 raise Irrelevant
             exposure = _EXPOSURES.get(trap.name, _ANY_LAUNCH)
-            if cause := exposure.cause(case):
+            cause = exposure.cause(case)
+            if cause and not _is_avoided(case, trap, trap.name in withheld):
                 raise (Fault if exposure.certain else Risk)(
                     f"{case.vllm.path}/{trap.file}",
                     cause,
                     f"{trap.name} to be mended",
                     f"that {trap.effect}",
-                    _remedy(trap, exposure, trap.name in withheld),
+                    _remedy(case, trap, exposure, trap.name in withheld),
                 )
 
 
-def _remedy(trap: Trap, exposure: _Exposure, is_withheld: bool) -> str:
+def _is_avoided(case: Situation, trap: Trap, is_withheld: bool) -> bool:
+    try:
+        return trap.name in AVOIDED_BY_OUR_MODEL and case.runs_our_model
+    except Unknowable:
+        # Beside a vendor's kernels these stay unmended by design, so it is the model that decides.
+        if is_withheld:
+            raise
+        return False
+
+
+def _remedy(case: Situation, trap: Trap, exposure: _Exposure, is_withheld: bool) -> str:
     ways = [exposure.avoid] if exposure.avoid else []
     if is_withheld:
         ways.insert(0, f"run `patcher apply --with {trap.name}`, which edits a guarded file")
     elif exposure.has_overlay:
         ways.insert(0, "run `patcher apply`")
+    elif case.model.is_qwen3_5:
+        option = f" --with {abilities.OUR_MODEL}" if abilities.has_vendors_model(case.vllm) else ""
+        ways.insert(0, f"run `patcher apply{option}` for our model, which avoids it")
     text = ", or ".join(ways)
     return f"{text[0].upper()}{text[1:]}."
 

@@ -1,8 +1,10 @@
 """Whether a model's files are all there and whole. Only headers are read, never tensors."""
 
+import contextlib
 import re
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -26,13 +28,14 @@ _VOCABULARIES = ("vocab.json", "merges.txt", "vocab.txt", "*.model", "*.tiktoken
 
 class _Tensor(msgspec.Struct):
     data_offsets: tuple[int, int] = (0, 0)  # `__metadata__` has none.
+    shape: Any = None
 
 
 def check_weights(case: Situation) -> LaunchCheck:
     check = LaunchCheck("model-files", "weight and tokenizer files are whole")
     names: list[str] = []
     with check.rule(case.source, "the weights"):
-        names = _weight_files(case)
+        names = _weight_files(case.model.folder, _suffixes(case))
         raise Irrelevant  # Only the files are counted.
     if names:
         folder = case.model.folder
@@ -50,13 +53,27 @@ def check_weights(case: Situation) -> LaunchCheck:
     return check
 
 
-def _weight_files(case: Situation) -> list[str]:
-    """The names that the folder should hold, by its index and by how its shards are numbered."""
-    folder = case.model.folder
+def tensor_shapes(folder: Path) -> dict[str, Any]:
+    """Of the tensors that the server would find in a folder's safetensors files."""
+    shapes: dict[str, Any] = {}
+    for name in _weight_files(folder, _SUFFIXES["safetensors"]):
+        require_content(folder / name)
+        shapes |= {key: it.shape for key, it in _tensors(folder / name).items()}
+    return shapes
+
+
+def _suffixes(case: Situation) -> tuple[str, ...]:
     load_format = case.options["--load-format"] if "--load-format" in case.options.given else "auto"
     if load_format not in _SUFFIXES:
         raise Unknowable(f"files for --load-format {load_format} are not looked at")
-    suffixes = _SUFFIXES[load_format]
+    with contextlib.suppress(Unknowable):
+        if case.runs_our_model:
+            return _SUFFIXES["safetensors"]
+    return _SUFFIXES[load_format]
+
+
+def _weight_files(folder: Path, suffixes: tuple[str, ...]) -> list[str]:
+    """The names that the folder should hold, by its index and by how its shards are numbered."""
     names = sorted(path.name for path in folder.iterdir() if path.name not in _NOT_WEIGHTS)
     used = [s for s in suffixes if any(name.endswith(s) for name in names)]
     used += [s for s in suffixes if _INDEXES.get(s) in names]
@@ -88,29 +105,35 @@ def _numbered(names: list[str]) -> list[str]:
 
 def _whole(path: Path) -> None:
     require_content(path)
-    size = path.stat().st_size
+    if path.suffix == ".safetensors":
+        _tensors(path)
+        return
     with path.open("rb") as stream:
-        start = stream.read(8)
-        if path.suffix != ".safetensors":
-            if not start.startswith(b"PK"):
-                raise Unknowable("a bare pickle doesn't state its length")
-            if not zipfile.is_zipfile(stream):
-                raise Fault(str(path), "", "a whole archive", "it cut short", DOWNLOAD_AGAIN)
-            return
-        length = int.from_bytes(start, "little")
-        damaged = Fault(str(path), "", "a safetensors header", "other bytes", DOWNLOAD_AGAIN)
+        if stream.read(2) != b"PK":
+            raise Unknowable("a bare pickle doesn't state its length")
+        if not zipfile.is_zipfile(stream):
+            raise Fault(str(path), "", "a whole archive", "it cut short", DOWNLOAD_AGAIN)
+
+
+def _tensors(path: Path) -> dict[str, _Tensor]:
+    """A safetensors file's header, if the file has the length that this states."""
+    size = path.stat().st_size
+    damaged = Fault(str(path), "", "a safetensors header", "other bytes", DOWNLOAD_AGAIN)
+    with path.open("rb") as stream:
+        length = int.from_bytes(stream.read(8), "little")
         if length > _MAX_HEADER_BYTES:
             raise damaged
-        expected = 8 + length
-        if expected <= size:
-            try:
-                header = msgspec.json.decode(stream.read(length), type=dict[str, _Tensor | None])
-            except (ValueError, RecursionError):
-                raise damaged from None
-            expected += max((it.data_offsets[1] for it in header.values() if it), default=0)
+        text = stream.read(length) if 8 + length <= size else b"{}"
+    try:
+        header = msgspec.json.decode(text, type=dict[str, _Tensor | None])
+    except (ValueError, RecursionError):
+        raise damaged from None
+    tensors = {name: tensor for name, tensor in header.items() if tensor}
+    expected = 8 + length + max((it.data_offsets[1] for it in tensors.values()), default=0)
     if size != expected:
         found = f"it {'cut short' if size < expected else 'too long'} at {size:,}"
         raise Fault(str(path), "", f"{expected:,} bytes by its header", found, DOWNLOAD_AGAIN)
+    return tensors
 
 
 def _tokenizer(case: Situation) -> None:

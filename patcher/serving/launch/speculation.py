@@ -1,0 +1,80 @@
+"""Whether our `--speculative-config` would start: its value, the model in charge, and the head."""
+
+from pathlib import Path
+from typing import Any
+
+from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, listed, nearest, quoted
+from patcher.serving.launch.situation import Situation
+from patcher.serving.launch.weights import tensor_shapes
+from patcher.tree import abilities
+from patcher.tree.modules import Unknowable
+
+FLAG = "--speculative-config"
+_METHODS = ("mtp", "qwen3_5_mtp", "qwen3_next_mtp")
+_KEYS = ("method", "num_speculative_tokens", "model")
+_MOST_TOKENS = 8
+_EXAMPLE = """Write it as '{"method": "mtp", "num_speculative_tokens": 2}'."""
+
+
+def check_speculation(case: Situation, settings: LaunchCheck, files: LaunchCheck) -> None:
+    if FLAG not in case.options.given or not abilities.has_our_speculation(case.vllm):
+        return
+    with settings.rule(case.source, FLAG):
+        _our_model_in_charge(case)
+    with settings.rule(case.source, FLAG):
+        source = _value(case).get("model")
+        with files.rule(case.source, "the MTP head"):
+            _head(case, case.places.folder(FLAG, source) if source else case.model.folder)
+
+
+def _value(case: Situation) -> dict[str, Any]:
+    fields = case.options[FLAG]
+
+    def refusal(expected: str, found: object, hint: str = _EXAMPLE) -> Fault:
+        return Fault(case.source, FLAG, expected, "none" if found is None else quoted(found), hint)
+
+    if not isinstance(fields, dict):
+        raise refusal("a JSON object", fields)
+    if unknown := [key for key in fields if key not in _KEYS]:
+        raise refusal(f"only the keys {listed(_KEYS)}", unknown[0], nearest(unknown[0], _KEYS))
+    method, count, source = map(fields.get, _KEYS)
+    if method not in _METHODS:
+        raise refusal(f"a method among {listed(_METHODS)}", method)
+    if type(count) is not int or not 1 <= count <= _MOST_TOKENS:
+        raise refusal(f"a num_speculative_tokens from 1 to {_MOST_TOKENS}", count)
+    if source is not None and not (isinstance(source, str) and source):
+        raise refusal("a model that names a checkpoint", source, "Give its path, or leave it out.")
+    return fields
+
+
+def _our_model_in_charge(case: Situation) -> None:
+    names = case.model.architectures if case.given_model else abilities.QWEN3_5_ARCHITECTURES
+    if set(names).isdisjoint(abilities.QWEN3_5_ARCHITECTURES):
+        found = listed(names) or "no architecture"
+        raise Fault(case.source, FLAG, "a Qwen3.5 or 3.6", found, "Leave the flag out.")
+    if not case.has_our_model:
+        found = "the vendor's own in charge" if abilities.has_vendors_model(case.vllm) else "none"
+        hint = f"Run `patcher apply --with {abilities.OUR_MODEL}`, or leave the flag out."
+        raise Fault(case.source, FLAG, "patcher's Qwen3.5 model", found, hint)
+
+
+def _head(case: Situation, folder: Path) -> None:
+    if case.given_model and not case.model.is_qwen3_5:
+        raise Irrelevant
+    is_own = case.given_model and folder == case.model.folder
+    try:
+        shapes = tensor_shapes(folder)
+    except Fault:
+        if is_own:  # The check of its files has said why.
+            raise Unknowable("the model's weights can't be read") from None
+        raise
+    head = {n.removeprefix("model.").removeprefix("language_model."): s for n, s in shapes.items()}
+    hint = 'Fine-tunes often lose them. Name a checkpoint that has the head, as "model".'
+    if "mtp.fc.weight" not in head:
+        found = "no mtp.fc.weight" if any(name.startswith("mtp.") for name in head) else "none"
+        raise Fault(str(folder), FLAG, "mtp.* weights", found, hint)
+    hidden = case.model.size("hidden_size") if case.given_model else None
+    if hidden and (shape := head["mtp.fc.weight"]) != [hidden, 2 * hidden]:
+        expected = f"a head for a hidden_size of {hidden}"
+        hint = "Name the checkpoint that this model was tuned from."
+        raise Fault(str(folder), FLAG, expected, f"an mtp.fc.weight of the shape {shape}", hint)
