@@ -31,6 +31,8 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.patching
 	$(BIN)/python -m benchmarks.parsing
 	$(BIN)/python -m benchmarks.grammar
+	$(BIN)/python -m benchmarks.scoring
+	$(BIN)/python -m benchmarks.streaming
 
 install: $(INSTALLED)
 
