@@ -49,6 +49,7 @@ def mend():
 def model(tmp_path, monkeypatch):
     for name, value in ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # It starts many times.
     return write_reciter(tmp_path / "model")
 
 

@@ -56,7 +56,7 @@ class Local(Host):
             self.identity = _hash_all(map(_content, sorted(vllm.rglob("*.py"))))
         else:
             self.dialect = _ask_for_help(words, environment)
-            self.identity = repr(self.dialect)
+            self.identity = f"{self.dialect.has_config} {self.dialect.has_separate}"
 
     def command(
         self, words: list[str], environment: Mapping[str, str], port: int | None, name: str | None

@@ -43,8 +43,8 @@ def _require_unique(what: str, values: Iterable[object]) -> None:
             raise ValueError(f"{count} {what} {value!r}")
 
 
-class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Defaults stay out of a plan's hash, so that a key that is added later doesn't change it."""
 
 
 class Settings(_Table, frozen=True):

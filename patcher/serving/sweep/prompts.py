@@ -15,6 +15,7 @@ from patcher.textfiles import json_lines, read_text
 
 _TEXT_KEYS = ("messages", "prompt", "question", "instruction", "text")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_ONE_EACH = "Save the prompts alone, one on each line, as .txt."
 _BATCH = 64  # Rows of Parquet at a time, which may each hold an image.
 
 
@@ -94,6 +95,8 @@ def _digest(value: object) -> str:
 def _rows(path: Path) -> Iterator[tuple[str, Json]]:
     if path.suffix.lower() == ".parquet":
         return _parquet_rows(path)
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise BadInput(f"{path}: expected text, JSON Lines or Parquet, not a table", _ONE_EACH)
     text = read_text(path)
     if "\0" in text:
         raise BadInput(f"{path}: expected text, JSON Lines or Parquet, found binary data")

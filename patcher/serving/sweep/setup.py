@@ -6,8 +6,10 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from patcher.errors import BadInput
 from patcher.rehearsal.cache import Progress
@@ -17,17 +19,12 @@ from patcher.serving.speculation.checkpoint import mtp_depth
 from patcher.serving.speculation.dialect import SPECULATING, TOKEN_IDS, Speculation
 from patcher.serving.sweep.hosts import Host, open_host
 from patcher.serving.sweep.loading import SHIPPED
-from patcher.serving.sweep.plan import Lane, Plan, Variant, spelt
+from patcher.serving.sweep.plan import Devices, Lane, Plan, Server, Variant, Workload, spelt
 from patcher.serving.sweep.processes import Command
 from patcher.serving.sweep.prompts import Selection, select
 
 _NAMES, _EAGER = "--served-model-name", "--enforce-eager"
-# These may change between a sweep and its resumption: no result depends on them.
-_FREE = {
-    "server": ("start_timeout", "stop_timeout"),
-    "lane": ("port", "lock", "delay"),
-    "workload": ("prompts", "timeout", "near_tie"),
-}
+_Table = TypeVar("_Table", Server, Workload, Lane)
 
 
 @dataclass(frozen=True)
@@ -69,13 +66,16 @@ class Setup:
         return {name: str(value) for name, value in given.items()}
 
     def inputs(self) -> dict[str, str]:
-        document = json.loads(msgspec.json.encode(self.plan))
-        del document["devices"]
-        for name, keys in _FREE.items():
-            for table in document[name] if name == "lane" else [document[name]]:
-                table.update(dict.fromkeys(keys))
+        plan = self.plan
+        essence = replace(
+            plan,
+            server=_reset(plan.server, "start_timeout", "stop_timeout"),
+            workload=_reset(plan.workload, "prompts", "timeout", "near_tie"),
+            lanes=tuple(_reset(lane, "port", "lock", "delay") for lane in plan.lanes),
+            devices=Devices(),
+        )
         parts = {
-            "plan": document,
+            "plan": msgspec.to_builtins(essence),
             "prompts": dataclasses.asdict(self.prompts),
             "vllm": self.host.identity,
             "models": [_listing(Path(model)) for model in _models(self.plan)],
@@ -103,6 +103,12 @@ def set_up(plan: Plan, progress: Progress) -> Setup:
         setup.launch(variant, plan.lanes[0])
     deep = (v.name for v in plan.variants if v.method == "mtp" and v.depth > _head_depth(plan, v))
     return dataclasses.replace(setup, exploratory=frozenset(deep))
+
+
+def _reset(table: _Table, *keys: str) -> _Table:
+    """For keys that no result depends on, which may change before a sweep is resumed."""
+    defaults = type(table)()
+    return replace(table, **{key: getattr(defaults, key) for key in keys})
 
 
 def _drafter(plan: Plan, variant: Variant) -> str | None:

@@ -1,0 +1,77 @@
+import json
+from pathlib import Path
+
+import pyarrow.parquet
+import pytest
+
+from patcher.errors import BadInput
+from patcher.serving.sweep.images import blank_png
+from patcher.serving.sweep.plan import Workload
+from patcher.serving.sweep.prompts import select
+
+TEXTS = [f"Question {number}" for number in range(30)]
+
+
+def chosen(name, content=None, **workload):
+    if content is not None:
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return select(Path(name), Workload(**{"count": 5} | workload))
+
+
+def lines(rows):
+    return "\n".join(map(json.dumps, rows))
+
+
+def test_the_subset_depends_on_the_seed_and_not_on_the_files_form():
+    expected = chosen("a.txt", "\n".join(TEXTS))
+    assert len(expected.measured) == 5
+    assert chosen("a.txt", seed=1) != expected
+    assert chosen("b.txt", "\r\n\r\n".join(TEXTS[::-1] * 2).encode("utf-16")) == expected
+    assert chosen("c.JSONL", "\ufeff" + lines({"Question": text} for text in TEXTS)) == expected
+    pyarrow.parquet.write_table(pyarrow.table({"Prompt": TEXTS}), "d.parquet")
+    assert chosen("d.parquet") == expected
+
+
+@pytest.mark.parametrize("count", [5, 30])
+def test_warm_up_shares_no_prefix_with_what_is_measured(count):
+    system = {"role": "system", "content": "A long preamble. " * 50}
+    rows = ({"messages": [system, {"role": "user", "content": t}], "tools": [{}]} for t in TEXTS)
+    found = chosen("a.jsonl", lines(rows), count=count, warmup=3)
+    assert len(found.warmup) == 3
+    for warm in found.warmup:
+        assert warm.tools is None  # A template puts them before any message.
+        for prompt in found.measured:
+            assert warm.messages[0]["content"][:2] != prompt.messages[0]["content"][:2]
+
+
+def test_parquet_as_data_sets_are_published():
+    chat = [{"role": "user", "content": "What is it?"}, {"role": "assistant", "content": "A dot."}]
+    image = {"bytes": blank_png(), "path": None}
+    table = pyarrow.table({"messages": [chat], "image": [image], "family": ["vision"]})
+    pyarrow.parquet.write_table(table, "a.parquet")
+    found = chosen("a.parquet")
+    [prompt] = found.measured
+    [[picture, words]] = [message["content"] for message in prompt.messages]
+    assert picture["image_url"]["url"].startswith("data:image/png;base64,iVBOR")
+    assert (words["text"], prompt.family) == ("What is it?", "vision")
+    assert not any(warm.has_images for warm in found.warmup)
+    assert not chosen("a.parquet", images=False).measured[0].has_images
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", "\n \n", "found none"),
+        ("a.txt", b"PAR1\0\0", "binary data"),
+        ("a.parquet", "text", "not readable as Parquet"),
+        ("a.jsonl", '{"prompt": "a"}\n{"query": "b"}', "a.jsonl:2: expected text in one of"),
+        ("a.jsonl", '{"prompt": 7}', "a.jsonl:1: expected a text, or a list of messages"),
+        ("a.jsonl", '{"prompt": "a", "image": "gone.png"}', "the image can't be read"),
+        ("a.jsonl", '{"prompt": "a", "image": "a.jsonl"}', "expected an image"),
+        ("a.json", '[\n{"prompt": "a"}\n]', "a.json:1: not JSON"),
+        ("a.csv", "id,prompt\n1,Hello", "not a table"),
+    ],
+)
+def test_bad_prompts_are_refused_with_their_place(name, content, message):
+    with pytest.raises(BadInput, match=message):
+        chosen(name, content)
