@@ -75,7 +75,8 @@ def console(as_json: bool = False, *, stdout_is_taken: bool = False) -> Iterator
 @contextlib.contextmanager
 def terminable() -> Iterator[None]:
     """Treat SIGTERM and SIGHUP like Ctrl-C, so that what we have started is stopped first."""
-    numbers = (signal.SIGTERM, signal.SIGHUP)
+    wanted = (signal.SIGTERM, signal.SIGHUP)
+    numbers = [n for n in wanted if signal.getsignal(n) != signal.SIG_IGN]  # As nohup leaves it.
     previous = [signal.signal(number, signal.default_int_handler) for number in numbers]
     try:
         yield

@@ -33,6 +33,7 @@ ENVIRONMENT = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
 }
 # 0.32.0 spreads each request's temperature over its drafts in a copy, which it then drops.
+# And without Triton, top_k kills its engine at a step that has no drafts.
 MEND = """
 def mend():
     from vllm.v1.sample import rejection_sampler
@@ -41,7 +42,9 @@ def mend():
         counts = cu_num_tokens.diff(prepend=cu_num_tokens.new_zeros(1))
         return x.masked_fill(x == replace_from, replace_to).repeat_interleave(counts)
 
+    cut = rejection_sampler.apply_top_k_top_p
     rejection_sampler.expand_batch_to_tokens = expand
+    rejection_sampler.apply_top_k_top_p = lambda x, k, p: cut(x, k, p) if len(x) else x
 """
 
 
@@ -78,10 +81,12 @@ def test_smoke_catches_the_sampling_fault_and_passes_once_it_is_mended(model, tm
             faulty = patcher_json(*words, "--url", url, status=1)
         with serving(model, *flags, PYTHONPATH=str(tmp_path / "plugin")) as url:
             mended = patcher_json(*words, "--url", url)
-    print(json.dumps([faulty, mended], indent=1))
     assert [name for name, status in outcomes(faulty).items() if status == "failed"] == [
         "mtp-sampled"
     ]
+    [fault] = [check for check in faulty["checks"] if check["name"] == "mtp-sampled"]
+    print(fault)
+    assert fault["expected"].startswith("at a temperature of 0.02, the greedy answer")
     assert outcomes(mended)["mtp-sampled"] == "passed"
     assert mended["mtp"]["exploratory"]
     assert 0.5 < mended["mtp"]["acceptance"]["rate"] < 1

@@ -55,8 +55,8 @@ def refusal(*arguments, status=2, plan="plan.toml"):
     return " ".join(sweep(*arguments, status=status, plan=plan)["error"].values())
 
 
-def in_background(*arguments):
-    command = [sys.executable, "-m", "patcher", "sweep", "plan.toml", *arguments]
+def in_background(*arguments, before=()):
+    command = [*before, sys.executable, "-m", "patcher", "sweep", "plan.toml", *arguments]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 

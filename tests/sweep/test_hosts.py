@@ -46,7 +46,8 @@ def image(docker):  # noqa: F811
     write(Path("root", VLLM, "engine/arg_utils.py"), '"--speculative-config"')
     Path("root/usr/local/corex").symlink_to("corex-3.2.3")
     shutil.copy(fake_vllm.__file__, "root/serve.py")
-    command = ["python3", "/serve.py", "--model", "/model", "--port", str(free_port())]
+    command = ["sh", "-c", 'exec "$@"', "sh"]  # As after a recipe's `source`.
+    command += ["python3", "/serve.py", "--model", "/model", "--port", str(free_port())]
     command += ["--speculative-config", '{"method": "mtp", "num_speculative_tokens": 5}']
     import_runnable(docker, Path("root").absolute(), "served:1", [command_line(command)])
     write_reciter(Path("model"))
@@ -68,7 +69,7 @@ def test_containers_are_smoke_tested_swept_and_removed_even_after_a_kill(image):
     assert [len(row["acceptance"]["per_position"]) for row in report["variants"]] == [1, 2]
     assert [run["window"]["acceptance"] for run in report["runs"][::2]] == [None] * 3
     volume = f"--volume {Path('model').absolute()}:/model:ro"
-    assert f"{volume} --entrypoint python3 served:1 /serve.py" in rows(report)["mtp-1"]["command"]
+    assert f"{volume} --entrypoint sh served:1 -c" in rows(report)["mtp-1"]["command"]
     assert image.containers.list(all=True) == []
 
     Path("plan.toml").write_text(NGRAM + "server.stop_timeout = 0")

@@ -109,6 +109,16 @@ def test_an_interrupted_sweep_reports_what_it_has(hanging):
 
 
 @pytest.mark.thorough
+def test_a_sweep_under_nohup_outlives_its_terminal():
+    write_plan(variant("v"))
+    process = in_background(before=["nohup"])
+    wait_for(lambda: journal("started"))
+    process.send_signal(signal.SIGHUP)
+    process.wait()
+    assert len(finished()) == len(ORDER)
+
+
+@pytest.mark.thorough
 @pytest.mark.parametrize("moment", range(12))
 def test_a_sweep_killed_at_any_point_resumes(moment):
     write_plan(variant("v", "worker"))

@@ -79,7 +79,7 @@ class Dialect:
         if self.mtp is None:
             raise DoesNotFit(
                 f"The tree has no MTP: {self.name} has no {CONFIG}",
-                "Patch it with the MTP overlay, or use a newer vLLM.",
+                "`patcher apply` adds it, with the overlay qwen3-5-mtp.",
             )
         if self.has_config:
             return [CONFIG, json.dumps({"method": self.mtp} | settings)]

@@ -87,9 +87,7 @@ class Contained(Host):
             *(config.get("Entrypoint") or ()),
             *(config.get("Cmd") or ()),
         ]
-        if not words or (
-            os.path.basename(words[0]) in _SHELLS and words[1:2] in ([], ["-c"], ["-lc"])
-        ):
+        if not _takes_flags(words):
             raise BadInput(
                 f"{reference} starts {words or 'nothing'}, to which no flag can be added",
                 "Give the server's own command in `server.command`.",
@@ -155,6 +153,13 @@ def open_host(server: Server, models: Sequence[str], progress: Progress) -> Host
     if server.rehearse:
         return Rehearsed(server, server.rehearse)
     return Contained(server, models, progress) if server.image else Local(server)
+
+
+def _takes_flags(words: Sequence[str]) -> bool:
+    """A shell's -c drops the words after its script, unless that passes them on."""
+    if words and os.path.basename(words[0]) in _SHELLS and words[1:2] in ([], ["-c"], ["-lc"]):
+        return "$@" in "".join(words[2:3]) and len(words) > 3
+    return bool(words)
 
 
 def _address(port: int | None) -> list[str]:

@@ -21,6 +21,7 @@ from patcher.serving.sweep import keeper
 MARK = "PATCHER_SWEEP"  # In the environment of all that a sweep starts.
 STRAY_GRACE_S = 10.0
 _SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)\Z", re.I)
+_SECRET_FLAGS = ("--api-key", "--hf-token")
 
 
 @dataclass(frozen=True)
@@ -31,20 +32,26 @@ class Command:
 
     @property
     def secrets(self) -> list[str]:
-        keys = [key for f in ("--api-key", "--hf-token") for key in values_of(self.words, f) or ()]
-        return [*keys, *(v for name, v in self.environment.items() if _SECRET.search(name) and v)]
+        return [*self._keys, *(v for name, v in self.environment.items() if _SECRET.search(name))]
+
+    @property
+    def _keys(self) -> list[str]:
+        return [key for flag in _SECRET_FLAGS for key in values_of(self.words, flag) or ()]
 
     def __str__(self) -> str:
         """For a shell, without its secrets."""
 
-        def word(text: str) -> str:
-            flag, equals, value = text.partition("=")
-            if value in self.secrets:
-                return shlex.quote(flag + equals + HIDDEN)
-            return shlex.quote(HIDDEN if text in self.secrets else text)
+        def shown(word: str) -> str:
+            flag, _, value = word.partition("=")
+            if word in self._keys:
+                return HIDDEN
+            return f"{flag}={HIDDEN}" if value in self._keys else word
 
-        settings = (f"{name}={word(value)}" for name, value in self.environment.items())
-        return " ".join((*settings, *map(word, self.words)))
+        settings = (
+            f"{name}={shlex.quote(HIDDEN if _SECRET.search(name) else value)}"
+            for name, value in self.environment.items()
+        )
+        return " ".join((*settings, shlex.join(map(shown, self.words))))
 
 
 @contextlib.asynccontextmanager

@@ -80,8 +80,12 @@ def all_steps(plan: Plan, runs: Mapping[str, Run]) -> list[Step]:
     return opening(plan) + ladders(plan, decisions(plan, runs))
 
 
+def baseline_name(lane: str, when: str) -> str:
+    return f"{lane}/{BASELINE}={when}"  # No variant's name has that sign.
+
+
 def _baseline(plan: Plan, lane: Lane, when: str) -> Step:
-    return Step(f"{lane.name}/{BASELINE}={when}", lane, plan.base)
+    return Step(baseline_name(lane.name, when), lane, plan.base)
 
 
 def _lane_of(plan: Plan, variant: Variant) -> Lane | None:

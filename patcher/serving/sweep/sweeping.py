@@ -15,7 +15,7 @@ from patcher.serving.sweep.plan import Lane
 from patcher.serving.sweep.processes import end_strays
 from patcher.serving.sweep.records import Run
 from patcher.serving.sweep.running import Runner
-from patcher.serving.sweep.schedule import Step, all_steps
+from patcher.serving.sweep.schedule import Step, all_steps, baseline_name, opening
 from patcher.serving.sweep.setup import Setup
 from patcher.serving.sweep.store import Store
 
@@ -55,10 +55,13 @@ class Sweep:
         """A lane's last baseline must still come last, so it is measured again too."""
         runs = self._store.runs()
         failed = [run for run in runs.values() if run.failure or run.doubt]
-        lanes = {run.lane for run in failed}
-        lasts = [r for r in runs.values() if r.lane in lanes and r.name.endswith("=last")]
-        for name in dict.fromkeys(run.name for run in (*lasts, *failed)):
-            self._store.set_aside(name)
+        gates = {step.name for step in opening(self._plan) if step.gate}
+        changes_ladders = any(run.name in gates for run in failed)
+        lanes = {run.lane for run in (runs.values() if changes_ladders else failed)}
+        lasts = (baseline_name(lane, "last") for lane in lanes)
+        for name in dict.fromkeys((*lasts, *(run.name for run in failed))):
+            if name in runs:
+                self._store.set_aside(name)
 
     def _waiting(self) -> list[Step]:
         runs = self._store.runs()
@@ -93,11 +96,12 @@ class Sweep:
         def stop(reason: str) -> None:
             if not reasons:  # A second Ctrl-C must not cut the stopping short.
                 reasons.append(reason)
-                self._progress(f"Stopping the servers: {reason}")
                 work.cancel()
+                self._progress(f"Stopping the servers: {reason}")
 
         for number in _SIGNALS:
-            loop.add_signal_handler(number, stop, "the sweep was interrupted")
+            if signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves SIGHUP.
+                loop.add_signal_handler(number, stop, "the sweep was interrupted")
         if deadline is not None:
             loop.call_later(deadline, stop, "the deadline has passed")
         try:
