@@ -13,13 +13,18 @@ from patcher.errors import BadInput
 from patcher.textfiles import read_text
 
 _Shape = TypeVar("_Shape")
+_MAX_DOTS = 200  # The parser's time grows with the square of a key's length.
+_TOO_DOTTED = re.compile(rf"^[ \t\[]*(?:[\w-]+\.){{{_MAX_DOTS}}}", re.M)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    if _TOO_DOTTED.search(text):
+        raise BadInput(f"{path}: a key is nested deeper than the limit of {_MAX_DOTS}")
     try:
-        document: dict[str, Any] = msgspec.toml.decode(read_text(path))
+        document: dict[str, Any] = msgspec.toml.decode(text)
         require_json(document, f"{path}: ")
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise BadInput(f"{path}: not TOML: {error}") from None
     return document
 

@@ -40,7 +40,7 @@ def test_the_mtp_plan():
     assert shlex.split(found["main/mtp-1",])[3:] == [
         *("--model", str(Path("model").absolute()), "-tp", "4", "--api-key", "[hidden]"),
         *("--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}'),
-        *("--return-tokens-as-token-ids", "--served-model-name", "llm", "patcher-ID-main"),
+        *("--return-tokens-as-token-ids", "--served-model-name", "llm", "patcher-ID-0"),
         *("--host", "127.0.0.1", "--port", "8001"),
     ]
     assert "speculative" not in found["main/baseline=first",]
@@ -75,7 +75,10 @@ def test_the_draft_plan():
 
 
 def test_paths_are_the_plans_own_and_a_dry_run_starts_nothing():
-    write_plan('prompts = "prompts.txt"', variant("v", more='without = ["--max_num_seqs"]'))
+    write_plan(
+        'prompts = "prompts.txt"',
+        variant("草稿", more='without = ["--max_num_seqs"]').replace("ngram", "NGram"),
+    )
     Path("prompts.txt").write_text("one\ntwo")
     Path("plans").mkdir()
     for name in ("plan.toml", "prompts.txt"):
@@ -103,8 +106,10 @@ def gate(**keys):
         ("request.stream = false", "can't hold `stream`"),
         ("request.temperature = nan", "JSON has no value like nan"),
         ("[[variant", "not TOML"),
+        pytest.param("a." * 100_000 + "a = 1", "nested deeper", id="dotted"),
+        pytest.param("a = " + "[" * 100_000, "not TOML", id="nested"),
         (variant("v"), "2 variants have the name 'v'"),
-        (variant("../up"), "variant[0].name (in '../up')"),
+        (variant("../up"), "variant[0] (in '../up'): `name` takes up to 50 letters"),
         (variant("w", tokens=0), "variant[0].tokens (in 'w')"),
         ('[[variant]]\nname = "w"\nmethod = "mtp"', "needs `tokens`"),
         ('[baseline]\narguments = ["--port=1"]', "can't hold --port"),

@@ -69,6 +69,7 @@ def test_parquet_as_data_sets_are_published():
         ("a.jsonl", '{"prompt": "a", "image": "gone.png"}', "the image can't be read"),
         ("a.jsonl", '{"prompt": "a", "image": "a.jsonl"}', "expected an image"),
         ("a.json", '[\n{"prompt": "a"}\n]', "a.json:1: not JSON"),
+        ("a.jsonl", '{"prompt": ' + "[" * 99 + "]" * 99 + "}", "nested deeper"),
         ("a.csv", "id,prompt\n1,Hello", "not a table"),
     ],
 )

@@ -35,6 +35,9 @@ def load_plan(path: Path, settings: Mapping[str, Any], arguments: Sequence[str] 
     for key, value in settings.items():
         _assign(document, key, value)
     _anchor(document, Path())
+    for variant in _tables(document.get("variant")):
+        if isinstance(method := variant.get("method"), str):
+            variant["method"] = method.lower()
     plan = convert(document, Plan, path, TABLES, _MANUAL)
     if arguments:
         _assign(document, "server.arguments", [*plan.server.arguments, *arguments])
@@ -49,7 +52,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
         raise BadInput(f"--set {text}: expected KEY=VALUE, such as workload.count=8")
     try:
         parsed = msgspec.toml.decode(f"value = {value}")["value"]
-    except (msgspec.DecodeError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return key, value
     require_json(parsed, f"--set {key}")
     return key, parsed

@@ -17,8 +17,6 @@ from patcher.serving.speculation.dialect import SPECULATING, Method
 BASELINE = "baseline"
 
 Json = dict[str, Any]
-# Names become folders, so they are kept plain.
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]{0,59}\Z")]
 Text = Annotated[str, Meta(pattern=r"^[^\x00]+\Z")]
 Words = tuple[Annotated[str, Meta(pattern=r"^[^\x00]*\Z")] | int | float, ...]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*\Z")]
@@ -41,6 +39,12 @@ def _require_unique(what: str, values: Iterable[object]) -> None:
     for value, count in Counter(values).items():
         if count > 1:
             raise ValueError(f"{count} {what} {value!r}")
+
+
+def _require_plain(name: str) -> None:
+    """A name becomes a folder's."""
+    if not re.fullmatch(r"\w[\w.+-]{0,49}", name):
+        raise ValueError("`name` takes up to 50 letters, digits and _ . + -, and no spaces")
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -82,16 +86,17 @@ class Server(Settings, frozen=True):
 
 
 class Variant(Settings, frozen=True, kw_only=True):
-    name: Name
+    name: str
     method: Method = "none"
     tokens: Depth | Annotated[tuple[Depth, ...], Meta(min_length=1)] | None = None
     model: Text | None = None
     options: Json = {}
     lossy: bool = False
-    lane: Name | None = None
+    lane: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _require_plain(self.name)
         if self.method == "none" and (self.tokens or self.model or self.options):
             raise ValueError("`tokens`, `model` and `options` need a `method`")
         if self.method != "none" and self.tokens is None:
@@ -116,16 +121,19 @@ class Variant(Settings, frozen=True, kw_only=True):
 
 
 class Gate(_Table, frozen=True):
-    name: Name
-    variant: Name
+    name: str
+    variant: str
     floor: Annotated[float, Meta(ge=0, le=1)]
-    then: tuple[Name, ...]
-    otherwise: tuple[Name, ...] = ()
+    then: tuple[str, ...]
+    otherwise: tuple[str, ...] = ()
     count: Count = 8
+
+    def __post_init__(self) -> None:
+        _require_plain(self.name)
 
 
 class Lane(_Table, frozen=True):
-    name: Name = "main"
+    name: str = "main"
     devices: tuple[Annotated[int, Meta(ge=0)], ...] = ()  # None listed: all that are visible.
     port: Annotated[int, Meta(ge=0, le=65535)] = 0  # 0: any that is free.
     lock: Text | None = None
@@ -134,6 +142,7 @@ class Lane(_Table, frozen=True):
     front_command: Words = ()
 
     def __post_init__(self) -> None:
+        _require_plain(self.name)
         if self.front_command and not self.front:
             raise ValueError("`front_command` needs `front`, the URL at which it answers")
         if self.front and not (self.port or self.front_command):

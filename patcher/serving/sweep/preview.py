@@ -7,7 +7,6 @@ from patcher.serving.sweep.records import Run
 from patcher.serving.sweep.running import front_command
 from patcher.serving.sweep.schedule import Decision, Step, ladders, opening
 from patcher.serving.sweep.setup import Setup
-from patcher.serving.sweep.sweeping import server_name
 
 _ANY_PORT = 8000
 
@@ -26,7 +25,7 @@ def preview(setup: Setup, runs: Mapping[str, Run]) -> list[Json]:
 def _describe(setup: Setup, step: Step, when: str, is_done: bool) -> Json:
     lane, variant = step.lane, step.variant
     port = lane.port or _ANY_PORT
-    commands = [setup.command(variant, lane, port, server_name("ID", lane))]
+    commands = [setup.command(variant, lane, port, setup.server_name("ID", lane))]
     commands += [front_command(lane, port)] if lane.front_command else []
     notes = {
         when: when,

@@ -16,6 +16,7 @@ from patcher.textfiles import json_lines, read_text
 _TEXT_KEYS = ("messages", "prompt", "question", "instruction", "text")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _ONE_EACH = "Save the prompts alone, one on each line, as .txt."
+_MAX_DEPTH = 64
 _BATCH = 64  # Rows of Parquet at a time, which may each hold an image.
 
 
@@ -80,12 +81,19 @@ def _ranked(path: Path, seed: int) -> Iterator[tuple[str, str, Json]]:
         if key is None:
             found = ", ".join(map(repr, row)) or "no key"
             raise BadInput(f"{place}: expected text in one of {_TEXT_KEYS}, found {found}")
+        if _is_too_deep(row):
+            raise BadInput(f"{place}: nested deeper than the limit of {_MAX_DEPTH}")
         images = row.get("images") or row.get("image") or []
         row |= {"asked": row[key], "images": images if isinstance(images, list) else [images]}
         content = json.dumps([seed, row["asked"], row["images"]], sort_keys=True, default=_digest)
         if (rank := hashlib.sha256(content.encode()).hexdigest()) not in seen:
             seen.add(rank)
             yield rank, place, row
+
+
+def _is_too_deep(value: object, depth: int = 0) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > _MAX_DEPTH or any(_is_too_deep(item, depth + 1) for item in items)
 
 
 def _digest(value: object) -> str:
@@ -139,7 +147,8 @@ def _prompt(name: str, place: str, row: Json, folder: Path) -> Prompt:
         images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
         words = _parts(last) or [{"type": "text", "text": last.get("content", "")}]
         last["content"] = [*images, *words]
-    return Prompt(name, str(row.get("family") or ""), messages, tools or None)
+    family = str(row.get("family") or "").encode(errors="replace").decode()
+    return Prompt(name, family, messages, tools or None)
 
 
 def _is_message(value: object) -> bool:

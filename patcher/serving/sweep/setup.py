@@ -34,6 +34,9 @@ class Setup:
     prompts: Selection
     exploratory: frozenset[str]  # Variants with more tokens than the checkpoint has MTP layers.
 
+    def server_name(self, mark: str, lane: Lane) -> str:
+        return f"patcher-{mark}-{self.plan.lanes.index(lane)}"
+
     def launch(self, variant: Variant, lane: Lane) -> Command:
         """As a user would serve it."""
         return self.host.command(self._words(variant), self._environment(variant, lane), None, None)

@@ -23,10 +23,6 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _AGAIN = "Run the same command again to resume."
 
 
-def server_name(mark: str, lane: Lane) -> str:
-    return f"patcher-{mark}-{lane.name.replace('+', '_')}"
-
-
 @dataclass(frozen=True)
 class _Claim:
     """A lane that is ours."""
@@ -77,7 +73,7 @@ class Sweep:
             shared = stack.enter_context(hold(lock, slow, self._plan.server.stop_timeout + 120))
             claims = []
             for lane in self._plan.lanes:
-                name, devices = server_name(mark, lane), self._cards.of(lane)
+                name, devices = self._setup.server_name(mark, lane), self._cards.of(lane)
                 if was_begun:
                     end_strays(name, self._setup.host.cleanup(name))
                 locks = [shared]
