@@ -8,13 +8,13 @@ import click
 
 from patcher.cli.common import Console, console, json_option, terminable
 from patcher.cli.numbers import Finite, Seconds
+from patcher.cli.smoke_servers import Options, judge_servers
 from patcher.errors import BadInput
 from patcher.serving.smoke.results import Result, count, require_success
 
 if TYPE_CHECKING:
-    from patcher.serving.smoke.judge import Plan, Report, Subject
+    from patcher.serving.smoke.judge import Plan, Report
     from patcher.serving.smoke.mtp import Mtp
-    from patcher.serving.smoke.mtp_launch import Launches
 
 _PATH = click.Path(path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -23,41 +23,6 @@ _LONGEST_COMMAND = 2000
 
 
 _LIMIT = Seconds(0, min_open=True)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Options:
-    url: str | None
-    image: str | None
-    rehearse: bool
-    root: Path | None
-    model: str | None
-    scripted: bool
-    shrink: bool
-    python: Path | None
-    arguments: tuple[str, ...]
-    suite: str | None
-    only: tuple[str, ...]
-    skip: tuple[str, ...]
-    strict: bool
-    api_key: str | None = dataclasses.field(repr=False)
-    log: Path | None
-    keep_log: Path | None
-    volumes: tuple[str, ...]
-    variables: tuple[str, ...]
-    kernels: bool
-    target: str
-    wait: float | None
-    timeout: float
-    deadline: float
-    junit: Path | None
-    mtp: int | None
-    floor: float | None
-    baseline: str | None
-    near_tie: float | None
-    checkpoint: Path | None
-    random_weights: bool
-    image_command: list[str] | None = None  # In place of the image's own.
 
 
 @click.command("smoke")
@@ -103,25 +68,18 @@ def command(as_json: bool, **given: Any) -> None:
     """Judge an OpenAI-compatible server by what it answers."""
     from patcher.serving.smoke.judge import Report
 
-    options = _Options(**given)
+    options = Options(**given)
     with console(as_json) as out, terminable():
         _check_usage(options)
         mtp = _mtp(options)
         plan = _plan(options, mtp)
         report = Report(out.line, lambda result: _show_result(out, result))
         with _reporting(out, options, report):
-            if mtp and options.rehearse:
-                with _root(out, options) as root:  # Once, for both servers.
-                    unpacked = dataclasses.replace(options, root=root, image=None)
-                    _judge_mtp(out, unpacked, plan, report, mtp)
-            elif mtp:
-                _judge_mtp(out, options, plan, report, mtp)
-            else:
-                _judge(out, options, plan, report)
+            judge_servers(out, options, plan, report, mtp)
         require_success(report.results)
 
 
-def _check_usage(options: _Options) -> None:
+def _check_usage(options: Options) -> None:
     is_ours = options.rehearse or options.image is not None
     if (options.url is not None) == is_ours or (options.image and options.root):
         raise BadInput("Give one of --url URL, --image IMAGE and --rehearse --root DIR")
@@ -149,7 +107,7 @@ def _check_usage(options: _Options) -> None:
         raise BadInput(f"--junit would overwrite {options.junit}, which this run reads")
 
 
-def _mtp(options: _Options) -> "Mtp | None":
+def _mtp(options: Options) -> "Mtp | None":
     from patcher.serving.smoke.mtp import FLOOR, Mtp
     from patcher.serving.speculation.agreement import NEAR_TIE
 
@@ -164,7 +122,7 @@ def _mtp(options: _Options) -> "Mtp | None":
     )
 
 
-def _plan(options: _Options, mtp: "Mtp | None") -> "Plan":
+def _plan(options: Options, mtp: "Mtp | None") -> "Plan":
     from patcher.serving.smoke.judge import Plan
     from patcher.serving.smoke.loading import choose, load_suite
     from patcher.serving.smoke.logs import log_checks
@@ -192,125 +150,8 @@ def _plan(options: _Options, mtp: "Mtp | None") -> "Plan":
     )
 
 
-def _judge(out: Console, options: _Options, plan: "Plan", report: "Report") -> None:
-    from patcher.serving.smoke.judge import judge
-
-    with _subject(out, options, plan) as subject:
-        judge(subject, plan, report)
-
-
-def _judge_mtp(out: Console, options: _Options, plan: "Plan", report: "Report", mtp: "Mtp") -> None:
-    from patcher.serving.smoke.mtp import BASELINE
-    from patcher.serving.smoke.mtp_launch import depth_of
-
-    launches, replace = _launches(out, options, mtp.tokens), dataclasses.replace
-    if options.url is None:
-        model = Path(options.model) if options.model else None
-        mtp.depth = depth_of(options.checkpoint or launches.head or model, options.rehearse)
-        options = replace(options, image_command=launches.command)
-        plain = replace(options, arguments=launches.baseline)
-        options = replace(options, arguments=launches.speculating)
-    else:
-        mtp.depth = depth_of(options.checkpoint, must_be_here=bool(options.checkpoint))
-        plain = replace(options, url=options.baseline, log=None)
-    try:
-        if options.url is None or options.baseline:
-            _judge(out, plain, replace(plan, chosen={BASELINE}, probes=[mtp.recording]), report)
-        if all(result.status == "passed" for result in report.results):
-            _judge(out, options, plan, report)
-    finally:
-        out.result["mtp"] = mtp.facts
-
-
-def _launches(out: Console, options: _Options, tokens: int) -> "Launches":
-    """Fails if the tree has no MTP."""
-    from patcher.image.reference import parse_reference
-    from patcher.serving.smoke.mtp_launch import launches, launches_of_image
-    from patcher.serving.speculation.dialect import RECENT
-    from patcher.serving.speculation.sources import dialect_of_root
-    from patcher.targets import load_target
-
-    if options.image:
-        image, target = parse_reference(options.image), load_target(options.target)
-        return launches_of_image(image, target, tokens, options.arguments, out.line)
-    dialect = dialect_of_root(options.root) if options.root else RECENT
-    return launches(dialect, tokens, options.arguments)
-
-
 @contextlib.contextmanager
-def _subject(out: Console, options: _Options, plan: "Plan") -> Iterator["Subject"]:
-    from patcher.rehearsal.server import NOTICE, Rehearsal
-    from patcher.serving.smoke.endpoint import parse_endpoint
-    from patcher.serving.smoke.judge import Subject
-    from patcher.serving.smoke.subjects import rehearsed, script_for, why_no_kernels
-
-    if options.url is not None:
-        endpoint = parse_endpoint(options.url, options.api_key)
-        no_kernels = "" if options.kernels else why_no_kernels(options.root)
-        out.phase("Smoke", "a running server")
-        yield Subject(endpoint, options.model, options.log, no_kernels)
-        return
-    model = Path(options.model) if options.model else None
-    if not options.rehearse:
-        with _container(out, options, model) as subject:
-            yield subject
-        return
-    is_scripted = options.scripted or options.shrink or not model
-    script = script_for(plan.suite.checks) if is_scripted else None
-    out.phase("Smoke", NOTICE)
-    with _root(out, options) as root:
-        rehearsal = Rehearsal(
-            root,
-            model=model,
-            python=options.python,
-            arguments=options.arguments,
-            shrink=options.shrink,
-        )
-        with rehearsed(rehearsal, script, bool(options.api_key), out.line) as subject:
-            yield subject
-
-
-@contextlib.contextmanager
-def _root(out: Console, options: _Options) -> Iterator[Path]:
-    if options.image is None:
-        yield options.root or Path("/")
-        return
-    from patcher.cli.sources import Source
-    from patcher.image.extracting import rehearsable
-
-    with Source(image=options.image).files(out) as files, rehearsable(files) as root:
-        yield root
-
-
-@contextlib.contextmanager
-def _container(out: Console, options: _Options, model: Path | None) -> Iterator["Subject"]:
-    from patcher.image.container import Run, new_log, started
-    from patcher.image.reference import parse_reference
-    from patcher.serving.smoke.subjects import contained
-    from patcher.targets import load_target
-
-    image, target = parse_reference(options.image or ""), load_target(options.target)
-    if not all("=" in variable for variable in options.variables):
-        raise BadInput("--env takes NAME=VALUE")
-    run = Run(
-        image,
-        target,
-        options.keep_log or new_log(),
-        model,
-        options.arguments,
-        options.image_command,
-        environment=dict(variable.partition("=")[::2] for variable in options.variables),
-        volumes=options.volumes,
-    )
-    out.phase("Smoke", str(image))
-    with started(run, out.line) as container:
-        out.result.update(image=str(image), devices=container.devices, log=str(run.log))
-        out.line(f"Waiting for the server to start. Its log is kept in {run.log}")
-        yield contained(container, run, options.api_key)
-
-
-@contextlib.contextmanager
-def _reporting(out: Console, options: _Options, report: "Report") -> Iterator[None]:
+def _reporting(out: Console, options: Options, report: "Report") -> Iterator[None]:
     """However the run ends, report what was seen, and leave no earlier run's JUnit file."""
     from patcher.serving.smoke.junit import as_junit
 

@@ -45,7 +45,11 @@ class Server(ThreadingHTTPServer):
 
     def metrics(self):
         names = ["generation_tokens_total"]
-        if self.depth:
+        if "old" in self.quirks:  # Its gauges come late.
+            self.counts["spec_decode_draft_acceptance_rate"] = 0.5
+            late = ["spec_decode_draft_acceptance_rate", "spec_decode_num_draft_tokens_total"]
+            names += ["num_requests_swapped", *(late if self.requests > 5 else ())]
+        elif self.depth:
             names += [
                 f"spec_decode_num_{n}_total" for n in ("drafts", "draft_tokens", "accepted_tokens")
             ]

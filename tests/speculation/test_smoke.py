@@ -73,6 +73,10 @@ def test_each_fault_fails_its_own_checks(quirk, checks, came):
     assert came in report[f"mtp-{checks[0]}"]["came"]
 
 
+def test_an_old_engine_is_kept_at_work_until_it_publishes_its_rate():
+    assert smoke(quirks=["old"])["mtp-acceptance"]["reason"] == "50.0% accepted"
+
+
 def test_a_near_tie_is_no_fault():
     assert (
         "3 parted from the baseline at a near tie" in smoke(quirks=["tie"])["mtp-greedy"]["reason"]

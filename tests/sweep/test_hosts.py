@@ -25,8 +25,10 @@ variant = [{ name = "ngram", method = "ngram", tokens = 3 }]
 
 def test_ngram_speculation_on_the_rehearsed_tree(roots, tree):
     Path("plan.toml").write_text(NGRAM)
-    root = roots(tree, patched=True)
-    report = sweep("--rehearse", "--root", root, "--", IN_PROCESS, "--enable-prefix-caching")
+    # With no prompt to spare, the warm-up takes one of these.
+    Path("prompts.txt").write_text("\n".join(f"{word} " * 12 for word in ("one", "two", "three")))
+    source = "--rehearse", "--root", roots(tree, patched=True), "--prompts", "prompts.txt"
+    report = sweep(*source, "--", IN_PROCESS, "--enable-prefix-caching")
     assert [run["failure"] or run["window"]["doubt"] for run in report["runs"]] == [""] * 4
     row = rows(report)["ngram"]
     assert "--speculative-model '[ngram]'" in row["command"]

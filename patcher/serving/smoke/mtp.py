@@ -1,5 +1,6 @@
 """The checks of `--mtp`: does the server draft, and does it still say the right things?"""
 
+import itertools
 import json
 import os
 from collections.abc import Awaitable, Callable
@@ -20,7 +21,7 @@ from patcher.serving.smoke.suite import Expect, Json, Tool
 from patcher.serving.speculation.agreement import Speech, compare
 from patcher.serving.speculation.checkpoint import mtp_depth
 from patcher.serving.speculation.metrics import Window, between
-from patcher.serving.speculation.watching import METRICS, settled, take_snapshot
+from patcher.serving.speculation.watching import METRICS, settled, take_snapshot, window_of
 
 BASELINE, FLOOR = "mtp-baseline", 0.3
 _NOT_STARTED = "the server was started without MTP, or its tree has none (--root tells which)"
@@ -115,12 +116,15 @@ class Mtp:
         answers = [(await _hear(session, fields)).answer for fields in _GREEDY["greedy"]]
         own = sum(answer.usage.completion_tokens for answer in answers if answer.usage)
         after = await settled(client, before, own)
-        self.window = window = between(before, after, own, self.tokens)
+        again = itertools.cycle(_GREEDY["greedy"])
+        self.window = window = await window_of(
+            client, (before, after), own, self.tokens, lambda: _hear(session, next(again))
+        )
         lack = self._read_depth(session) or _NOT_STARTED
         with client.blaming(METRICS):
             if not after.is_vllm:
                 raise Fault("vLLM's counters at /metrics", "none. Is --disable-log-stats set?")
-            if not after.shows_speculation:
+            if not (after.shows_speculation or window.acceptance):
                 raise Fault("counters of drafts", f"none: {lack}")
             if window.doubt:
                 raise Doubt(window.doubt)

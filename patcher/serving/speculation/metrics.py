@@ -57,6 +57,10 @@ class Snapshot:
         return any(name.startswith("vllm:") for name, _ in self.values)
 
     @property
+    def is_old_engine(self) -> bool:
+        return bool(self.each("vllm:num_requests_swapped"))  # The new one never swaps.
+
+    @property
     def counts_rounds(self) -> bool:
         return bool(self.each(_ROUNDS))
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,7 @@ from patcher.serving.score.reference import Reference
 from patcher.serving.score.trace import Record
 from patcher.serving.smoke.client import Client, Request
 from patcher.serving.smoke.results import Fault
-from patcher.serving.speculation.metrics import Snapshot, Window, between
-from patcher.serving.speculation.watching import settled, take_snapshot
+from patcher.serving.speculation.watching import settled, take_snapshot, window_of
 from patcher.serving.sweep.images import as_url, blank_png
 from patcher.serving.sweep.load import Load
 from patcher.serving.sweep.plan import Workload
@@ -22,7 +20,6 @@ from patcher.serving.sweep.prompts import Prompt
 from patcher.serving.sweep.records import Answer, Run
 from patcher.serving.sweep.store import ANSWERS
 
-OLD_GAUGES_S = 15  # The old engine collects every 5 s, publishes every 5 s, and only while at work.
 _TEMPLATE_FIELDS = ("model", "messages", "tools", "chat_template_kwargs")
 
 
@@ -62,10 +59,10 @@ class Bench:
             raise Failure(f"every prompt was refused: {answers[0].error}")
         after = await settled(self.server, before, _tokens(answers))
 
-        window = between(before, after, _tokens(answers), depth)
-        if depth and not (window.doubt or window.acceptance or after.counts_rounds):
-            window = await self._wait_for_gauges(direct, prompts, before, window, depth)
-        run.window = window
+        again = itertools.cycle(prompts)
+        run.window = window = await window_of(
+            self.server, (before, after), _tokens(answers), depth, lambda: direct.ask(next(again))
+        )
         run.cached_tokens = max(sum(a.cached_tokens for a in answers), after.hits - before.hits)
         for name, snapshot in (("before", before), ("after", after)):
             (self.folder / f"{name}.prom").write_bytes(snapshot.text.encode())
@@ -85,19 +82,6 @@ class Bench:
                     raise Failure(f"a request failed: {answer.error}")
 
             return answers, await load.run(prompts, keep)
-
-    async def _wait_for_gauges(
-        self, load: Load, prompts: Sequence[Prompt], before: Snapshot, window: Window, depth: int
-    ) -> Window:
-        """The same prompts again, untimed, leave the rate of acceptance as it was."""
-        deadline = time.monotonic() + OLD_GAUGES_S
-        for prompt in itertools.takewhile(
-            lambda _: time.monotonic() < deadline, itertools.cycle(prompts)
-        ):
-            await load.ask(prompt)
-            if found := between(before, await take_snapshot(self.server), 0, depth).acceptance:
-                return msgspec.structs.replace(window, acceptance=found)
-        return window
 
     async def _keep_sequences(
         self, load: Load, prompts: Sequence[Prompt], answers: Sequence[Answer]

@@ -1,0 +1,180 @@
+"""The servers that `smoke` judges: one that is given, a container, or a rehearsal."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from patcher.cli.common import Console
+from patcher.errors import BadInput
+
+if TYPE_CHECKING:
+    from patcher.serving.smoke.judge import Plan, Report, Subject
+    from patcher.serving.smoke.mtp import Mtp
+    from patcher.serving.smoke.mtp_launch import Launches
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    url: str | None
+    image: str | None
+    rehearse: bool
+    root: Path | None
+    model: str | None
+    scripted: bool
+    shrink: bool
+    python: Path | None
+    arguments: tuple[str, ...]
+    suite: str | None
+    only: tuple[str, ...]
+    skip: tuple[str, ...]
+    strict: bool
+    api_key: str | None = dataclasses.field(repr=False)
+    log: Path | None
+    keep_log: Path | None
+    volumes: tuple[str, ...]
+    variables: tuple[str, ...]
+    kernels: bool
+    target: str
+    wait: float | None
+    timeout: float
+    deadline: float
+    junit: Path | None
+    mtp: int | None
+    floor: float | None
+    baseline: str | None
+    near_tie: float | None
+    checkpoint: Path | None
+    random_weights: bool
+    image_command: list[str] | None = None  # In place of the image's own.
+
+
+def judge_servers(
+    out: Console, options: Options, plan: "Plan", report: "Report", mtp: "Mtp | None"
+) -> None:
+    if mtp and options.rehearse:
+        with _root(out, options) as root:  # Once, for both servers.
+            unpacked = dataclasses.replace(options, root=root, image=None)
+            _judge_mtp(out, unpacked, plan, report, mtp)
+    elif mtp:
+        _judge_mtp(out, options, plan, report, mtp)
+    else:
+        _judge(out, options, plan, report)
+
+
+def _judge(out: Console, options: Options, plan: "Plan", report: "Report") -> None:
+    from patcher.serving.smoke.judge import judge
+
+    with _subject(out, options, plan) as subject:
+        judge(subject, plan, report)
+
+
+def _judge_mtp(out: Console, options: Options, plan: "Plan", report: "Report", mtp: "Mtp") -> None:
+    from patcher.serving.smoke.mtp import BASELINE
+    from patcher.serving.smoke.mtp_launch import depth_of
+
+    launches, replace = _launches(out, options, mtp.tokens), dataclasses.replace
+    if options.url is None:
+        model = Path(options.model) if options.model else None
+        mtp.depth = depth_of(options.checkpoint or launches.head or model, options.rehearse)
+        options = replace(options, image_command=launches.command)
+        plain = replace(options, arguments=launches.baseline)
+        options = replace(options, arguments=launches.speculating)
+    else:
+        mtp.depth = depth_of(options.checkpoint, must_be_here=bool(options.checkpoint))
+        plain = replace(options, url=options.baseline, log=None)
+    try:
+        if options.url is None or options.baseline:
+            _judge(out, plain, replace(plan, chosen={BASELINE}, probes=[mtp.recording]), report)
+        if all(result.status == "passed" for result in report.results):
+            _judge(out, options, plan, report)
+    finally:
+        out.result["mtp"] = mtp.facts
+
+
+def _launches(out: Console, options: Options, tokens: int) -> "Launches":
+    """Fails if the tree has no MTP."""
+    from patcher.image.reference import parse_reference
+    from patcher.serving.smoke.mtp_launch import launches, launches_of_image
+    from patcher.serving.speculation.dialect import RECENT
+    from patcher.serving.speculation.sources import dialect_of_root
+    from patcher.targets import load_target
+
+    if options.image:
+        image, target = parse_reference(options.image), load_target(options.target)
+        return launches_of_image(image, target, tokens, options.arguments, out.line)
+    dialect = dialect_of_root(options.root) if options.root else RECENT
+    return launches(dialect, tokens, options.arguments)
+
+
+@contextlib.contextmanager
+def _subject(out: Console, options: Options, plan: "Plan") -> Iterator["Subject"]:
+    from patcher.rehearsal.server import NOTICE, Rehearsal
+    from patcher.serving.smoke.endpoint import parse_endpoint
+    from patcher.serving.smoke.judge import Subject
+    from patcher.serving.smoke.subjects import rehearsed, script_for, why_no_kernels
+
+    if options.url is not None:
+        endpoint = parse_endpoint(options.url, options.api_key)
+        no_kernels = "" if options.kernels else why_no_kernels(options.root)
+        out.phase("Smoke", "a running server")
+        yield Subject(endpoint, options.model, options.log, no_kernels)
+        return
+    model = Path(options.model) if options.model else None
+    if not options.rehearse:
+        with _container(out, options, model) as subject:
+            yield subject
+        return
+    is_scripted = options.scripted or options.shrink or not model
+    script = script_for(plan.suite.checks) if is_scripted else None
+    out.phase("Smoke", NOTICE)
+    with _root(out, options) as root:
+        rehearsal = Rehearsal(
+            root,
+            model=model,
+            python=options.python,
+            arguments=options.arguments,
+            shrink=options.shrink,
+        )
+        with rehearsed(rehearsal, script, bool(options.api_key), out.line) as subject:
+            yield subject
+
+
+@contextlib.contextmanager
+def _root(out: Console, options: Options) -> Iterator[Path]:
+    if options.image is None:
+        yield options.root or Path("/")
+        return
+    from patcher.cli.sources import Source
+    from patcher.image.extracting import rehearsable
+
+    with Source(image=options.image).files(out) as files, rehearsable(files) as root:
+        yield root
+
+
+@contextlib.contextmanager
+def _container(out: Console, options: Options, model: Path | None) -> Iterator["Subject"]:
+    from patcher.image.container import Run, new_log, started
+    from patcher.image.reference import parse_reference
+    from patcher.serving.smoke.subjects import contained
+    from patcher.targets import load_target
+
+    image, target = parse_reference(options.image or ""), load_target(options.target)
+    if not all("=" in variable for variable in options.variables):
+        raise BadInput("--env takes NAME=VALUE")
+    run = Run(
+        image,
+        target,
+        options.keep_log or new_log(),
+        model,
+        options.arguments,
+        options.image_command,
+        environment=dict(variable.partition("=")[::2] for variable in options.variables),
+        volumes=options.volumes,
+    )
+    out.phase("Smoke", str(image))
+    with started(run, out.line) as container:
+        out.result.update(image=str(image), devices=container.devices, log=str(run.log))
+        out.line(f"Waiting for the server to start. Its log is kept in {run.log}")
+        yield contained(container, run, options.api_key)
