@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test thorough quick lint bench install
+.PHONY: demo test thorough images quick lint bench install
 
 demo: $(INSTALLED)  ## Make a sandbox, patch it and verify it
 	rm -rf build/demo
@@ -17,7 +17,10 @@ test: $(INSTALLED)  ## The tests of every feature
 	$(PYTEST) -m "not thorough"
 
 thorough: $(INSTALLED)  ## The rest: the same features under more settings
-	$(PYTEST) -m thorough
+	$(PYTEST) -m "thorough and not pipeline"
+
+images: $(INSTALLED)  ## The reusable workflow's commands, for each built-in recipe, on a stand-in base
+	$(BIN)/pytest -m pipeline tests/image
 
 quick: $(INSTALLED)  ## The tests that need no download and no server
 	$(PYTEST) -m "not slow and not thorough"
@@ -33,6 +36,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.grammar
 	$(BIN)/python -m benchmarks.scoring
 	$(BIN)/python -m benchmarks.streaming
+	$(BIN)/python -m benchmarks.images
 
 install: $(INSTALLED)
 

@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+import tarfile
 
 from uv import find_uv_bin
 
@@ -28,3 +29,6 @@ def test_a_wheel_installed_elsewhere_does_the_same_job(roots, tmp_path):
     for words in (["sandbox", "--kernels", "root"], ["apply", "--root", "root"]):
         run(home / "bin/patcher", *words, cwd=tmp_path)
     assert snapshot(tmp_path / "root") == snapshot(roots(kernels=True, patched=True))
+    run(home / "bin/patcher", "image", "render", "corex", "context", "--unseen", cwd=tmp_path)
+    with tarfile.open(tmp_path / "context/patcher.tar.gz") as tool:
+        assert {"unpack.py", "patcher/data/overlays/chat_api/overlay.py"} <= set(tool.getnames())

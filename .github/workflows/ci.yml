@@ -8,10 +8,15 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        stage: [lint, test, images]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.10"
-      - run: .ci/run
+      - uses: mamba-org/setup-micromamba@v2
+      - run: sudo env "PATH=$PATH" .ci/run ${{ matrix.stage }}

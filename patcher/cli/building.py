@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import click
 import msgspec
 
 from patcher.cli.common import Console
-from patcher.errors import CheckFailed, by_status
+from patcher.errors import BadInput, CheckFailed, by_status
 from patcher.image import daemon, labels, transfer
 from patcher.image.appending import Patch, PatchCache, append
 from patcher.image.recipe import Recipe
@@ -37,6 +38,21 @@ class Build:
     smoke: bool
     rehearse: bool
     smoke_options: Sequence[str]
+
+    def check_smoke_options(self) -> None:
+        """A slip must not show only after the build."""
+        if not self.smoke_options:
+            return
+        if not (self.smoke or self.rehearse):
+            raise BadInput(f"{self.smoke_options[0]}: only --smoke takes more options, after `--`")
+        from patcher.cli.smoke import command
+
+        try:
+            command.make_context("patcher smoke", list(self.smoke_options))
+        except click.UsageError as error:
+            raise BadInput(
+                f"After `--`: {error.format_message()}", "See `patcher smoke --help`."
+            ) from None
 
 
 def with_layer(out: Console, job: Build) -> None:

@@ -60,8 +60,7 @@ def build(
         named = outputs or recipe.tags or [f"docker-daemon:{recipe.default_tag}"]
         places = [_named(parse_reference(text), recipe) for text in named]
         job = Build(recipe, source, places, access_for(out, platform, plain_http), **choices)
-        if job.smoke_options and not (job.smoke or job.rehearse):
-            raise BadInput(f"{job.smoke_options[0]}: only --smoke takes more options, after `--`")
+        job.check_smoke_options()
         for place in places:
             check_output(place, source, thin=job.thin)
         out.result.update(builder=builder, outputs=[])

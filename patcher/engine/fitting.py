@@ -60,7 +60,8 @@ class Fitting:
             if state in ("skipped", "withheld"):
                 raise Skipped(f"it requires {required}, which is {state}")
         self.edits[name] = edits
-        return OverlayRecord(name, "applied", mends=mends)
+        # Only the literal () is left out of a receipt, and Python 3.10 has other empty tuples.
+        return OverlayRecord(name, "applied", mends=mends or ())
 
     def _edits(self, name: str) -> Edits:
         edits = self.selection.catalog[name].edits

@@ -15,7 +15,7 @@ import yaml
 from patcher.errors import BadInput
 from patcher.image import labels, tool
 from patcher.image.container import port_of
-from patcher.image.formats import Settings
+from patcher.image.formats import Platform, Settings
 from patcher.image.recipe import NEWLINE, Job, Recipe
 from patcher.image.storage import write_whole
 from patcher.rehearsal.cache import Progress
@@ -34,6 +34,7 @@ class Base:
     runtime: tool.Runtime
     settings: Settings
     lineage: labels.Lineage
+    platform: Platform | None = None  # Where one was chosen among several.
 
 
 def render(
@@ -44,6 +45,7 @@ def render(
     facts = {
         "recipe": recipe,
         "base": base.name,
+        "platform": f"--platform={base.platform} " if base.platform else "",
         "runtime": base.runtime,
         "user": base.settings.user,
         "labels": recipe.labels | labels.evidence(base.lineage, overlays),

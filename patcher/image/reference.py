@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from patcher.errors import BadInput
 
@@ -88,13 +89,20 @@ def parse_reference(text: str, folder: Path = Path()) -> Reference:
 
 def parse_name(text: str, *, is_bare: bool = False) -> RegistryImage:
     found = _NAME.fullmatch(text) if len(text) <= _LONGEST_NAME else None
-    if found is None:
+    if found is None or not _is_address(found["host"] or HUB):
         raise _malformed(text)
     host, repository = (found["host"] or HUB).lower(), found["repository"]
     if host in (HUB, "index.docker.io"):
         host, repository = HUB, repository if "/" in repository else f"library/{repository}"
     tag = found["tag"] or ("" if found["digest"] else "latest")
     return RegistryImage(host, repository, tag, found["digest"] or "", is_bare)
+
+
+def _is_address(host: str) -> bool:
+    try:
+        return urlsplit(f"//{host}").port != 0 and max(map(len, host.split("."))) <= 63
+    except ValueError:
+        return False
 
 
 def _tagged(name: str) -> str:

@@ -1,6 +1,7 @@
 """A base that Docker can run: a root, with a shell and the rehearsal environment's Python 3.10."""
 
 import contextlib
+import functools
 import json
 import re
 import shutil
@@ -14,6 +15,7 @@ from patcher.rehearsal.stage import set_stage
 from patcher.rehearsal.tiny_model import write_tiny_model
 from patcher.serving.smoke.loading import load_suite
 from patcher.serving.smoke.subjects import script_for
+from tests.image import making
 from tests.image.services import free_port
 from tests.support import copy_root
 
@@ -22,7 +24,7 @@ ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "PYTHONPATH": SITE}
 _UNNEEDED = {"site-packages", "test", "idlelib", "ensurepip", "tkinter", "lib2to3", "pydoc_data"}
 
 
-def add_system(root):
+def _add_system(root):
     """Add Python, a shell and the libraries that they load."""
     home = rehearsal_python(print).parent.parent
     programs = {"usr/local/bin/python3": home / "bin/python3.10"}
@@ -51,18 +53,25 @@ def add_system(root):
     return root
 
 
-def runnable_layer(root):
-    """The root and a system around it, as a tar archive."""
-    with tempfile.TemporaryDirectory(dir=root.parent) as folder:
-        whole = add_system(copy_root(root, Path(folder, "root")))
-        return subprocess.check_output(["tar", "-C", whole, "--sort=name", "-c", "."])
+@functools.cache
+def system_layer():
+    with tempfile.TemporaryDirectory() as folder:
+        return making.layer_of(_add_system(Path(folder)))
+
+
+def runnable_layout(home, root, *layers, **settings):
+    variables = [f"{key}={value}" for key, value in ENVIRONMENT.items()]
+    return making.layout(
+        home, system_layer(), making.layer_of(root), *layers, Env=variables, **settings
+    )
 
 
 def import_runnable(docker, root, name, changes=()):
     """Make the root an image of that engine. `changes` are lines of a Dockerfile."""
+    with tempfile.TemporaryDirectory(dir=root.parent) as folder:
+        whole = making.layer_of(_add_system(copy_root(root, Path(folder, "root"))))
     settings = [f"ENV {key}={value}" for key, value in ENVIRONMENT.items()]
-    repository, tag = name.rsplit(":", 1)
-    docker.api.import_image_from_data(runnable_layer(root), repository, tag, [*settings, *changes])
+    docker.api.import_image_from_data(whole, *name.rsplit(":", 1), [*settings, *changes])
     return docker.images.get(name)
 
 

@@ -10,7 +10,7 @@ import pytest
 from patcher.image.container import Run, port_of, started
 from patcher.image.reference import EngineImage
 from patcher.targets import load_target
-from tests.image.bases import command_line, import_runnable, server_command, stand_in_card
+from tests.image.bases import command_line, import_runnable, server_command
 from tests.support import patcher, patcher_json
 
 IMAGE = "patched-by-hand:1"
@@ -20,17 +20,6 @@ IMAGE = "patched-by-hand:1"
 def image(engine, roots):
     client = sdk.DockerClient(engine)
     return import_runnable(client, roots(patched=True), IMAGE, [command_line(server_command())])
-
-
-@pytest.mark.thorough
-def test_a_container_serves_and_passes(docker, roots, tmp_path):
-    with stand_in_card(tmp_path, roots(patched=True)) as options:
-        report = patcher_json("smoke", "--image", IMAGE, *options, "--keep-log", tmp_path / "log")
-    found = {check["name"]: check["status"] for check in report["checks"]}
-    assert (found["tools"], found["log-errors"]) == ("passed", "passed")
-    assert report["devices"] == []
-    assert "POST /v1/chat/completions" in (tmp_path / "log").read_text()
-    assert docker.containers.list(all=True) == []
 
 
 def test_a_server_that_dies_leaves_its_log_and_no_container(docker):

@@ -240,3 +240,8 @@ def test_mistakes_are_named(small, tmp_path, option, status, message):
     said = small.refusal(status, option.format(tmp_path))
     assert message in said
     assert "hunter2" not in said
+
+
+def test_a_slip_in_the_smoke_options_shows_before_the_build(small, tmp_path):
+    assert "--nope" in small.refusal(2, "--smoke", "--", "--nope")
+    assert not (tmp_path / "cache").exists()

@@ -3,9 +3,12 @@
 import contextlib
 import gzip
 import hashlib
+import json
 import os
+import sqlite3
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -14,6 +17,7 @@ from hypothesis import strategies as st
 from patcher.image.formats import Damaged
 from patcher.image.reference import parse_reference
 from patcher.image.rootfs import files_of
+from patcher.image.stored import Blob, StoredImage
 from patcher.image.tar import TarReader
 from patcher.image.transfer import Access, opened
 from patcher.tree.filesystem import BrokenLink, Directory, Kind
@@ -194,3 +198,16 @@ def test_any_bytes_are_read_or_refused(position, rubbish, step):
     chunks = iter([bytes(tar[start : start + step]) for start in range(0, len(tar), step)])
     with contextlib.suppress(Damaged):
         assert len(list(TarReader(chunks, "layer"))) <= 4
+
+
+def test_a_cache_of_format_1_is_read(tmp_path):
+    """The sample is an SQLite dump. Its layer is nowhere else, so nothing can be read anew."""
+    digest = "sha256:" + "1" * 64
+    path = tmp_path / f"cache/images-1/layers/{digest[7:]}.sqlite"
+    path.parent.mkdir(parents=True)
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.executescript((Path(__file__).parent / "format_1/layer.sql").read_text())
+    config = json.dumps({"rootfs": {"diff_ids": [digest]}}).encode()
+    with files_of(StoredImage(config, [Blob.of("", b"")]), print) as files:
+        assert contents(files) == {"vllm/a.py": "text", "vllm/b.py": "text", "link": "-> vllm"}
+        assert files.digest("/link/b.py") == hashlib.sha256(b"text").hexdigest()
