@@ -124,6 +124,9 @@ EDITS: dict[str, list[Edit]] = {
         Replace("dump_input_when_exception(...)", "(lambda execute: execute)"),
     ],
     "model_executor/layers/layernorm.py": [Replace("torch.compiler.is_compiling()", "not False")],
+    "model_executor/layers/rejection_sampler.py": [
+        Replace("torch.jit.script", "(lambda function: function)")
+    ],
     "model_executor/guided_decoding/outlines_logits_processors.py": [
         AddImport("from outlines.caching import disable_cache"),
         Insert("disable_cache()", before="class BaseLogitsProcessor: ..."),
