@@ -85,7 +85,6 @@ def test_smoke_catches_the_sampling_fault_and_passes_once_it_is_mended(model, tm
         "mtp-sampled"
     ]
     [fault] = [check for check in faulty["checks"] if check["name"] == "mtp-sampled"]
-    print(fault)
     assert fault["expected"].startswith("at a temperature of 0.02, the greedy answer")
     assert outcomes(mended)["mtp-sampled"] == "passed"
     assert mended["mtp"]["exploratory"]
@@ -106,10 +105,10 @@ def test_the_mtp_plan_runs(model, tmp_path):
     found = rows(report)
     assert [row["exploratory"] for row in found.values()] == [False, True]
     assert not any(run["failure"] or run["window"]["doubt"] for run in report["runs"])
-    for depth, row in enumerate(found.values(), 1):
+    # With one draft, rounds start at a, c, e and so on, and step over every miss.
+    for shares, row in zip(([1], [17 / 29] * 2), found.values(), strict=True):
         assert row["agreement"]["same"] == 6
-        assert len(row["acceptance"]["per_position"]) == depth
-        assert 0.3 < row["acceptance"]["rate"] < 1
+        assert row["acceptance"]["per_position"] == pytest.approx(shares)
         sequences = Path(report["output"], "runs/main", row["name"], "sequences.jsonl").read_text()
         for one in map(json.loads, sequences.splitlines()):
             assert bytes(one["tokens"][one["gen_start"] :]).startswith(b"abcdefg")

@@ -16,6 +16,7 @@ from tests.support import VLLM, patcher_json, write
 from tests.sweep.plans import in_background, refusal, rows, sweep, wait_for
 
 pytestmark = pytest.mark.slow
+SMALL = ("--max-model-len", 256, "--max-num-seqs", 2, "--max-num-batched-tokens", 256)
 NGRAM = """
 format = 1
 workload = { count = 3, warmup = 1, max_tokens = 32 }
@@ -28,7 +29,7 @@ def test_ngram_speculation_on_the_rehearsed_tree(roots, tree):
     # With no prompt to spare, the warm-up takes one of these.
     Path("prompts.txt").write_text("\n".join(f"{word} " * 12 for word in ("one", "two", "three")))
     source = "--rehearse", "--root", roots(tree, patched=True), "--prompts", "prompts.txt"
-    report = sweep(*source, "--", IN_PROCESS, "--enable-prefix-caching")
+    report = sweep(*source, "--", IN_PROCESS, "--enable-prefix-caching", *SMALL)
     assert [run["failure"] or run["window"]["doubt"] for run in report["runs"]] == [""] * 4
     row = rows(report)["ngram"]
     assert "--speculative-model '[ngram]'" in row["command"]

@@ -140,6 +140,7 @@ def test_requests_go_through_the_front_and_images_only_to_a_model_that_takes_the
     assert "same prompts and images" in rows(report)["blind"]["reason"]
 
 
+@pytest.mark.thorough
 def test_a_refused_prompt_is_left_out_and_a_silent_start_times_out():
     Path("prompts.txt").write_text("one\ntwo\ntoo long\n")
     write_plan(variant("fine"))

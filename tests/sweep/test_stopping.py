@@ -90,6 +90,7 @@ def test_a_killed_sweep_stops_its_servers_and_resumes(hanging):
     assert len((FOLDER / "earlier/main/v.1/answers.jsonl").read_text().splitlines()) == 1
 
 
+@pytest.mark.thorough
 def test_servers_whose_keeper_was_killed_too_are_stopped_on_resuming(hanging, monkeypatch):
     monkeypatch.setattr("patcher.serving.sweep.processes.STRAY_GRACE_S", 0.1)
     hanging.send_signal(signal.SIGSTOP)
@@ -101,6 +102,7 @@ def test_servers_whose_keeper_was_killed_too_are_stopped_on_resuming(hanging, mo
         assert_resumes()
 
 
+@pytest.mark.thorough
 def test_an_interrupted_sweep_reports_what_it_has(hanging):
     hanging.terminate()
     assert hanging.wait() == 5
@@ -151,12 +153,14 @@ def test_a_deadline_stops_cleanly_and_only_the_same_sweep_resumes():
     assert len(finished()) == 4
 
 
+@pytest.mark.thorough
 def test_a_deadline_stops_a_server_that_is_starting():
     write_plan(variant("v"))
     report = sweep("--deadline", 1, "--", "--quirk=worker", "--quirk=mute", status=5)
     assert (report["status"], report["runs"], survivors()) == ("INCONCLUSIVE", [], [])
 
 
+@pytest.mark.thorough
 def test_a_failed_run_is_made_again_only_when_asked():
     write_plan(variant("v", "crash"))
     for arguments, starts in (([], 4), ([], 4), (["--retry"], 6)):
@@ -192,6 +196,7 @@ def test_a_busy_port_or_device_is_refused_and_its_process_survives(monkeypatch):
     assert not journal("started")
 
 
+@pytest.mark.thorough
 def test_a_server_that_takes_the_port_meanwhile_is_not_measured(monkeypatch):
     port = free_port()
     monkeypatch.setattr(sweeping, "free_port", lambda _: asyncio.sleep(0, port))
@@ -201,6 +206,7 @@ def test_a_server_that_takes_the_port_meanwhile_is_not_measured(monkeypatch):
     assert all("Address already in use" in run["cause"][0] for run in report["runs"])
 
 
+@pytest.mark.thorough
 def test_the_next_server_waits_for_the_memory_to_come_back(monkeypatch):
     write_plan(ixsmi(0), "[[lane]]\ndevices = [0]", variant("v"))
     run, timers = Runner.run, []
