@@ -6,7 +6,6 @@ Usage, as root: python -m benchmarks.images. It needs what the image tests need,
 import hashlib
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -27,6 +26,7 @@ FRESH_RUNS, KNOWN_RUNS = 3, 9
 PATCHER = (sys.executable, "-m", "patcher")
 # The least that people do today: copy a script in, and run it.
 DOCKERFILE = 'FROM {}\nCOPY patch.sh /patch.sh\nRUN ["/bin/sh", "/patch.sh"]\n'
+START = "import patcher.image.registry, click, httpcore, httpx, msgspec"
 FLOOR = """
 import sys
 from isal import igzip
@@ -129,16 +129,18 @@ def compare(home: Path, registry: str) -> None:
         fresh.append(ours(f"ours-{number}", scratch))
     pulled = docker(("pull", base))
     known = [(ours("ours-0").seconds, docker()) for _ in range(KNOWN_RUNS)]
+    start = min(measure([sys.executable, "-c", START]).seconds for _ in range(KNOWN_RUNS))
 
-    floor, first = (statistics.median(cost.seconds for cost in costs) for costs in (floors, fresh))
+    floor, first = (min(cost.seconds for cost in costs) for costs in (floors, fresh))
     floor_cpu, cpu = (min(cost.cpu_seconds for cost in costs) for costs in (floors, fresh))
-    again, cached = map(statistics.median, zip(*known, strict=True))
+    again, cached = map(min, zip(*known, strict=True))
     layer = making.manifest_of(f"docker://{registry}/ours-0:1")["layers"][-1]["size"]
-    print(f"fresh: {first:.1f} s (median of {FRESH_RUNS}), with {cpu:.1f} s of CPU")
+    print(f"fresh: {first:.1f} s (least of {FRESH_RUNS}), with {cpu:.1f} s of CPU")
     print(f"  Docker's pull, build and push: {pulled:.1f} s = {pulled / first:.1f} x (target 6)")
     print(f"  inflating once: {floor:.1f} s, with {floor_cpu:.1f} s of CPU")
     print(f"  ours over that: {first / floor:.2f} (target 1.5)")
     print(f"known: {again:.2f} s = {again / cached:.2f} x Docker's {cached:.2f} s (target 1)")
+    print(f"  of which starting Python and its libraries: {start:.2f} s")
     print(f"memory {max(cost.memory for cost in fresh) / 1e6:.0f} MB (target 300)")
     print(f"disk {max(cost.disk for cost in fresh) / 1e6:.0f} MB (target 100)")
     print(f"layer {layer / 1e6:.2f} MB (target 1)")

@@ -242,4 +242,6 @@ def _toml_hint(text: str) -> str:
     if odd := re.search("[\u00a0\u200b\u2018\u201c\u3000\uff0c\uff1d\ufeff]", text):
         line = text.count("\n", 0, odd.start()) + 1
         return f"Line {line} has a {unicodedata.name(odd[0]).lower()}; retype it."
+    if "```" in text:
+        return "Remove Markdown's ``` lines."
     return "Put text, and a path that is used as a key, in quotes."

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from patcher.errors import BadInput, Unavailable
+from patcher.errors import BadInput
 from patcher.image import daemon
 from patcher.image.formats import Platform
 from patcher.image.reference import (
@@ -126,18 +126,12 @@ def passing_name(client: "APIClient") -> Iterator[str]:
 
 @contextlib.contextmanager
 def _repository(place: RegistryImage, access: Access, actions: str) -> Iterator["Repository"]:
-    import httpx
-
     from patcher.image.registry.repository import Repository
     from patcher.image.registry.session import Session
 
     session = Session(place.host, place.host in access.plain_http, access.progress)
-    try:
+    with session:
         yield Repository(session, place.repository, actions)
-    except httpx.InvalidURL:
-        raise Unavailable(f"{place.host} has sent us on to something that is no URL") from None
-    finally:
-        session.close()
 
 
 def _tag_of(reference: Reference) -> object:

@@ -75,8 +75,13 @@ class Session:
         self._secrets: list[str] = []
         self.scopes: set[str] = set()  # What a token must allow.
 
-    def close(self) -> None:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._http.close()
+        if isinstance(error, httpx.InvalidURL):
+            raise Unavailable(f"{self.host} has sent us on to something that is no URL") from None
 
     @cached_property
     def url(self) -> httpx.URL:
