@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import mmap
 import os
 from typing import Any
 
@@ -47,7 +48,7 @@ def adapt_worker(module: Any) -> None:
 
     worker, cache = module.Worker, module.CacheEngine
     init_device, count_blocks = worker.init_device, worker.determine_num_available_blocks
-    allocate = cache._allocate_kv_cache
+    allocate, initialize_cache = cache._allocate_kv_cache, worker.initialize_cache
 
     def init_on_cpu(self: Any) -> None:
         self.device_config.device = torch.device("cuda")
@@ -66,7 +67,23 @@ def adapt_worker(module: Any) -> None:
         finally:
             torch.cuda.mem_get_info = report
 
+    def initialize_lazily(self: Any, *args: Any, **options: Any) -> None:
+        """A long window's cache is gigabytes of zeros. Let them take memory only once used."""
+        zeros = torch.zeros
+
+        def untouched_zeros(*size: Any, **options: Any) -> Any:
+            like = torch.empty(*size, **options)
+            pages = mmap.mmap(-1, like.nbytes + like.element_size(), flags=mmap.MAP_PRIVATE)
+            return torch.frombuffer(pages, dtype=like.dtype)[: like.numel()].view(like.shape)
+
+        torch.zeros = untouched_zeros
+        try:
+            initialize_cache(self, *args, **options)
+        finally:
+            torch.zeros = zeros
+
     worker.init_device = init_on_cpu
+    worker.initialize_cache = initialize_lazily
     worker.determine_num_available_blocks = count_blocks_on_cpu
     cache._allocate_kv_cache = lambda self, blocks, device: allocate(self, blocks, "cpu")
 
