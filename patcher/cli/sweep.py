@@ -97,8 +97,8 @@ def _settings(options: _Options) -> dict[str, Any]:
 def _show_commands(out: Console, setup: "Setup", store: "Store") -> None:
     from patcher.serving.sweep.preview import preview
 
-    store.require_same(setup.inputs())
-    out.result["commands"] = commands = preview(setup, store.runs())
+    done = store.runs() if store.resumes(setup.inputs()) else {}
+    out.result["commands"] = commands = preview(setup, done)
     for one in commands:
         out.phase("Run", one["run"] + "".join(f", {note}" for note in one["notes"]))
         for line in one["commands"]:

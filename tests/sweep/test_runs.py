@@ -152,3 +152,6 @@ def test_a_refused_prompt_is_left_out_and_a_silent_start_times_out():
     )
     assert {run["failure"] for run in report["runs"]} == {"the server was not ready within 0 s"}
     assert not survivors()
+    # Nothing was measured there, so a corrected sweep may take the folder.
+    assert not any(run["failure"] for run in sweep("--output", "b")["runs"])
+    assert len(list(Path("b").glob("earlier/main/*/run.json"))) == 4

@@ -98,12 +98,10 @@ class Player:
 def _matches(truth: list[int], offsets: Numbers, drafts: Numbers) -> Numbers:
     """Each row of drafts guesses the truth from its offset on."""
     depth = drafts.shape[1]
-    padded = np.array(truth + [-1] * depth)
-    matches = np.zeros(len(offsets), np.int64)
-    is_matching = np.ones(len(offsets), bool)
-    for index in range(depth):
-        is_matching &= drafts[:, index] == padded[index:].take(offsets)
-        matches += is_matching
+    padded = np.fromiter(chain(truth, [-1] * depth), np.int64, len(truth) + depth)
+    is_right = np.zeros((len(offsets), depth + 1), bool)  # The last column ends a whole match.
+    is_right[:, :depth] = drafts == padded.take(offsets[:, None] + np.arange(depth))
+    matches: Numbers = is_right.argmin(axis=1)
     matches[(matches < depth) & (offsets + matches == len(truth))] = _UNKNOWN
     return matches
 

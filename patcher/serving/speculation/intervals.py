@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 DRAWS = 2000
-_AT_ONCE = 1 << 18  # Indexes drawn in one step, which bounds the memory.
+_AT_ONCE = 1 << 15  # Indexes drawn in one step, which bounds the memory.
 
 Interval = tuple[float, float]
 Sums = NDArray[np.float64]
@@ -23,7 +23,7 @@ def bootstrap(table: ArrayLike, statistic: Statistic, seed: int) -> Interval:
     random, step = np.random.RandomState(seed), max(_AT_ONCE // size, 1)
     values = []
     for done in range(0, DRAWS, step):
-        rows = random.randint(size, size=(min(step, DRAWS - done), size), dtype=np.int32)
+        rows = random.randint(size, size=(min(step, DRAWS - done), size))
         with np.errstate(invalid="ignore"):
             values.append(statistic(*(column.take(rows).sum(axis=1) for column in columns)))
     low, high = np.nanpercentile(np.concatenate(values), (2.5, 97.5))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import msgspec
-from prometheus_client.parser import text_string_to_metric_families
 
 FOREIGN_LIMIT = Fraction(2, 100)
 
@@ -31,6 +30,8 @@ class Snapshot:
     @classmethod
     def parse(cls, text: str) -> "Snapshot":
         """Raises ValueError unless the text is in Prometheus' format."""
+        from prometheus_client.parser import text_string_to_metric_families
+
         # Without their types, the parser leaves the names as they are.
         lines = (line for line in map(str.strip, text.splitlines()) if not line.startswith("#"))
         try:

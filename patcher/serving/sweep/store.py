@@ -39,25 +39,31 @@ class Store:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)  # Prompts may be private.
         busy = Unavailable(f"Another sweep is writing to {self.folder}", _ELSEWHERE)
         with hold(self.folder, busy):
-            if not (self.folder / _MANIFEST).exists():
-                if any(path.suffix != _UNFINISHED for path in self.folder.iterdir()):
-                    raise BadInput(f"{self.folder} is not empty, and holds no sweep", _ELSEWHERE)
-                write_json(self.folder / _MANIFEST, Manifest(1, secrets.token_hex(6), dict(inputs)))
-            self.require_same(inputs)
-            token = _read(self.folder / _MANIFEST, Manifest).token
+            manifest = self._manifest()
+            if not manifest and any(p.suffix != _UNFINISHED for p in self.folder.iterdir()):
+                raise BadInput(f"{self.folder} is not empty, and holds no sweep", _ELSEWHERE)
+            token = manifest.token if manifest else secrets.token_hex(6)
+            if not self.resumes(inputs):
+                for name in self.runs():
+                    self.set_aside(name)
+                write_json(self.folder / _MANIFEST, Manifest(1, token, dict(inputs)))
             yield f"{token}-{self.folder.stat().st_ino}"
 
-    def require_same(self, inputs: Mapping[str, str]) -> None:
-        if (self.folder / _MANIFEST).exists():
-            before = _read(self.folder / _MANIFEST, Manifest).inputs
-            if changed := [
-                name for name in {**before, **inputs} if before.get(name) != inputs.get(name)
-            ]:
-                raise BadInput(
-                    f"The sweep in {self.folder} can't be resumed, since this has changed: "
-                    + ", ".join(changed),
-                    f"Its results are untouched. {_ELSEWHERE}",
-                )
+    def resumes(self, inputs: Mapping[str, str]) -> bool:
+        """Until something has been measured, the plan may be corrected, and begins anew."""
+        before = manifest.inputs if (manifest := self._manifest()) else {}
+        changed = [name for name in inputs if before.get(name) != inputs[name]]
+        if changed and not all(run.failure for run in self.runs().values()):
+            raise BadInput(
+                f"The sweep in {self.folder} can't be resumed, since this has changed: "
+                + ", ".join(changed),
+                f"Its results are untouched. {_ELSEWHERE}",
+            )
+        return not changed
+
+    def _manifest(self) -> Manifest | None:
+        path = self.folder / _MANIFEST
+        return _read(path, Manifest) if path.exists() else None
 
     def runs(self) -> dict[str, Run]:
         found = (_read(path, Run) for path in sorted(self.folder.glob(f"runs/*/*/{_RUN}")))
