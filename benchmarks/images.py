@@ -3,6 +3,7 @@
 Usage, as root: python -m benchmarks.images. It needs what the image tests need, and 15 GB of disk.
 """
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -49,7 +50,7 @@ def measure(command: Sequence[str | Path], watched: Path | None = None) -> Cost:
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     while not (ended := os.wait4(process.pid, os.WNOHANG if watched else 0))[0]:
         disk = max(disk, size_of(watched) if watched else 0)
-        time.sleep(0.05)
+        time.sleep(0.1)
     _, status, usage = ended
     if status:
         raise SystemExit(f"{command} failed")
@@ -58,8 +59,11 @@ def measure(command: Sequence[str | Path], watched: Path | None = None) -> Cost:
 
 
 def size_of(folder: Path) -> int:
-    ran = subprocess.run(["du", "-sB1", folder], capture_output=True, text=True)
-    return int(ran.stdout.split()[0])
+    size = 0
+    with contextlib.suppress(FileNotFoundError):  # A build's scratch files come and go.
+        for path in folder.rglob("*"):
+            size += path.lstat().st_size
+    return size
 
 
 def make_base(home: Path) -> None:

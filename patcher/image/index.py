@@ -56,7 +56,7 @@ class LayerIndex:
             with draft_of(self._path) as draft, self._reporting():
                 address = f"{draft.absolute().as_uri()}?nolock=1"  # The draft has a lock already.
                 with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
-                    _Scan(database, scanning.reader(blob, diff_id), str(blob)).run()
+                    _Scan(database, scanning.reader(blob, diff_id, progress), str(blob)).run()
         self._database = sqlite3.connect(self._path, timeout=600)
 
     def close(self) -> None:
@@ -92,7 +92,8 @@ class LayerIndex:
             query = f"SELECT member {_OF_FOLDER} OR path BETWEEN ? AND ?"
             found = self._database.execute(query, [prefix, prefix + b"/", prefix + b"/\xff"])
             wanted.update(member for (member,) in found)
-        source, contents = scanning.reader(self._blob, self._diff_id), _Contents(self._database)
+        source = scanning.reader(self._blob, self._diff_id, self._progress)
+        contents = _Contents(self._database)
         with self._database:  # Nothing is committed unless the digests hold.
             for number, member in enumerate(source):
                 if number == row.member and interest:

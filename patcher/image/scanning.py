@@ -12,7 +12,8 @@ from patcher.engine.receipt import STATE
 from patcher.image import tar
 from patcher.image.formats import Damaged
 from patcher.image.stored import Blob
-from patcher.image.streams import ahead, inflated, verified
+from patcher.image.streams import ahead, inflated, reported, verified
+from patcher.rehearsal.cache import Progress
 from patcher.targets import all_targets
 from patcher.tree.modules import PACKAGES
 
@@ -27,9 +28,9 @@ class Interest(enum.Enum):
     CONTENT = enum.auto()
 
 
-def reader(blob: Blob, diff_id: str) -> tar.TarReader:
+def reader(blob: Blob, diff_id: str, progress: Progress) -> tar.TarReader:
     """Checks the digest of the blob, and that of what it inflates to."""
-    chunks = ahead(blob.read())
+    chunks = ahead(reported(blob.read(), blob.descriptor.size, progress))
     if blob.descriptor.digest != diff_id:
         chunks = ahead(inflated(chunks, str(blob)))
         return tar.TarReader(verified(chunks, diff_id, f"{blob}, once inflated,"), str(blob))

@@ -7,12 +7,15 @@ import io
 import itertools
 import queue
 import threading
+import time
 from collections.abc import Generator, Iterable, Iterator
 from typing import IO, Any, Literal
 
 from patcher.image.formats import Damaged, short
+from patcher.rehearsal.cache import Progress
 
 CHUNK_BYTES = 2 << 20
+_SILENCE_S = 20
 Chunks = Iterator[bytes]
 
 
@@ -108,6 +111,17 @@ def regrouped(pieces: Iterable[bytes]) -> Chunks:
             group, size = [], 0
     if group:
         yield b"".join(group)
+
+
+def reported(chunks: Chunks, size: int, progress: Progress) -> Chunks:
+    """A vendor's layer takes minutes, and some CI services end a job that is silent for long."""
+    count, last = 0, time.monotonic()
+    for chunk in chunks:
+        count += len(chunk)
+        if time.monotonic() - last > _SILENCE_S:
+            progress(f"  {count / max(size, 1):.0%}")
+            last = time.monotonic()
+        yield chunk
 
 
 def skipped(chunks: Iterable[bytes], count: int) -> Chunks:

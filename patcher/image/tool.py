@@ -92,8 +92,11 @@ def _libraries(runtime: Runtime, progress: Progress) -> Path:
         raise DoesNotFit(f"libcst has no wheel for {runtime.architecture}", _USE_LAYER)
     if runtime.glibc is None:
         platform = f"{runtime.machine}-unknown-linux-musl"
+    elif runtime.glibc >= (2, 28):
+        platform = f"{runtime.machine}-manylinux_2_28"
     else:
-        platform = f"{runtime.machine}-manylinux_2_{28 if runtime.glibc >= (2, 28) else 17}"
+        found = "{}.{}".format(*runtime.glibc)
+        raise DoesNotFit(f"The base has glibc {found}; libcst needs 2.28", _USE_LAYER)
     wanted = data_folder("Dockerfiles") / "requirements.txt"
 
     def build(folder: Path) -> None:

@@ -211,3 +211,10 @@ def test_a_cache_of_format_1_is_read(tmp_path):
     with files_of(StoredImage(config, [Blob.of("", b"")]), print) as files:
         assert contents(files) == {"vllm/a.py": "text", "vllm/b.py": "text", "link": "-> vllm"}
         assert files.digest("/link/b.py") == hashlib.sha256(b"text").hexdigest()
+
+
+def test_a_long_reading_tells_how_far_it_is(tmp_path, monkeypatch):
+    monkeypatch.setattr("patcher.image.streams._SILENCE_S", -1)
+    said = []
+    with read(making.layout(tmp_path / "image", layer(file("x"))), said.append):
+        assert said[1:] == ["  100%"]

@@ -325,3 +325,17 @@ def test_another_host_goes_through_the_proxy_and_needs_leave_for_plain_http(
 def test_a_missing_base_is_named(pushed, registry):
     message = pushed.small.refusal(4, base=f"{registry}/absent:1")
     assert "refused to give absent:1: 404 manifest unknown" in message
+
+
+def test_an_identity_token_is_traded_for_an_access_token(pushed, registry, tmp_path):
+    def habit(exchange):
+        if exchange.asks("POST", "/token") and b"refresh_token=lasting" in exchange.body:
+            return 200, {}, b'{"access_token": "passing"}'
+        if exchange.headers["Authorization"] != "Bearer passing":
+            return 401, {"WWW-Authenticate": f'Bearer realm="http://{front.host}/token"'}
+        return None
+
+    with gateway(registry, habit) as front:
+        store_login(tmp_path, auths={front.host: {"identitytoken": "lasting"}})
+        patcher(*pushed.words(front.host))
+    assert pushed.is_tagged()

@@ -109,3 +109,8 @@ def test_a_python_that_is_too_old_and_anothers_dockerfile_are_refused(small, tmp
     theirs = write(tmp_path / "context/Dockerfile", "FROM theirs")
     assert "is not patcher's" in render(small, "--from=a", status=2)
     assert theirs.read_text() == "FROM theirs"
+
+
+def test_a_glibc_too_old_for_libcst_is_refused(small):
+    base = small.base_with(python("3.10"), layer(file("lib64/libc-2.17.so")))
+    assert "has glibc 2.17" in render(small, "--from=a", base=base, status=3)

@@ -8,7 +8,7 @@ import httpx
 from patcher.image.formats import DOCKER, MAX_DOCUMENT_BYTES, OCI, Damaged, Descriptor, short
 from patcher.image.registry.session import Passing, Patience, Session
 from patcher.image.stored import Blob
-from patcher.image.streams import Chunks, regrouped, skipped, verified
+from patcher.image.streams import Chunks, regrouped, reported, skipped, verified
 
 _ACCEPT = {"Accept": ", ".join((OCI.listing, OCI.manifest, DOCKER.listing, DOCKER.manifest))}
 
@@ -114,10 +114,11 @@ class Repository:
             "Content-Length": str(size - offset),
             "Content-Range": f"{offset}-{size - 1}",
         }
-        response = self._session.send(
-            "PATCH", location, headers, lambda: skipped(blob.read(), offset)
-        )
-        return self._accepted(response)
+
+        def rest() -> Chunks:
+            return skipped(reported(blob.read(), size, self._session.progress), offset)
+
+        return self._accepted(self._session.send("PATCH", location, headers, rest))
 
     def _step(self, method: str, path: str) -> str:
         return self._accepted(self._session.send(method, path))

@@ -1,10 +1,7 @@
-"""Requests to one registry: its scheme, its proxy, logging in, and trying again."""
+"""Requests to one registry: its scheme, logging in, and trying again."""
 
-import ipaddress
 import re
-import ssl
 import time
-import urllib.request
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -12,9 +9,10 @@ from typing import Any
 import httpx
 
 from patcher import __version__
-from patcher.errors import BadInput, Unavailable
+from patcher.errors import Unavailable
 from patcher.image.reference import HUB
-from patcher.image.registry.trust import Login, stored_login, tls_context
+from patcher.image.registry.routes import Router, is_loopback
+from patcher.image.registry.trust import Login, stored_login
 from patcher.rehearsal.cache import Progress
 
 PAUSES_S = (0.5, 1.0, 2.0, 4.0, 8.0)
@@ -63,10 +61,9 @@ class Patience:
 class Session:
     def __init__(self, host: str, plain_http: bool, progress: Progress) -> None:
         self.host, self.progress = host, progress
-        self._may_be_plain = plain_http or _is_loopback(httpx.URL(f"//{host}").host)
-        self._transport = _Transport(host)
+        self._may_be_plain = plain_http or is_loopback(httpx.URL(f"//{host}").host)
         self._http = httpx.Client(
-            transport=self._transport,
+            transport=Router(host),
             timeout=_TIMEOUT,
             trust_env=False,
             headers={"User-Agent": f"vllm-patcher/{__version__}", "Accept-Encoding": "identity"},
@@ -190,42 +187,6 @@ class Session:
         raise self.refusal(response, "give a token")
 
 
-class _Transport(httpx.BaseTransport):
-    """Chooses the proxy for each request, as Docker does: loopback is reached directly."""
-
-    def __init__(self, host: str) -> None:
-        self._host = host
-        self._routes: dict[tuple[str, str | None], httpx.HTTPTransport] = {}
-
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        url, proxies = request.url, urllib.request.getproxies()
-        is_direct = _is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode())
-        route = url.scheme, None if is_direct else proxies.get(url.scheme) or proxies.get("all")
-        if route not in self._routes:
-            self._routes[route] = self._open(*route)
-        return self._routes[route].handle_request(request)
-
-    def close(self) -> None:
-        for route in self._routes.values():
-            route.close()
-
-    def _open(self, scheme: str, proxy: str | None) -> httpx.HTTPTransport:
-        # Loading the authorities takes as long as a whole build on a known base.
-        tls = (
-            tls_context(self._host)
-            if scheme == "https"
-            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        )
-        try:
-            address = proxy if proxy is None or "://" in proxy else f"http://{proxy}"
-            return httpx.HTTPTransport(verify=tls, proxy=address)
-        except (ValueError, ImportError, httpx.InvalidURL):  # Its text may hold a password.
-            raise BadInput(
-                f"{scheme.upper()}_PROXY or ALL_PROXY is not like http://HOST:PORT",
-                "For a SOCKS proxy, install httpx[socks] beside patcher.",
-            ) from None
-
-
 def _unless_passing(response: httpx.Response) -> httpx.Response:
     status = response.status_code
     if status in (408, 429) or (status >= 500 and status != 501):
@@ -234,10 +195,3 @@ def _unless_passing(response: httpx.Response) -> httpx.Response:
         pause = min(int(asked), _LONGEST_PAUSE_S) if asked.isdecimal() else 0
         raise Passing(f"{status} {response.reason_phrase}", pause)
     return response
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
