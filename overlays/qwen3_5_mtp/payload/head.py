@@ -35,7 +35,7 @@ class Head:
         for offset in range(self.count):
             batch = Batch(memory, step.decodes, [], range(offset, offset + 1), first=1)
             if hidden is None:
-                hidden = memory.states.hidden.index_select(0, batch.sources)
+                hidden = batch.slots.read(memory.states.hidden)
             hidden, _ = self._stack(self._input(tokens, hidden), batch)
             logits = self._vocabulary.logits(hidden)
             best = None if logits is None else logits.argmax(1)
@@ -47,7 +47,7 @@ class Head:
         """Keep the model's output with each state, and fill the cache for the prompts."""
         outputs, block_size = memory.states.hidden, memory.cache.geometry.block_size
         if batch.decodes:
-            outputs.index_copy_(0, batch.seats.flatten(), hidden[batch.decodes.rows])
+            batch.slots.write(outputs, hidden[batch.decodes.rows].view(*batch.slots.shape, -1))
         for chunk, rows in batch.chunks:
             before = torch.cat([outputs[chunk.source, None], hidden[rows]])
             for position, slot in chunk.saves:

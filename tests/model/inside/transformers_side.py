@@ -29,7 +29,7 @@ SIZES = {
 }
 DENSE = {"intermediate_size": 96}
 EXPERTS = {
-    "num_experts": 32,
+    "num_experts": 48,
     "num_experts_per_tok": 2,
     "moe_intermediate_size": 32,
     "shared_expert_intermediate_size": 48,

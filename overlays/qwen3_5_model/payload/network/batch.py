@@ -13,6 +13,7 @@ from torch import Tensor
 from .lookback import DecodeLookback, PromptLookback
 from .pages import SCRAP, KVCache, Pages
 from .rotary import Rotary
+from .slots import Slots
 from .states import States
 from .step import Chunk, Decode
 from .tensors import upload
@@ -53,8 +54,7 @@ class Batch:
         self.stretches: list[Stretch] = []
 
         tables = [decode.blocks for decode in decodes]
-        steps = np.array(offsets)[:, None]
-        ahead = steps + np.array([decode.position for decode in decodes], dtype=np.int64)
+        ahead = np.add.outer(offsets, np.array([one.position for one in decodes], dtype=np.int64))
         positions, blocks = [ahead.ravel()], [np.empty_like(ahead)]
         for column, table in enumerate(tables):
             blocks[0][:, column] = table[ahead[:, column] // geometry.block_size]
@@ -76,9 +76,7 @@ class Batch:
             row = rows.stop
 
         self.places = Places(memory, np.concatenate(positions), np.concatenate(blocks, axis=None))
-        self.sources, self.seats = upload(
-            device, [decode.source for decode in decodes], steps + [d.seat for d in decodes]
-        )
+        self.slots = Slots(decodes, len(offsets), device)
 
 
 class Places:

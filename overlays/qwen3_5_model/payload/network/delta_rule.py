@@ -17,18 +17,18 @@ _SPAN = 64  # Tokens that are solved together.
 
 
 def by_token(
-    q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The outputs, and the state after *each* token, so that any of them can be the last.
+    q: Tensor, k: Tensor, v: Tensor, decay: Tensor, beta: Tensor, state: Tensor, trail: Tensor
+) -> Tensor:
+    """The outputs. `trail` is given the state after *each* token, so that any can be the last.
 
-    Inputs are [token, head, 1, size], g and beta having size 1. The state is [head, key, value].
+    Inputs are [token, head, 1, size], where exp(g) and beta have size 1, and v is used up.
+    The state is [head, key, value], and may be one of the trail's.
     """
-    trail = state.new_empty(len(q), *state.shape)
-    decay, weighted = g.exp(), (k * beta).mT
+    weighted = (k * beta).mT
     for token, after in enumerate(trail.unbind()):
         state = torch.mul(state, decay[token], out=after)
-        state.addcmul_(weighted[token], torch.baddbmm(v[token], k[token], state, alpha=-1))
-    return q @ trail, trail
+        state.addcmul_(weighted[token], v[token].baddbmm_(k[token], state, alpha=-1))
+    return q @ trail
 
 
 def by_span(

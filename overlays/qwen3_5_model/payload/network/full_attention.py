@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from vllm.distributed import get_tp_group
 
 from .batch import Batch, Places
@@ -31,8 +30,8 @@ class FullAttention:
         both = weights.rows("q_proj.weight", 2 * width, hidden).view(-1, 2, size, hidden)
         q, gate = (part.flatten(0, 1) for part in both.unbind(1))
         k, v = key_heads("k_proj.weight"), key_heads("v_proj.weight")
-        self._project = weights.load(q, k, v, gate)
-        self._out = weights.load(weights.columns("o_proj.weight", hidden, width))
+        self._project = weights.load(q, k, v, gate).T
+        self._out = weights.load(weights.columns("o_proj.weight", hidden, width)).T
         self._size, self._heads, self._key_heads = size, len(q) // size, len(k) // size
         # A unit vector times the root of its size is RMS-normed. For queries, that root and the
         # scores' usual divisor cancel.
@@ -47,12 +46,12 @@ class FullAttention:
         queries, gate = self.remember(x, batch.places, batch.cache)
         pages = batch.cache.layers[self._index]
         seen = joined([attend(queries[rows], pages) for rows, attend in batch.stretches])
-        return functional.linear((seen * gate.sigmoid()).flatten(1), self._out)
+        return torch.mm((seen * gate.sigmoid()).flatten(1), self._out)
 
     def remember(self, x: Tensor, places: Places, cache: KVCache) -> tuple[Tensor, Tensor]:
         """Put the tokens' keys and values in the cache. Returns their queries and gates."""
         heads, key_heads = self._heads, self._key_heads
-        projected = functional.linear(x, self._project).view(len(x), -1, self._size)
+        projected = torch.mm(x, self._project).view(x.shape[0], -1, self._size)
         both, values, gate = projected.split_with_sizes([heads + key_heads, key_heads, heads], 1)
         normed = (both / length(both, self._epsilon)).mul_(self._scale)
         places.rotate(normed)

@@ -29,70 +29,73 @@ class LinearAttention:
             whole = weights.stored(name, 2 * keys + values, *shape)
             return torch.cat([share(part, 0) for part in whole.split([keys, keys, values])])
 
-        qkv, z = (
+        def exact(*parts: Tensor) -> Tensor:
+            return weights.load(*parts, dtype=torch.float32)
+
+        a, b = (weights.rows(f"in_proj_{name}.weight", heads, hidden) for name in "ab")
+        parts = [
             by_channel("in_proj_qkv.weight", hidden),
             weights.rows("in_proj_z.weight", values, hidden),
-        )
-        a, b = (weights.rows(f"in_proj_{name}.weight", heads, hidden) for name in "ab")
-        parts = [qkv, z, a, b]
-        parts.append(filler(qkv, sum(map(len, parts))))
-        self._project = weights.load(*parts)
-        self._widths = list(map(len, parts))
+            torch.cat([-a, b]),
+        ]
+        parts.append(filler(a, sum(map(len, parts))))
+        self._project, self._widths = weights.load(*parts).T, list(map(len, parts))
         self._heads = len(a)
-        self._out = weights.load(weights.columns("out_proj.weight", hidden, values))
-
-        def exact(tensor: Tensor) -> Tensor:
-            return weights.load(tensor, dtype=torch.float32)
-
         self._taps = exact(by_channel("conv1d.weight", 1, config.linear_conv_kernel_dim)[:, 0])
-        self._rate = -exact(weights.rows("A_log", heads)).exp()
-        self._bias = exact(weights.rows("dt_bias", heads))
-        self._scale = exact(weights.stored("norm.weight", self._size)) * self._size**0.5
+        # g is -A softplus(a + bias) = A logsigmoid(-a - bias), and log beta is logsigmoid(b).
+        # So the same few launches give both.
+        self._bias = exact(-weights.rows("dt_bias", heads), torch.zeros(len(b)))
+        self._rate = exact(weights.rows("A_log", heads), torch.zeros(len(b))).exp()
+        # The norm's weight is made part of the matrix that follows it.
+        scale = exact(weights.stored("norm.weight", self._size)).repeat(len(a)) * self._size**0.5
+        self._out = weights.load(
+            exact(weights.columns("out_proj.weight", hidden, values)) * scale
+        ).T
         # Queries should be divided by the root of their size. The norm undoes any such factor,
         # so it is enough to scale its epsilon.
         self._epsilon = config.rms_norm_eps * self._size * self._key_size
 
     def __call__(self, x: Tensor, batch: Batch) -> Tensor:
-        qkv, z, a, b, _ = functional.linear(x, self._project).split_with_sizes(self._widths, 1)
-        g = functional.softplus(a + self._bias).mul_(self._rate)
-        beta = b.float().sigmoid()
+        qkv, z, gates, _ = torch.mm(x, self._project).split_with_sizes(self._widths, 1)
+        gates = functional.logsigmoid(gates + self._bias).mul_(self._rate)  # g, and log beta.
         outputs = []
         if batch.decodes:
             rows = batch.decodes.rows
-            outputs.append(self._decode(qkv[rows], g[rows], beta[rows], batch))
+            outputs.append(self._decode(qkv[rows], gates[rows], batch))
         for chunk, rows in batch.chunks:
-            outputs += self._prefill(qkv[rows], g[rows], beta[rows], batch, chunk)
+            outputs += self._prefill(qkv[rows], gates[rows], batch, chunk)
         output = joined(outputs)
-        normed = output.div_(length(output, self._epsilon)).mul_(self._scale).flatten(1)
-        gated = normed.mul_(functional.silu(z)).to(x.dtype)
-        return functional.linear(gated, self._out)
+        normed = output.div_(length(output, self._epsilon)).reshape(z.shape)
+        gate = functional.silu(z)
+        return torch.mm(gate.mul_(normed), self._out)
 
-    def _decode(self, qkv: Tensor, g: Tensor, beta: Tensor, batch: Batch) -> Tensor:
+    def _decode(self, qkv: Tensor, gates: Tensor, batch: Batch) -> Tensor:
         matrices, histories = self._pools(batch)
-        sources, seats = batch.sources, batch.seats
-        width, count = seats.shape
-        history = histories.index_select(0, sources).permute(2, 0, 1)
-        inputs = torch.cat([history, qkv.unflatten(0, (width, count))])
-        windows = inputs.unfold(0, len(history) + 1, 1)
-        histories.index_put_((seats,), windows[..., 1:])
-        q, k, v = self._heads_of((windows * self._taps).sum(-1).flatten(0, 1))
+        slots = batch.slots
+        width, count = slots.shape
+        history = slots.read(histories).permute(2, 0, 1)
+        inputs = torch.cat([history, qkv.view(width, count, -1)])
+        windows = inputs.unfold(0, history.shape[0] + 1, 1)
+        slots.write(histories, windows[..., 1:])
+        q, k, v = self._heads_of((windows * self._taps).sum(-1).view(qkv.shape))
+        decay, beta = gates.exp_().chunk(2, 1)
+
         shape = width, count * self._heads, 1, -1
-        q, k, v, g, beta = (part.reshape(shape) for part in (q, k, v, g, beta))
-        state = matrices.index_select(0, sources).flatten(0, 1)
-        output, trail = delta_rule.by_token(q, k, v, g, beta, state)
-        matrices.index_put_((seats,), trail.unflatten(1, (count, -1)))
+        q, k, v, decay, beta = (part.reshape(shape) for part in (q, k, v, decay, beta))
+        with slots.writing(matrices) as trail:
+            state = slots.read(matrices).flatten(0, 1)
+            output = delta_rule.by_token(q, k, v, decay, beta, state, trail.flatten(1, 2))
         return output.view(-1, self._heads, self._size)
 
-    def _prefill(
-        self, qkv: Tensor, g: Tensor, beta: Tensor, batch: Batch, chunk: Chunk
-    ) -> list[Tensor]:
+    def _prefill(self, qkv: Tensor, gates: Tensor, batch: Batch, chunk: Chunk) -> list[Tensor]:
         matrices, histories = self._pools(batch)
         inputs = torch.cat([histories[chunk.source].T, qkv])
         memory = len(inputs) - len(qkv)
         convolved = qkv * self._taps[:, memory]
         for tap in range(memory):
             convolved.addcmul_(inputs[tap : tap + len(qkv)], self._taps[:, tap])
-        parts = (*self._heads_of(convolved), g.unsqueeze(-1), beta.unsqueeze(-1))
+        g, log_beta = gates.unsqueeze(-1).chunk(2, 1)
+        parts = (*self._heads_of(convolved), g, log_beta.exp())
 
         outputs, state, done = [], matrices[chunk.source], 0
         for position, slot in chunk.saves:

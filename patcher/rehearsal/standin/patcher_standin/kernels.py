@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable
 
 import torch
@@ -15,6 +16,11 @@ _QUERY_ROWS = 512  # At a time, so that a long prompt's scores stay small.
 def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     IXFORMER[function.__name__] = function
     return function
+
+
+@functools.cache
+def _number(value: float, device: torch.device) -> Tensor:
+    return torch.tensor(value, dtype=torch.float32, device=device)
 
 
 @_kernel
@@ -32,8 +38,11 @@ def silu_and_mul(x: Tensor, out: Tensor) -> None:
 
 @_kernel
 def rms_norm(x: Tensor, weight: Tensor, out: Tensor, epsilon: float) -> None:
-    total = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32).square_()
-    torch.mul(x * total.div_(x.shape[-1]).add_(epsilon).rsqrt_(), weight, out=out)
+    # In few launches, since the kernel is one, and benchmarks pay for each.
+    size = x.shape[-1]
+    norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+    unit = x / norm.hypot_(_number((epsilon * size) ** 0.5, x.device))
+    torch.addcmul(_number(0, x.device), unit, weight, value=size**0.5, out=out)
 
 
 @_kernel

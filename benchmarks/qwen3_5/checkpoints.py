@@ -1,0 +1,68 @@
+"""Two checkpoints with the same random layers: a plain one, and one whose text is known."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from measuring import ACCEPTANCES, DEVICE, DTYPE, WORK
+from safetensors.torch import save_file
+
+_LAYERS = 8
+
+
+def build(config_file: str) -> Any:
+    fields = json.loads(Path(config_file).read_text())["text_config"]
+    fields.update(num_hidden_layers=_LAYERS, layer_types=fields["layer_types"][:_LAYERS])
+    fields.update(architectures=["Qwen3_5MoeForCausalLM"], dtype=DTYPE)
+    torch.manual_seed(0)
+    with torch.device(DEVICE):
+        model = transformers.AutoModelForCausalLM.from_config(
+            transformers.Qwen3_5MoeTextConfig(**fields), dtype=getattr(torch, DTYPE)
+        ).eval()
+    for name, weight in model.named_parameters():
+        if name.endswith("A_log"):  # States that last from a few tokens to thousands.
+            weight.uniform_(-8, 0)
+    # transformers starts them so small that the layers drown them, and rounding then reroutes
+    # tokens in a cascade.
+    model.model.embed_tokens.weight.normal_()
+
+    layers = dict(model.state_dict())
+    ends = {name: layers.pop(name) for name in ("model.embed_tokens.weight", "lm_head.weight")}
+    save_file(layers, WORK / "layers")
+    for name, own in (("random", ends), ("cycling", _cycling(model))):
+        folder = WORK / name
+        folder.mkdir()
+        (folder / "config.json").write_text(json.dumps(fields))
+        (folder / "layers.safetensors").symlink_to(WORK / "layers")
+        save_file(own, folder / "own.safetensors")
+    return model
+
+
+def _cycling(model: Any) -> dict[str, Any]:
+    """The model follows each token with the next. The head does too, except after a *hard* one.
+
+    Embeddings are large enough to outweigh the layers, and row t + 1 of lm_head is token t's.
+    The head sees only an embedding's first half, which for a hard token is a weaker copy of
+    another's. So how often a draft is right depends on how many tokens of a region are hard.
+    """
+    embedding = torch.randn_like(model.lm_head.weight) * 8
+    size, hidden = embedding.shape
+    region = size // len(ACCEPTANCES)
+    chances = torch.tensor(ACCEPTANCES).repeat_interleave(region)
+    hard = (torch.rand(len(chances)) >= chances).nonzero()[:, 0]
+    embedding[hard, : hidden // 2] = embedding[len(chances) - 1, : hidden // 2] / 2
+    sees = torch.eye(hidden, 2 * hidden).to(embedding)
+    sees[hidden // 2 :] = 0
+    layer = model.model.layers[-1].state_dict()
+    norms = ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")
+    return {
+        "model.embed_tokens.weight": embedding,
+        "lm_head.weight": embedding.roll(1, 0) / 256,
+        "mtp.fc.weight": sees * 8,
+        **{f"mtp.layers.0.{name}": weight.clone() for name, weight in layer.items()},
+        **{f"mtp.{name}.weight": embedding.new_zeros(hidden) for name in norms},
+    }

@@ -1,0 +1,80 @@
+"""What both sides of the benchmark share. Each runs as a program, beside its own transformers."""
+
+from __future__ import annotations
+
+import json
+import random
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+WORK, DEVICE, SCALE = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+ON_GPU = DEVICE == "cuda"
+DTYPE = "float16" if ON_GPU else "float32"
+PROMPT, LONG = 4096 // SCALE, 32768 // SCALE
+STEPS = max(2, 16 // SCALE)  # In one timed run of decoding.
+COMPARED = 32  # Tokens after the long prompt whose logits are compared.
+# The cycling checkpoint has a region of tokens for each of these chances that a draft is right.
+ACCEPTANCES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+
+
+def vocabulary_size() -> int:
+    return int(json.loads((WORK / "random/config.json").read_text())["vocab_size"])
+
+
+def tokens(count: int, seed: object) -> list[int]:
+    return random.Random(str(seed)).choices(range(vocabulary_size()), k=count)
+
+
+def seconds(action: Callable[[], Any]) -> float:
+    """The action must wait for its own result."""
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def least(measure: Callable[[], float], runs: int = 5) -> float:
+    """Both sides wait on the host's CPU, and a shared host's noise only ever adds time."""
+    return min(measure() for _ in range(runs))
+
+
+def launches(step: Callable[[], Any], steps: int = 4) -> dict[str, float]:
+    """What one call asks of the GPU. Time nothing afterwards: the profiler stays attached."""
+    if not ON_GPU:
+        return {}
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(steps):
+            step()
+    calls = Counter(event.name for event in profile.events() if event.name.startswith("cu"))
+
+    def count(*words: str) -> float:
+        return sum(n for name, n in calls.items() if any(word in name for word in words)) / steps
+
+    return {
+        "launches": count("LaunchKernel"),
+        "copies": count("Memcpy", "Memset"),
+        "synchronisations": count("StreamSynchronize", "EventSynchronize"),
+    }
+
+
+def error(logits: Any, exact: Any) -> dict[str, Any]:
+    logits, exact = logits.float().cpu(), exact.float().cpu()
+    relative = (logits - exact).norm(dim=1) / exact.norm(dim=1)
+    divergence = (exact.softmax(1) * (exact.log_softmax(1) - logits.log_softmax(1))).sum(1)
+    return {
+        "finite": bool(logits.isfinite().all()),
+        "relative, median": relative.median().item(),
+        "relative, worst": relative.max().item(),
+        "KL, worst": divergence.max().item(),
+        "same first choice": (logits.argmax(1) == exact.argmax(1)).float().mean().item(),
+    }
+
+
+def report(side: str, figures: dict[str, Any]) -> None:
+    print(side, json.dumps(figures), file=sys.stderr, flush=True)
+    (WORK / f"{side}.json").write_text(json.dumps(figures))
