@@ -9,7 +9,7 @@ from patcher import __version__
 
 _COMMANDS = (
     *("detect", "apply", "verify", "revert", "image"),
-    *("sandbox", "rehearse", "parse", "smoke", "sweep", "score"),
+    *("sandbox", "rehearse", "parse", "smoke", "sweep", "score", "replay"),
 )
 
 

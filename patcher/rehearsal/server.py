@@ -79,8 +79,22 @@ class Server:
 @contextlib.contextmanager
 def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) -> Iterator[Server]:
     """The server, just started. Its output goes to `log`, or to standard error."""
-    _check(plan)
     port = _claim(plan.port)
+    last = "--host", "127.0.0.1", "--port", str(port)
+    with launch(plan, "vllm.entrypoints.openai.api_server", last, progress, log) as process:
+        yield Server(process, port)
+
+
+@contextlib.contextmanager
+def launch(
+    plan: Rehearsal,
+    module: str,
+    last: Sequence[str],
+    progress: Progress,
+    log: IO[bytes] | None = None,
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Any module of the tree that takes the engine's arguments, followed by `last`."""
+    _check(plan)
     with contextlib.ExitStack() as stack:
         home = None if len(tempfile.gettempdir()) <= _LONGEST_TMPDIR else "/tmp"
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patcher-", dir=home)))
@@ -93,11 +107,11 @@ def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) 
 
         stack.enter_context(stage.lifeline())
         command = [
-            *(str(python.absolute()), "-m", "vllm.entrypoints.openai.api_server"),
+            *(str(python.absolute()), "-m", module),
             *("--model", str(model.absolute()), "--served-model-name", "llm", "--swap-space", "0"),
             *(("--dtype", "float32") if plan.device == "cpu" else ()),
             *plan.arguments,
-            *("--host", "127.0.0.1", "--port", str(port)),
+            *last,
         ]
         process = subprocess.Popen(
             command,
@@ -108,7 +122,7 @@ def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) 
             start_new_session=True,
         )
         stack.callback(_stop, process, folder / "presence")
-        yield Server(process, port)
+        yield process
 
 
 def _model(plan: Rehearsal, scratch: Path, progress: Progress) -> Path:

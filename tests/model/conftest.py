@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import json
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from patcher.rehearsal.environment import rehearsal_python
 from patcher.rehearsal.stage import set_stage
 from patcher.rehearsal.tiny_model import write_tiny_model
 from tests.model.reference import reference_python, remote
+from tests.model.situations import Trial
 
 KINDS = {"dense": "Qwen3_5ForCausalLM", "moe": "Qwen3_5MoeForCausalLM"}
 
@@ -25,14 +27,15 @@ def checkpoints(reference, tmp_path_factory):
     """Saved by transformers, with a byte tokenizer. "dense" and "moe" say only a, b and c."""
 
     @functools.cache
-    def make(kind, **options):
+    def make(kind, options):
+        options = json.loads(options)
         folder = tmp_path_factory.mktemp("checkpoint")
         write_tiny_model(folder)
         options = {"letters": "abc", **options} if kind in KINDS else options
         reference.save(folder, KINDS.get(kind, kind), **options)
         return folder
 
-    return make
+    return lambda kind, **options: make(kind, json.dumps(options))
 
 
 @pytest.fixture(scope="session")
@@ -53,3 +56,16 @@ def engine(new_engine):
     """One process, in which each test starts the engine that it wants, on one rank."""
     with new_engine() as running:
         yield running
+
+
+@pytest.fixture
+def start(engine, reference, checkpoints):
+    """Starts that engine on a folder, or on a kind of checkpoint with changes to its config."""
+
+    def start_trial(model, changes=None, **arguments):
+        if not isinstance(model, Path):
+            model = checkpoints(model, **(changes or {}))
+        engine.start(model, **arguments)
+        return Trial(engine, reference, model)
+
+    return start_trial

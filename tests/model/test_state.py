@@ -1,26 +1,141 @@
 """The engine's answers against transformers', in fp32, with and without drafts."""
 
+import contextlib
+
 import pytest
 
-from tests.model.situations import CROWDED, SITUATIONS, Trial, speculating
-
-thorough = pytest.mark.thorough
-
-
-@pytest.fixture(
-    scope="module",
-    params=[
-        ("dense", 0),
-        ("moe", 2),
-    ],
-    ids=lambda pair: f"{pair[0]}-{pair[1]}-drafts",
+from tests.model.situations import (
+    CROWDED,
+    SITUATIONS,
+    Trial,
+    chunked_prefill,
+    prefix_hits,
+    prompt,
+    speculating,
 )
-def trial(request, engine, reference, checkpoints):
-    kind, drafts = request.param
-    engine.start(checkpoints(kind), **CROWDED, **speculating(drafts))
-    return Trial(engine, reference, checkpoints(kind))
+
+NETWORK = "vllm._overlays.qwen3_5_model.network"
 
 
-@pytest.mark.parametrize("situation", SITUATIONS)
-def test_answers_are_transformers(trial, situation):
-    situation(trial)
+def setting(kind, drafts, ranks=1, thorough=True):
+    marks = [pytest.mark.thorough] * thorough
+    return pytest.param(kind, drafts, ranks, marks=marks, id=f"{kind}-k{drafts}-tp{ranks}")
+
+
+@pytest.mark.parametrize(
+    ("kind", "drafts", "ranks"),
+    [
+        setting("dense", 0, thorough=False),
+        setting("moe", 2, thorough=False),
+        setting("moe", 0),
+        setting("dense", 1),
+        setting("dense", 3),
+        setting("moe", 4),
+        *(setting(kind, 0, ranks) for kind in ("dense", "moe") for ranks in (2, 4)),
+        *(setting("moe" if drafts % 2 else "dense", drafts, 4) for drafts in (1, 2, 3, 4)),
+    ],
+)
+def test_each_situation_gives_transformers_answers(
+    engine, new_engine, reference, checkpoints, kind, drafts, ranks
+):
+    with contextlib.nullcontext(engine) if ranks == 1 else new_engine() as own:
+        own.start(checkpoints(kind), tensor_parallel_size=ranks, **CROWDED, **speculating(drafts))
+        trial = Trial(own, reference, checkpoints(kind))
+        for situation in SITUATIONS:
+            situation(trial)
+        # There are 2 KV heads, and the card's kernel is trusted only with one on a rank.
+        assert own.evaluate("result = runner.memory.use_kernel") == (ranks > 1)
+    # Rounds ended after every number of drafts, from none to all.
+    assert set(trial.rounds) == set(range(drafts + 1) if drafts else ())
+
+
+def test_without_chunks_or_caching(start):
+    trial = start("moe", **speculating(2))
+    seen = trial.run(*({"prompt": prompt(length, 0)} for length in (5, 200, 200)))
+    assert seen["cached"] == [0, 0, 0]
+
+
+def test_chunks_need_not_end_on_a_block(start):
+    chunked_prefill(start("dense", enable_chunked_prefill=True, max_num_batched_tokens=37))
+
+
+@pytest.mark.parametrize("pool", ["matrices", "histories"])
+def test_these_tests_notice_a_dropped_state(start, pool):
+    trial = start("dense", **CROWDED)
+    trial.engine.evaluate(f"""
+tidy = runner.tidy
+def forget(step):
+    tidy(step)
+    if step.chunks:
+        for layer in runner.memory.states.{pool}:
+            layer[step.chunks[0].source] = 0
+runner.tidy = forget
+""")
+    trial.run({"prompt": prompt(96, "one chunk")})
+    with pytest.raises(AssertionError, match="differ"):
+        trial.run({"prompt": prompt(120, "two chunks")})
+
+
+def test_these_tests_notice_a_missing_rollback(start):
+    trial = start("dense", **speculating(2))
+    trial.engine.evaluate("""
+from vllm._overlays.qwen3_5_model.engine.tenant import Tenant
+decode = Tenant.decode
+def after_all_drafts(self, sequence, copies):
+    is_first = sequence.seq_id not in self._decoding
+    found = decode(self, sequence, copies)
+    return found if is_first else found._replace(source=found.seat + 2)
+patch(Tenant, "decode", after_all_drafts)
+""")
+    with pytest.raises(AssertionError, match="differ"):
+        trial.run({"prompt": prompt(20, 0), "max_tokens": 24})
+
+
+def test_the_store_is_bounded_and_a_hit_without_a_state_recomputes(start):
+    trial = start("dense", environment={"PATCHER_SAVED_STATES": "2"}, enable_prefix_caching=True)
+    requests = [{"prompt": prompt(40, seed), "max_tokens": 2} for seed in range(3)]
+    assert [trial.run(request)["cached"] for request in requests] == [[0], [0], [0]]
+    assert [trial.run(request)["cached"] for request in requests[::-1]] == [[32], [32], [0]]
+
+
+def test_a_prompts_log_probabilities_skip_nothing(start):
+    trial = start("dense", **CROWDED)
+    tokens = prompt(150, 0)
+    trial.run({"prompt": tokens})
+    [answer] = trial.run({"prompt": tokens, "prompt_logprobs": 0})["answers"]
+    expected = trial.expected(tokens[:-1], 1)[range(149), tokens[1:]]
+    assert answer["cached"] == 0
+    assert answer["prompt_logprobs"] == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+def test_with_one_kv_head_the_cards_kernel_decodes_only_within_its_reach(start):
+    trial = start("dense", {"num_key_value_heads": 1}, **CROWDED, **speculating(2))
+    trial.engine.evaluate(f"""
+from {NETWORK} import lookback
+attend = lookback.PagedAttention.forward_decode
+runner.lengths = []
+def watched(*args):
+    runner.lengths += args[4].tolist()
+    return attend(*args)
+patch(lookback.PagedAttention, "forward_decode", watched)
+patch(lookback, "KERNEL_REACH", 100)
+patch(lookback, "_GATHERED", 250)
+""")
+    trial.run(
+        *({"prompt": prompt(length, length), "max_tokens": 30} for length in (20, 85, 110, 150))
+    )
+    assert 97 < trial.engine.evaluate("result = max(runner.lengths)") <= 100
+    prefix_hits(trial)
+
+
+@pytest.mark.parametrize(
+    ("fault", "logged"), [("args[0].zero_()", "is off by"), ("1 / 0", "fails (division by zero)")]
+)
+def test_a_faulty_decoding_kernel_is_not_used(start, fault, logged):
+    before = f"""
+from vllm import _custom_ops
+patch(_custom_ops, "paged_attention_v1", lambda *args: {fault})
+"""
+    trial = start("dense", {"num_key_value_heads": 1}, before=before)
+    trial.run({"prompt": prompt(20, 0)})
+    assert f"paged attention kernel {logged}" in trial.engine.log.read_text()

@@ -3,6 +3,8 @@
 import contextlib
 import gc
 import itertools
+import os
+from unittest import mock
 
 import calls
 
@@ -10,13 +12,15 @@ engine, names = None, map(str, itertools.count())
 undo = contextlib.ExitStack()
 
 
-def start(model, **arguments):
+def start(model, environment=(), before="", **arguments):
     global engine
     from vllm import EngineArgs, LLMEngine
 
     undo.close()
     engine = None
     gc.collect()
+    undo.enter_context(mock.patch.dict(os.environ, environment))
+    evaluate(before)
     defaults = {"dtype": "float32", "max_model_len": 1024, "max_num_seqs": 4, "swap_space": 0.05}
     engine = LLMEngine.from_engine_args(EngineArgs(model, **{**defaults, **arguments}))
 
@@ -25,7 +29,7 @@ def run(requests):
     """Each has a `prompt`, sampling parameters, and maybe steps to `arrive` and `abort` at."""
     from vllm import SamplingParams
 
-    results, seen = {}, {"mixed": 0, "recomputed": 0, "swapped": 0, "rounds": []}
+    results, seen = {}, {"mixed": 0, "recomputed": 0, "swapped": 0, "rounds": [], "drafts": []}
     requests = {next(names): dict(request) for request in requests}
     times = {name: (r.pop("arrive", 0), r.pop("abort", None)) for name, r in requests.items()}
     with _watching(seen):
@@ -61,7 +65,11 @@ def _watching(seen):
         seen["recomputed"] += outputs.preempted and not outputs.blocks_to_swap_out
         return metadata, outputs, is_async
 
-    observers.append(lambda _, r: seen["rounds"].append(None if r.more is None else len(r.more)))
+    def note(request, round):
+        seen["rounds"].append(None if round.more is None else len(round.more))
+        seen["drafts"].append(round.drafts)
+
+    observers.append(note)
     scheduler.schedule = watch
     try:
         yield
@@ -92,7 +100,6 @@ def _plain(output):
 
 def evaluate(code):
     """Run statements that may use `engine`, `runner` and `patch`, and may set `result`."""
-    from unittest import mock
 
     def patch(*args):  # Until the next start.
         undo.enter_context(mock.patch.object(*args))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from vllm import _custom_ops
+from vllm.attention.ops.paged_attn import PagedAttention
 
 from .pages import Geometry, Pages
 from .tensors import upload
@@ -122,14 +122,13 @@ class _ByKernel:
         self, table: Any, positions: Any, geometry: Geometry, device: torch.device
     ) -> None:
         tables, lengths = upload(device, np.tile(table, (len(positions), 1)), positions.ravel() + 1)
-        self._arguments = tables.int(), lengths.int(), geometry.block_size, int(positions.max()) + 1
+        self._reach = tables.int(), lengths.int(), int(positions.max()) + 1
 
     def __call__(self, queries: Tensor, pages: Pages) -> Tensor:
         flat = queries.flatten(0, 1).contiguous()
-        result = torch.empty_like(flat)
-        heads = _one_key_head(flat.shape[1], flat.device)
-        _custom_ops.paged_attention_v1(
-            result, flat, pages.keys, pages.values, heads, 1.0, *self._arguments, None
+        heads = _one_key_head(flat.shape[1], flat.device)  # Where upstream takes their number.
+        result = PagedAttention.forward_decode(
+            flat, pages.keys, pages.values, *self._reach, "auto", heads, 1.0, None, 1.0, 1.0
         )
         return result.view(queries.shape)
 

@@ -41,8 +41,8 @@ def rms_norm(x: Tensor, weight: Tensor, out: Tensor, epsilon: float) -> None:
     # In few launches, since the kernel is one, and benchmarks pay for each.
     size = x.shape[-1]
     norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
-    unit = x / norm.hypot_(_number((epsilon * size) ** 0.5, x.device))
-    torch.addcmul(_number(0, x.device), unit, weight, value=size**0.5, out=out)
+    norm.hypot_(_number((epsilon * size) ** 0.5, x.device))
+    torch.mul(torch.addcdiv(_number(0, x.device), x, norm, value=size**0.5), weight, out=out)
 
 
 @_kernel

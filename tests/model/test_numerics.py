@@ -1,0 +1,151 @@
+"""fp16, values that are not finite, and memory."""
+
+import shutil
+
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from tests.model.situations import CROWDED, prompt, speculating
+from tests.servers import IN_PROCESS, started
+
+NETWORK = "vllm._overlays.qwen3_5_model.network"
+POISON = ord("\t")
+
+
+def rewritten(source, folder, change):
+    shutil.copytree(source, folder)
+    weights = load_file(folder / "model.safetensors")
+    change(weights)
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["dense", "moe"])
+def test_fp16_follows_fp32_where_the_delta_rule_passes_its_range(
+    start, checkpoints, tmp_path, kind
+):
+    def enlarge_values(weights):
+        weights["model.layers.0.linear_attn.in_proj_qkv.weight"][256:] *= 1000
+        weights["model.layers.0.linear_attn.conv1d.weight"][256:] *= 1000
+
+    model = rewritten(checkpoints(kind, letters=""), tmp_path / "model", enlarge_values)
+    trial = start(model, dtype="float16", **CROWDED, **speculating(1))
+    trial.tolerance = 0.1
+    trial.run({"prompt": prompt(150, 0), "temperature": 1, "seed": 0})
+    assert (
+        trial.engine.evaluate("result = runner.memory.states.matrices[0][1].max().item()") > 65504
+    )
+
+
+def test_a_repeated_token_keeps_its_digits(start):
+    start("dense").run({"prompt": [65] * 200})
+
+
+@pytest.fixture(scope="module")
+def poisoned(checkpoints, tmp_path_factory):
+    """In fp16, one token overflows the second layer's feed-forward part."""
+
+    def change(weights):
+        for name, weight in weights.items():
+            if name.endswith(("out_proj.weight", "o_proj.weight", "down_proj.weight")):
+                weight[0] = 0
+        weights["model.embed_tokens.weight"][:, 0] = 0
+        weights["model.embed_tokens.weight"][POISON, 0] = 100
+        for part in ("gate", "up"):
+            weights[f"model.layers.1.mlp.{part}_proj.weight"][:, 0] = 1000
+
+    return rewritten(checkpoints("dense"), tmp_path_factory.mktemp("poisoned") / "model", change)
+
+
+def test_an_overflow_fails_its_request_alone_and_leaves_nothing_behind(start, poisoned):
+    trial = start(poisoned, dtype="float16", **CROWDED)
+    trial.tolerance = 0.1
+    shared, sampled = prompt(60, "shared"), {"temperature": 1, "seed": 0, "max_tokens": 20}
+    neighbour = {"prompt": [*shared[:40], 65], **sampled}
+    doomed = {"prompt": [*shared, POISON, *prompt(60, 0)], "arrive": 2}
+    [fine, failed] = trial.engine.run([neighbour, doomed])["answers"]
+    assert failed["failure"].endswith("in layers.1.mlp.")
+    assert failed["choices"][0]["tokens"] == []
+    assert "fails. The model's values overflowed" in trial.engine.log.read_text()
+    assert len(fine["choices"][0]["tokens"]) == 20
+    trial.check(neighbour, fine["choices"][0])
+
+    assert trial.engine.evaluate(
+        "result = bool(runner.memory.cache._memory[:, :, :-1].isfinite().all())"
+    )
+    assert trial.run({"prompt": [*shared, 66], **sampled})["cached"] == [32]
+    assert trial.engine.run([doomed])["answers"][0]["failure"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("frontend", [(), (IN_PROCESS,)])
+def test_an_overflow_is_a_500(roots, tree, poisoned, tmp_path, frontend):
+    arguments = "--dtype", "auto", "--max-model-len", "256", "--max-num-seqs", "2", *frontend
+    with started(tmp_path, roots(tree, patched=True), *arguments, model=poisoned) as server:
+        for stream in (False, True):
+            response = server.chat("a\tb", max_tokens=4, stream=stream)
+            assert "overflowed or became NaN in layers.1.mlp" in response.text
+            assert '"code":500' in response.text.replace(" ", "")
+            assert stream or response.status_code == 500
+        body = {"model": "llm", "prompt": "a\tb"}
+        assert server.http.post("/v1/completions", json=body).status_code == 500
+        assert server.chat("ab", max_tokens=9999).status_code == 400
+        assert server.answer("ab", max_tokens=4)["usage"]["completion_tokens"] == 4
+
+
+def test_only_attention_layers_have_a_kv_cache_and_states_come_before_it(start):
+    before = """
+from vllm._overlays.qwen3_5_model.engine.runner import Runner
+profile = Runner.profile_run
+def watched(self):
+    self.size_when_profiled = self.memory.states.size
+    profile(self)
+patch(Runner, "profile_run", watched)
+"""
+    look = "result = runner.geometry.layers, runner.size_when_profiled, not runner.model.drafter"
+    matrices = 2 * 8 * 32 * 16 * 4  # Two layers of eight heads.
+    layers, size, is_headless = start("dense", before=before).engine.evaluate(look)
+    assert (layers, is_headless) == (2, True)
+    assert size > 4 * matrices
+    layers, size, is_headless = start("dense", before=before, **speculating(3)).engine.evaluate(
+        look
+    )
+    assert (layers, is_headless) == (3, False)
+    assert size > 4 * 4 * matrices
+
+
+def test_no_tensor_grows_with_the_square_of_the_prompt(start):
+    trial = start("dense", max_model_len=2100)
+    trial.engine.evaluate(f"""
+import torch
+from {NETWORK} import lookback
+softmax, runner.largest = torch.Tensor.softmax, 0
+def watched(tensor, *args):
+    runner.largest = max(runner.largest, tensor.numel())
+    return softmax(tensor, *args)
+patch(torch.Tensor, "softmax", watched)
+patch(lookback, "_SCORES", 1 << 20)
+""")
+    trial.run({"prompt": prompt(2000, 0), "max_tokens": 2})
+    assert 1 << 19 < trial.engine.evaluate("result = runner.largest") <= 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("torch.linalg.solve_triangular(torch.eye(2), torch.eye(2), upper=False)", "triangular"),
+        ("ixformer.functions.linear(x.bfloat16(), x.bfloat16())", "want fp16"),
+        ("ixformer.functions.vllm_moe_topk_softmax", "no attribute"),
+        ("ops.memory_efficient_attention_forward(x, x, x, None, 0, 1)", "above head size 128"),
+        ("decode(x, x, x[:, :1], x, x, 1, x, x, 16, 32769)", "32,768"),
+        ("decode(x, x, x, x, x, 1, x, x, 16, 100)", "one KV head"),
+    ],
+)
+def test_the_stand_in_refuses_what_is_broken_on_the_card(engine, call, message):
+    with pytest.raises(Exception, match=message):
+        engine.evaluate(f"""
+import torch, ixformer.functions
+from ixformer.contrib.xformers import ops
+x, decode = torch.zeros(2, 2, 256), ixformer.functions.vllm_single_query_cached_kv_attention
+{call}
+""")
