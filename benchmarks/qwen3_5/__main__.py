@@ -4,10 +4,11 @@ Usage: python -m benchmarks.qwen3_5 --help. The method is in docs/model.md and d
 """
 
 import json
+import os
 import subprocess
 import tempfile
+import time
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -15,7 +16,6 @@ from patcher.rehearsal.stage import set_stage
 
 from .plot import plot
 
-_HERE = Path(__file__).parent
 _FILE = click.Path(exists=True, path_type=Path)
 
 
@@ -38,28 +38,34 @@ def main(
 ) -> None:
     output.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as work, tempfile.TemporaryDirectory() as folder:
-        arguments = [work, device, str(scale)]
-        subprocess.run([reference_python, _HERE / "baseline.py", *arguments, config], check=True)
-        stage = set_stage(Path(folder), root, device, [])
+        for pipe in ("asked", "answered"):
+            os.mkfifo(Path(work, pipe))
+        stage, arguments = set_stage(Path(folder), root, device, []), [work, device, str(scale)]
         with stage.lifeline():
-            command = [python, _HERE / "served.py", *arguments]
-            subprocess.run(command, env=stage.environment(), check=True)  # type: ignore[arg-type]
+            run_together(
+                ([reference_python, "-m", f"{__package__}.baseline", *arguments, config], None),
+                ([python, "-m", f"{__package__}.served", *arguments], stage.environment()),
+            )
         figures = {
             side: json.loads(Path(work, f"{side}.json").read_text())
             for side in ("baseline", "served")
         }
-    figures["ratios"] = ratios(figures["baseline"], figures["served"])
     (output / "figures.json").write_text(json.dumps(figures, indent=1))
     (output / "mtp-speedup.svg").write_text(plot(figures["served"]["mtp"]))
     click.echo(json.dumps(figures))
 
 
-def ratios(baseline: dict[str, Any], served: dict[str, Any]) -> dict[str, float]:
-    found = {
-        task: served[task] / max(speeds.get(task, 0) for speeds in baseline["settings"].values())
-        for task in ("prefill", "decode 1", "decode 8")
-    }
-    return {**found, "second turn": served["cold seconds"] / served["cached seconds"]}
+def run_together(*programs: tuple[list[str | Path], dict[str, str] | None]) -> None:
+    """Each waits for the other, so one that fails must end both."""
+    processes = [subprocess.Popen(command, env=environment) for command, environment in programs]
+    try:
+        while None in (statuses := [process.poll() for process in processes]) and not any(statuses):
+            time.sleep(1)
+    finally:
+        for process in processes:
+            process.kill()
+    if any(statuses):
+        raise click.ClickException("One side failed; see above.")
 
 
 if __name__ == "__main__":

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import sys
 from typing import Any
 
-import checkpoints
 import torch
 import transformers
-from measuring import (
+
+from . import checkpoints
+from .measuring import (
     COMPARED,
     DEVICE,
     LONG,
     ON_GPU,
     PROMPT,
     STEPS,
+    TASKS,
     WORK,
     error,
     launches,
-    least,
     report,
     seconds,
     tokens,
@@ -48,14 +48,33 @@ class Generation:
         return twin
 
 
-def speeds(model: Any, prefilled: dict[int, Generation]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    prompt = [tokens(PROMPT, 0)]
-    with contextlib.suppress(torch.OutOfMemoryError):  # One way copies an expert for each token.
-        found["prefill"] = PROMPT / least(lambda: seconds(Generation(model, prompt).step))
-    for count, start in prefilled.items():
-        found[f"decode {count}"] = count * STEPS / least(start.fork().decode)
-    return found
+class Tasks:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._prefilled = {
+            f"decode {count}": Generation(model, [tokens(PROMPT, seed) for seed in range(count)])
+            for count in (1, 8)
+        }
+        for generation in self._prefilled.values():
+            generation.step()
+
+    def pace(self, task: str, experts: str) -> float:
+        """Tokens a second, or 0 if it doesn't fit: one way copies an expert for each token."""
+        self._model.set_experts_implementation(experts)
+        if task != "prefill":
+            return int(task.split()[1]) * STEPS / self._prefilled[task].fork().decode()
+        try:
+            return PROMPT / seconds(Generation(self._model, [tokens(PROMPT, 0)]).step)
+        except torch.OutOfMemoryError:
+            return 0
+
+    def best_way(self, task: str) -> str:
+        ways = ("batched_mm", "grouped_mm", "eager")
+        return max(ways, key=lambda way: max(self.pace(task, way) for _ in range(2)))
+
+    def launches(self, experts: str) -> dict[str, float]:
+        self._model.set_experts_implementation(experts)
+        return launches(self._prefilled["decode 1"].fork().step)
 
 
 def long_logits(model: Any) -> Any:
@@ -70,23 +89,20 @@ def main() -> None:
     torch.set_grad_enabled(False)
     torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length, at each token.
     model = checkpoints.build(sys.argv[4])
-    prefilled = {n: Generation(model, [tokens(PROMPT, seed) for seed in range(n)]) for n in (1, 8)}
-    for generation in prefilled.values():
-        generation.step()
-    settings = {}
-    for experts in ("batched_mm", "grouped_mm", "eager"):
-        model.set_experts_implementation(experts)
-        settings[experts] = speeds(model, prefilled)
-    for experts, figures in settings.items():
-        model.set_experts_implementation(experts)
-        figures.update(launches(prefilled[1].fork().step))
-    model.set_experts_implementation("grouped_mm")
-    half = long_logits(model)
-    exact = long_logits(model.float())
+    tasks = Tasks(model)
+    ways = {task: tasks.best_way(task) for task in TASKS}
+    model.set_experts_implementation(ways["prefill"])
+    exact = long_logits(copy.deepcopy(model).float())
     torch.save(exact.cpu(), WORK / "exact.pt")
+    half = error(long_logits(model), exact)
+    torch.cuda.empty_cache()
+    with open(WORK / "asked") as asked, open(WORK / "answered", "w") as answered:
+        for task in map(str.strip, asked):
+            print(tasks.pace(task, ways[task]), file=answered, flush=True)
     device = torch.cuda.get_device_name() if ON_GPU else "cpu"
     versions = f"{device}, torch {torch.__version__}, transformers {transformers.__version__}"
-    report("baseline", {"on": versions, "settings": settings, "error": error(half, exact)})
+    step = tasks.launches(ways["decode 1"])
+    report("baseline", {"on": versions, "experts": ways, "error": half, "step": step})
 
 
 if __name__ == "__main__":

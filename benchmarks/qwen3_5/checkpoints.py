@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 import transformers
-from measuring import ACCEPTANCES, DEVICE, DTYPE, WORK
 from safetensors.torch import save_file
+
+from .measuring import ACCEPTANCES, DEVICE, DTYPE, WORK
 
 _LAYERS = 8
 

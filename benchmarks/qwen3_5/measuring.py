@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import random
+import statistics
 import sys
 import time
 from collections import Counter
@@ -18,6 +19,7 @@ ON_GPU = DEVICE == "cuda"
 DTYPE = "float16" if ON_GPU else "float32"
 PROMPT, LONG = 4096 // SCALE, 32768 // SCALE
 STEPS = max(2, 16 // SCALE)  # In one timed run of decoding.
+TASKS = ("prefill", "decode 1", "decode 8")
 COMPARED = 32  # Tokens after the long prompt whose logits are compared.
 # The cycling checkpoint has a region of tokens for each of these chances that a draft is right.
 ACCEPTANCES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
@@ -38,9 +40,15 @@ def seconds(action: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def least(measure: Callable[[], float], runs: int = 5) -> float:
-    """Both sides wait on the host's CPU, and a shared host's noise only ever adds time."""
-    return min(measure() for _ in range(runs))
+def in_turns(first: Callable[[], float], second: Callable[[], float], runs: int) -> dict[str, Any]:
+    """Both sides wait on the host's CPU, whose speed drifts. So each ratio is of neighbours."""
+    pairs = [(first(), second()) for _ in range(runs + 1)][1:]
+    ratios = sorted(one / other for one, other in pairs)
+    return {
+        "medians": [statistics.median(pair[side] for pair in pairs) for side in (0, 1)],
+        "ratio": statistics.median(ratios),
+        "range": [ratios[0], ratios[-1]],
+    }
 
 
 def launches(step: Callable[[], Any], steps: int = 4) -> dict[str, float]:

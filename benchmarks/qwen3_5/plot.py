@@ -8,7 +8,7 @@ _LEFT, _TOP, _WIDTH, _HEIGHT = 60, 20, 480, 300
 
 
 def plot(points: list[dict[str, Any]]) -> str:
-    highest = math.ceil(2 * max(point["speed-up"] for point in points)) / 2
+    highest: float = math.ceil(2 * max(point["speed-up"] for point in points)) / 2
 
     def x(acceptance: float) -> float:
         return round(_LEFT + acceptance * _WIDTH, 1)

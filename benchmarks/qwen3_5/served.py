@@ -6,11 +6,14 @@ import contextlib
 import gc
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from measuring import (
+from vllm import EngineArgs, LLMEngine, SamplingParams
+from vllm.sampling_params import RequestOutputKind
+
+from .measuring import (
     ACCEPTANCES,
     COMPARED,
     DTYPE,
@@ -20,15 +23,13 @@ from measuring import (
     STEPS,
     WORK,
     error,
+    in_turns,
     launches,
-    least,
     report,
     seconds,
     tokens,
     vocabulary_size,
 )
-from vllm import EngineArgs, LLMEngine, SamplingParams
-from vllm.sampling_params import RequestOutputKind
 
 _NUMBERS = itertools.count()
 
@@ -98,15 +99,27 @@ def fresh(count: int) -> list[int]:
     return tokens(count, f"fresh {next(_NUMBERS)}")
 
 
-def speed(server: Server) -> dict[str, Any]:
-    figures = {"prefill": PROMPT / least(lambda: server.first_token(fresh(PROMPT)))}
-    for count in (1, 8):
+def speed(server: Server, theirs: Callable[[str], float]) -> dict[str, Any]:
+    figures = {
+        "prefill": in_turns(
+            lambda: PROMPT / server.first_token(fresh(PROMPT)), lambda: theirs("prefill"), 7
+        )
+    }
+
+    def decode(count: int) -> dict[str, Any]:
         with server.decoding([fresh(PROMPT) for _ in range(count)]):
-            figures[f"decode {count}"] = count * STEPS / least(lambda: server.decode([]))
+            return in_turns(
+                lambda: count * STEPS / server.decode([]), lambda: theirs(f"decode {count}"), 15
+            )
+
+    figures.update({f"decode {count}": decode(count) for count in (1, 8)})
     history = fresh(LONG)
     server.answer(history)
-    figures["cold seconds"] = least(lambda: server.first_token(fresh(LONG + 100)))
-    figures["cached seconds"] = least(lambda: server.first_token(history + fresh(100)))
+    figures["cold over cached"] = in_turns(
+        lambda: server.first_token(fresh(LONG + 100)),
+        lambda: server.first_token(history + fresh(100)),
+        7,
+    )
     return figures
 
 
@@ -152,8 +165,16 @@ def mtp() -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    server = Server("random")
-    figures = {**speed(server), "error": long_error(server), "peak MiB": peak_memory(server)}
+    # Opening waits until transformers' side has written the checkpoints, and is ready.
+    with open(WORK / "asked", "w") as asked, open(WORK / "answered") as answered:
+
+        def theirs(task: str) -> float:
+            print(task, file=asked, flush=True)
+            return float(answered.readline())
+
+        server = Server("random")
+        figures = speed(server, theirs)
+    figures.update({"error": long_error(server), "peak MiB": peak_memory(server)})
     print(figures, flush=True)
     figures["mtp"] = mtp()
     figures["step"] = {

@@ -60,6 +60,8 @@ def test_samples_have_the_models_own_distribution(start):
         logits = np.array(trial.reference.logits(trial.model, [*prompts[index], *said], 8)[-1])
         logits[list(set(said))] -= 1.5
         second, first = np.argsort(logits)[-2:]
+        if logits[second] == 0:  # All other tokens than the letters tie there.
+            continue
         assert set(counts) <= {first, second}
         chance, total = 1 / (1 + np.exp((logits[second] - logits[first]) / 4)), counts.total()
         if total * (1 - chance) >= 5:

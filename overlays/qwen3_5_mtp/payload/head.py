@@ -47,7 +47,7 @@ class Head:
         """Keep the model's output with each state, and fill the cache for the prompts."""
         outputs, block_size = memory.states.hidden, memory.cache.geometry.block_size
         if batch.decodes:
-            batch.slots.write(outputs, hidden[batch.decodes.rows].view(*batch.slots.shape, -1))
+            batch.slots.write(outputs, batch.decoding(hidden).view(*batch.slots.shape, -1))
         for chunk, rows in batch.chunks:
             before = torch.cat([outputs[chunk.source, None], hidden[rows]])
             for position, slot in chunk.saves:

@@ -24,6 +24,8 @@ class Sampling:
         self._device = device
         self._sampler = Sampler()
         self._generators: dict[str, torch.Generator] = {}  # Of the requests that have a seed.
+        self._sequences: list[tuple[int, ...]] = []
+        self._metadata: Any = None
 
     def forget(self, requests: list[str]) -> None:
         for request in requests:
@@ -52,11 +54,23 @@ class Sampling:
     def _sample(self, draws: list[_Draw], logits: Any) -> Any:
         if not draws:
             return []
-        sizes, pinned = [draw.size for draw in draws], is_pin_memory_available()
-        metadata = SamplingMetadata.prepare(
-            draws, sizes, sizes, self._device, pinned, self._generators
-        )
+        metadata = self._describe(draws)
         return self._sampler(_apply_logits_processors(logits, metadata), metadata).outputs
+
+    def _describe(self, draws: list[_Draw]) -> Any:
+        """While the same sequences decode, what is on the device from the last step still holds."""
+        sequences = [(draw.is_prompt, *draw.seq_data) for draw in draws]
+        if sequences == self._sequences and not any(draw.is_prompt for draw in draws):
+            self._metadata.reuse_sampling_tensors = True
+            for index, group in enumerate(self._metadata.seq_groups):
+                group.seq_data = draws[index].seq_data
+        else:
+            sizes, pinned = [draw.size for draw in draws], is_pin_memory_available()
+            self._sequences = sequences
+            self._metadata = SamplingMetadata.prepare(
+                draws, sizes, sizes, self._device, pinned, self._generators
+            )
+        return self._metadata
 
 
 def _check(drafts: list[int], samples: list[Any]) -> Round:

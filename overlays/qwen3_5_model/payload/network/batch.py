@@ -78,6 +78,10 @@ class Batch:
         self.places = Places(memory, np.concatenate(positions), np.concatenate(blocks, axis=None))
         self.slots = Slots(decodes, len(offsets), device)
 
+    def decoding(self, rows: Tensor) -> Tensor:
+        """The decodes' part of a tensor. Even a slice takes time, so most steps make none."""
+        return rows[self.decodes.rows] if self.decodes and self.chunks else rows
+
 
 class Places:
     """Where tokens stand: how they are rotated, and where the KV cache keeps them."""

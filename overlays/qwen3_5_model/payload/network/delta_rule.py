@@ -21,14 +21,15 @@ def by_token(
 ) -> Tensor:
     """The outputs. `trail` is given the state after *each* token, so that any can be the last.
 
-    Inputs are [token, head, 1, size], where exp(g) and beta have size 1, and v is used up.
+    Inputs are [token and head, 1, size], where exp(g) and beta have size 1, and v is used up.
     The state is [head, key, value], and may be one of the trail's.
     """
-    weighted = (k * beta).mT
-    for token, after in enumerate(trail.unbind()):
-        state = torch.mul(state, decay[token], out=after)
-        state.addcmul_(weighted[token], v[token].baddbmm_(k[token], state, alpha=-1))
-    return q @ trail
+    parts, heads = (k, v, decay, (k * beta).mT, trail), state.shape[0]
+    tokens = [parts] if q.shape[0] == heads else zip(*(part.split(heads) for part in parts))
+    for key, value, kept, weighted, after in tokens:
+        state = torch.mul(state, kept, out=after)
+        state.addcmul_(weighted, value.baddbmm_(key, state, alpha=-1))
+    return torch.bmm(q, trail)
 
 
 def by_span(

@@ -60,8 +60,7 @@ class LinearAttention:
         gates = functional.logsigmoid(gates + self._bias).mul_(self._rate)  # g, and log beta.
         outputs = []
         if batch.decodes:
-            rows = batch.decodes.rows
-            outputs.append(self._decode(qkv[rows], gates[rows], batch))
+            outputs.append(self._decode(batch.decoding(qkv), batch.decoding(gates), batch))
         for chunk, rows in batch.chunks:
             outputs += self._prefill(qkv[rows], gates[rows], batch, chunk)
         output = joined(outputs)
@@ -80,11 +79,11 @@ class LinearAttention:
         q, k, v = self._heads_of((windows * self._taps).sum(-1).view(qkv.shape))
         decay, beta = gates.exp_().chunk(2, 1)
 
-        shape = width, count * self._heads, 1, -1
+        shape = width * count * self._heads, 1, -1
         q, k, v, decay, beta = (part.reshape(shape) for part in (q, k, v, decay, beta))
         with slots.writing(matrices) as trail:
-            state = slots.read(matrices).flatten(0, 1)
-            output = delta_rule.by_token(q, k, v, decay, beta, state, trail.flatten(1, 2))
+            state, flat = slots.read(matrices).flatten(0, 1), trail.flatten(0, 2)
+            output = delta_rule.by_token(q, k, v, decay, beta, state, flat)
         return output.view(-1, self._heads, self._size)
 
     def _prefill(self, qkv: Tensor, gates: Tensor, batch: Batch, chunk: Chunk) -> list[Tensor]:

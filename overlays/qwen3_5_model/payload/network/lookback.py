@@ -72,7 +72,8 @@ class DecodeLookback:
         short = sum(n <= KERNEL_REACH for n in lengths) if use_kernel and not first else 0
         for members in _groups(lengths, short):
             blocks = -(-lengths[members.stop - 1] // geometry.block_size)
-            table = np.stack([np.resize(row, blocks) for row in tables[members]])
+            # Shorter rows are padded with a block of their own, since others' may not be finite.
+            table = np.stack([row.take(np.arange(blocks), mode="clip") for row in tables[members]])
             own = positions[:, members]
             self._groups.append(
                 (members, _ByKernel(table, own, geometry, device))

@@ -25,10 +25,12 @@ class Vocabulary:
             return weights.load(zeros[:1], own, zeros)
 
         self._inputs = stretch("embed_tokens.weight")
-        outputs = self._inputs if config.tie_word_embeddings else stretch("lm_head.weight")
-        self._outputs = outputs[1:-1]
+        self._own = self._inputs[1:-1]
+        self._outputs = self._own if config.tie_word_embeddings else stretch("lm_head.weight")[1:-1]
 
     def embed(self, tokens: Tensor) -> Tensor:
+        if self._group.world_size == 1:
+            return self._own.index_select(0, tokens)
         rows = (tokens + (1 - self._first)).clamp_(0, self._share + 1)
         return self._group.all_reduce(self._inputs.index_select(0, rows))
 
