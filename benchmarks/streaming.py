@@ -73,6 +73,7 @@ async def measure(port: int, concurrency: int) -> None:
 
 def main() -> None:
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # As vLLM's server has it.
         server = multiprocessing.Process(target=serve, args=(listener,), daemon=True)
         server.start()
         for concurrency in (1, 16):

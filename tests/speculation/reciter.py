@@ -14,7 +14,8 @@ HIDDEN, HEAD, LINEAR_HEAD, LETTERS = 128, 64, 128, 26
 MISSED_AFTER = "dhlptx"
 
 
-def write_reciter(folder):
+def write_reciter(folder, first="a"):
+    """`first` is the byte that its alphabet begins with."""
     write_tiny_model(folder)  # For its byte tokenizer and chat template.
     tiny = json.loads((folder / "config.json").read_text())
     config = {
@@ -32,19 +33,19 @@ def write_reciter(folder):
         "mtp_num_hidden_layers": 1,
     }
     (folder / "config.json").write_text(json.dumps(config))
-    _save(folder / "model.safetensors", _weights(tiny["vocab_size"]))
+    _save(folder / "model.safetensors", _weights(tiny["vocab_size"], ord(first)))
     return folder
 
 
-def _weights(vocabulary):
+def _weights(vocabulary, first):
     # Each letter has an axis of its own, and any other token is taken for "z".
     letters = np.arange(LETTERS)
     axes = np.full(vocabulary, LETTERS - 1)
-    axes[ord("a") + letters] = letters
+    axes[first + letters] = letters
     head = np.zeros((vocabulary, HIDDEN))
-    head[ord("a") + letters, :LETTERS] = 0.5
+    head[first + letters, :LETTERS] = 0.5
     for step, weight in enumerate((1.0, 0.85, 0.8, 0.75, 0.7), 1):  # Runners-up, for sampling.
-        head[ord("a") + (letters + step) % LETTERS, letters] = weight
+        head[first + (letters + step) % LETTERS, letters] = weight
     join = np.eye(HIDDEN, 2 * HIDDEN)  # The head reads the embedding, and not the hidden state.
     for axis in (ord(letter) - ord("a") for letter in MISSED_AFTER):
         join[:, axis] = np.roll(join[:, axis], 1)

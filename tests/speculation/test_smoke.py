@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from patcher.serving.speculation import watching
+from tests.servers import IN_PROCESS
 from tests.smoke.smoking import outcomes
 from tests.speculation import fake_vllm
 from tests.speculation.reciter import write_reciter
@@ -122,3 +123,14 @@ def test_a_tree_or_a_checkpoint_without_mtp_is_named_before_any_start(roots, tre
     write(model / "config.json", '{"mtp_num_hidden_layers": 0}')
     (model / "model.safetensors").unlink()
     assert "The checkpoint has no MTP" in patcher(*words, "--model", model, status=2).stderr
+
+
+@pytest.mark.thorough
+def test_a_rehearsal_starts_both_servers_and_makes_allowance_for_a_test_model(
+    roots, tree, tmp_path
+):
+    source = "--root", roots(tree, patched=True), "--model", write_reciter(tmp_path, first="\x01")
+    report = patcher_json("smoke", "--mtp", 2, "--rehearse", *source, "--", IN_PROCESS)
+    assert [outcomes(report)[f"mtp-{name}"] for name in ("baseline", *CHECKS)] == ["passed"] * 6
+    assert "isn't prose" in report["checks"][0]["reason"]
+    assert report["mtp"]["acceptance"]["accepted_at"] == [39, 39]  # As vLLM 0.32.0 counts them.
