@@ -13,6 +13,7 @@ from patcher.targets import load_target
 from tests.image.bases import command_line, import_runnable, server_command
 from tests.support import patcher, patcher_json
 
+pytestmark = pytest.mark.thorough
 IMAGE = "patched-by-hand:1"
 
 
