@@ -129,8 +129,9 @@ def test_a_tree_or_a_checkpoint_without_mtp_is_named_before_any_start(roots, tre
 def test_a_rehearsal_starts_both_servers_and_makes_allowance_for_a_test_model(
     roots, tree, tmp_path
 ):
-    source = "--root", roots(tree, patched=True), "--model", write_reciter(tmp_path, first="\x01")
-    report = patcher_json("smoke", "--mtp", 2, "--rehearse", *source, "--", IN_PROCESS)
+    source = "--root", roots(tree, patched=True), "--model", write_reciter(tmp_path, first="\x80")
+    ran = patcher("smoke", "--json", "--mtp", 2, "--rehearse", *source, "--", IN_PROCESS)
+    report = json.loads(ran.stdout)
     assert [outcomes(report)[f"mtp-{name}"] for name in ("baseline", *CHECKS)] == ["passed"] * 6
     assert "isn't prose" in report["checks"][0]["reason"]
     assert report["mtp"]["acceptance"]["accepted_at"] == [39, 39]  # As vLLM 0.32.0 counts them.
