@@ -86,9 +86,9 @@ class Server:
         yield
         self.engine.abort_request(names)
 
-    def decode(self, made: list[int]) -> float:
+    def decode(self, made: list[int], steps: int = STEPS) -> float:
         """The seconds of a run of steps. Each step's number of tokens is added to `made`."""
-        return seconds(lambda: made.extend(self.step() for _ in range(STEPS)))
+        return seconds(lambda: made.extend(self.step() for _ in range(steps)))
 
     def launches(self, sequences: int) -> dict[str, float]:
         with self.decoding([fresh(PROMPT) for _ in range(sequences)]):
@@ -146,22 +146,24 @@ def long_error(server: Server) -> dict[str, Any]:
 
 
 def mtp() -> list[dict[str, Any]]:
-    """Runs with drafts and without take turns. The gain is tokens a step over a step's cost."""
     plain, points = Server("cycling"), []
     region = vocabulary_size() // len(ACCEPTANCES)
     for drafts in range(1, 5):
         drafting = Server("cycling", drafts)
         for index, chance in enumerate(ACCEPTANCES):
-            prompts = [[*fresh(PROMPT - 1), index * region]]
-            made: list[int] = []
-            with plain.decoding(prompts), drafting.decoding(prompts):
-                runs = [(plain.decode([]), drafting.decode(made)) for _ in range(5)]
-            cost = sum(run[1] for run in runs) / sum(run[0] for run in runs)
-            per_step = sum(made) / len(made)
-            measured = {"tokens a step": per_step, "speed-up": per_step / cost}
+            measured = gain(drafting, plain, [*fresh(PROMPT - 1), index * region])
             points.append({"drafts": drafts, "acceptance": chance, **measured})
         del drafting
     return points
+
+
+def gain(drafting: Server, plain: Server, prompt: list[int]) -> dict[str, float]:
+    """Tokens a step, over what a step costs in steps without drafts."""
+    made: list[int] = []
+    with plain.decoding([prompt]), drafting.decoding([prompt]):
+        cost = in_turns(lambda: drafting.decode(made, 4), lambda: plain.decode([], 4), 23)["ratio"]
+    per_step = sum(made) / len(made)
+    return {"tokens a step": per_step, "cost": cost, "speed-up": per_step / cost}
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The reusable workflow's own commands, run on a stand-in base."""
 
+import json
 import os
 import re
 import shlex
@@ -15,6 +16,7 @@ from tests.image import making
 from tests.image.bases import runnable_layout, server_command, stand_in_card
 from tests.image.services import tool
 from tests.image.small import toml
+from tests.speculation.reciter import write_reciter
 from tests.support import REPOSITORY, patcher, patcher_json, write
 
 WORKFLOWS = REPOSITORY / ".github/workflows"
@@ -51,6 +53,22 @@ def test_each_built_in_recipe_is_built_rehearsed_and_published(base, recipe, tmp
     patcher("verify", "--image", image, status=4)
     run_step("publish", tmp_path, IMAGE=image)
     assert patcher_json("verify", "--image", image, "--base", base)["digest"] in said
+
+
+@pipeline
+def test_the_mtp_recipes_own_command_drafts(base, tmp_path):
+    image = f"oci:{tmp_path}/image"
+    patcher("image", "build", "corex-mtp", "--base", base, "--output", image)
+    inspected = subprocess.check_output([tool("skopeo"), "inspect", "--config", image])
+    command = json.loads(inspected)["config"]["Cmd"]
+    count = json.loads(command[command.index("--speculative-config") + 1])["num_speculative_tokens"]
+    smaller = "-tp", 1, "--max-model-len", 2048, "--dtype", "float32"
+    report = patcher_json(
+        *("smoke", "--mtp", count, "--image", image, "--rehearse"),
+        *("--model", write_reciter(tmp_path / "model"), "--", *command[5:], *smaller),
+    )
+    assert {check["status"] for check in report["checks"] if "mtp" in check["name"]} == {"passed"}
+    assert report["mtp"]["acceptance"]["rate"] > 0.5
 
 
 @pipeline

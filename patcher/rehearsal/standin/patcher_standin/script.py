@@ -42,8 +42,10 @@ class _Script:
         self._tokens_for = functools.lru_cache(maxsize=512)(self._choose)
 
     def next_token(self, sequence: Any) -> int | None:
-        tokens = self._tokens_for(tuple(sequence.get_prompt_token_ids()))
-        return tokens[min(sequence.get_output_len(), len(tokens) - 1)] if tokens else None
+        tokens = self._tokens_for(sequence.prompt_token_ids)
+        return (
+            tokens[min(len(sequence.output_token_ids_array), len(tokens) - 1)] if tokens else None
+        )
 
     def _choose(self, prompt_tokens: tuple[int, ...]) -> list[int]:
         """The first reply whose `when` is in the prompt."""
