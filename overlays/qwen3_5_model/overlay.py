@@ -10,7 +10,7 @@ def vendors_model(vllm: Installation) -> str:
 
 OVERLAY = Overlay(
     summary="Serve Qwen3.5 and 3.6 with our own model",
-    requires=["qwen3-5-config", "poisoned-prefix-cache"],
+    builds_on=["qwen3-5-config", "poisoned-prefix-cache"],
     yields_to=vendors_model,
     edits={
         abilities.MODEL_REGISTRY: [

@@ -51,7 +51,10 @@ class Fitting:
                 f"ask for it with --with {name}"
             )
             return OverlayRecord(name, "withheld", reason)
-        for required in map(self.selection.catalog.identify, overlay.requires):
+        bases = list(map(self.selection.catalog.identify, overlay.builds_on))
+        if name not in self.selection.requested and (out := self.selection.excluded & {*bases}):
+            raise Skipped(f"it builds on {min(out)}, which is left out")
+        for required in (*map(self.selection.catalog.identify, overlay.requires), *bases):
             if required in self.selection.excluded:
                 raise BadInput(f"{name} requires {required}", f"Add --without {name}.")
             if self.selection.catalog[required].package != overlay.package:

@@ -26,6 +26,7 @@ class Overlay:
     # A function may choose edits by what the tree has, or raise Needless or Skipped.
     edits: Edits | Callable[[Installation], Edits] = field(default_factory=dict)
     requires: Sequence[str] = ()
+    builds_on: Sequence[str] = ()  # Like `requires`, but --without one of them skips this too.
     payloads_of: Sequence[str] = ()  # Other overlays whose payload this package gets too.
     mends: Sequence[str] = ()  # Traps. Where none of them is present, the overlay is needless.
     # Names what the tree has that does this job. Then the overlay is applied only on request.

@@ -181,6 +181,13 @@ def test_an_overlay_that_others_require_cannot_be_left_out(sandbox):
     )
 
 
+def test_our_model_is_skipped_with_what_it_builds_on_unless_it_is_asked_for(sandbox):
+    words = "apply", "--root", sandbox, "--dry-run", "--without", "poisoned-prefix-cache"
+    assert "requires poisoned" in patcher(*words, "--with", "qwen3-5-model", status=2).stderr
+    states = {overlay["name"]: overlay["state"] for overlay in patcher_json(*words)["overlays"]}
+    assert states["qwen3-5-model"] == "skipped"
+
+
 def test_the_patched_transformers_loads_in_a_real_interpreter(roots, tree, tmp_path):
     """vLLM's own modules need the card's library, which the sandbox only has a placeholder for."""
     root = copy_root(roots(tree, patched=True), tmp_path / "root")

@@ -38,8 +38,8 @@ class Speculation:
             raise ValueError(f"--speculative-config is for Qwen3.5 and 3.6, not {architectures}.")
         if not serves(config.model_config):
             raise ValueError(
-                "--speculative-config needs patcher's Qwen3.5 model, but the vendor's own is in "
-                "charge. To use ours, run `patcher apply --with qwen3-5-model`."
+                "--speculative-config needs patcher's Qwen3.5 model, which isn't in charge here. "
+                "To use it, also in place of the vendor's, run `patcher apply --with qwen3-5-model`."
             )
         config.model_config.speculation = self
         config.scheduler_config.num_lookahead_slots = self.count

@@ -54,8 +54,7 @@ def outcomes(root, model, traps=tuple(FAULTS)):
 
 def patched_without(root, folder, overlays):
     root = copy_root(root, folder / "root")
-    left_out = (*overlays, "qwen3-5-model")  # It requires one of these mends.
-    patcher("apply", "--root", root, *(f"--without={name}" for name in left_out))
+    patcher("apply", "--root", root, *(f"--without={name}" for name in overlays))
     return root
 
 
