@@ -39,7 +39,7 @@ class Speculation:
         if not serves(config.model_config):
             raise ValueError(
                 "--speculative-config needs patcher's Qwen3.5 model, which isn't in charge here. "
-                "To use it, also in place of the vendor's, run `patcher apply --with qwen3-5-model`."
+                "To use it in place of the vendor's, run `patcher apply --with qwen3-5-model`."
             )
         config.model_config.speculation = self
         config.scheduler_config.num_lookahead_slots = self.count
