@@ -152,3 +152,12 @@ def test_nvidia_smis_table_is_read_too():
 |   10   N/A  N/A      4242      C   python3                                     20100MiB |
 """
     assert used_memory(table) == {0: 1, 10: 20113}
+
+
+def test_an_overridden_key_and_a_password_in_a_url_are_hidden():
+    proxy = 'environment.HTTPS_PROXY = "http://me:s3cret@1@127.0.0.1:1"'
+    write_plan(variant("v", more=proxy))
+    keys = "--api-key", "s3cret-2", "--api_key=s3cret-3", "--to=http://me:s3cret-4@127.0.0.1/a@b"
+    report = sweep("--dry-run", "--", *keys, status=0)
+    assert "s3cret" not in json.dumps(report)
+    assert "'http://me:[hidden]@127.0.0.1:1'" in report["commands"][1]["commands"][0]

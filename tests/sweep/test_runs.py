@@ -155,3 +155,11 @@ def test_a_refused_prompt_is_left_out_and_a_silent_start_times_out():
     # Nothing was measured there, so a corrected sweep may take the folder.
     assert not any(run["failure"] for run in sweep("--output", "b")["runs"])
     assert len(list(Path("b").glob("earlier/main/*/run.json"))) == 4
+
+
+def test_the_cause_of_a_failure_hides_a_key_from_the_environment(monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "s3cret-of-mine")
+    script = 'echo "--speculative-config ValueError: $VLLM_API_KEY"; exit 1'
+    write_plan(variant("v"))
+    report = sweep("--set", f"server.command={json.dumps(['sh', '-c', script])}", status=1)
+    assert report["runs"][0]["cause"][0].endswith("ValueError: [hidden]")

@@ -5,12 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 
 def values_of(words: Sequence[str], flag: str) -> list[str] | None:
     """Those of its last mention. None if there is none."""
-    found = None
+    return [None, *mentions(words, flag)][-1]
+
+
+def mentions(words: Sequence[str], flag: str) -> Iterator[list[str]]:
+    """The values of each."""
     for name, group in _groups(words):
         if name == flag:
             _, equals, joined = group[0].partition("=")
-            found = [joined] if equals else group[1:]
-    return found
+            yield [joined] if equals else group[1:]
 
 
 def value_of(words: Sequence[str], flag: str) -> str | None:

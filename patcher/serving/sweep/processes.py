@@ -15,13 +15,14 @@ from pathlib import Path
 import psutil
 
 from patcher.serving.smoke.redaction import HIDDEN
-from patcher.serving.speculation.arguments import values_of
+from patcher.serving.speculation.arguments import mentions
 from patcher.serving.sweep import keeper
 
 MARK = "PATCHER_SWEEP"  # In the environment of all that a sweep starts.
 STRAY_GRACE_S = 10.0
 _SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)\Z", re.I)
 _SECRET_FLAGS = ("--api-key", "--hf-token")
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/\s]+)@")  # As in HTTPS_PROXY.
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,17 @@ class Command:
 
     @property
     def secrets(self) -> list[str]:
-        return [*self._keys, *(v for name, v in self.environment.items() if _SECRET.search(name))]
+        texts = (*self.words, *self.environment.values())
+        return [
+            *self._keys,
+            *(value for name, value in self.environment.items() if _SECRET.search(name)),
+            *(found[2] for text in texts for found in _URL_PASSWORD.finditer(text)),
+        ]
 
     @property
     def _keys(self) -> list[str]:
-        return [key for flag in _SECRET_FLAGS for key in values_of(self.words, flag) or ()]
+        """Also one that a later flag overrides."""
+        return [key for f in _SECRET_FLAGS for keys in mentions(self.words, f) for key in keys]
 
     def __str__(self) -> str:
         """For a shell, without its secrets."""
@@ -45,13 +52,17 @@ class Command:
             flag, _, value = word.partition("=")
             if word in self._keys:
                 return HIDDEN
-            return f"{flag}={HIDDEN}" if value in self._keys else word
+            return f"{flag}={HIDDEN}" if value in self._keys else _without_password(word)
 
         settings = (
-            f"{name}={shlex.quote(HIDDEN if _SECRET.search(name) else value)}"
+            f"{name}={shlex.quote(HIDDEN if _SECRET.search(name) else _without_password(value))}"
             for name, value in self.environment.items()
         )
         return " ".join((*settings, shlex.join(map(shown, self.words))))
+
+
+def _without_password(text: str) -> str:
+    return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", text)
 
 
 @contextlib.asynccontextmanager

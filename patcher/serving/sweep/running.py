@@ -26,6 +26,7 @@ from patcher.serving.sweep.setup import Setup
 from patcher.serving.sweep.store import LOG, Store
 from patcher.targets import Log, load_target
 
+_SERVER_KEY = "VLLM_API_KEY"
 _FORCED_EAGER = "enforce_eager=True"  # In the settings that vLLM logs as its engine starts.
 
 
@@ -51,7 +52,8 @@ class Runner:
             command=str(command),
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         )
-        redact = Redactor([*command.secrets, os.environ.get(KEY_VARIABLE, "")])
+        inherited = (os.environ.get(name, "") for name in (KEY_VARIABLE, _SERVER_KEY, "HF_TOKEN"))
+        redact = Redactor([*command.secrets, *inherited])
         async with contextlib.AsyncExitStack() as stack:
             try:
                 bench = await self._start(stack, command, step.lane, port, folder)
@@ -99,7 +101,7 @@ class Runner:
 
         process = await start(command, LOG)
         variables = os.environ | command.environment
-        key = value_of(command.words, "--api-key") or variables.get("VLLM_API_KEY")
+        key = value_of(command.words, "--api-key") or variables.get(_SERVER_KEY)
         server = front = await reach(f"127.0.0.1:{port}", key)
         await self._wait("the server", process, lambda: self._is_ours(server))
         if lane.front:
