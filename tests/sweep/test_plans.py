@@ -139,6 +139,8 @@ def test_bad_options_are_refused():
     assert "no table variant.w" in refusal("--set", "variant.w.tokens=1")
     assert "There is no model ./gone" in refusal("--model", "./gone")
     assert "there is no program" in refusal("--set", 'server.command=["no-such-thing"]', status=4)
+    assert "no target 'nope'" in refusal("--dry-run", "--set", "server.target=nope")
+    assert "is not UTF-8" in refusal("--dry-run", "--", "--chat-template=\udcff")
 
 
 def test_nvidia_smis_table_is_read_too():

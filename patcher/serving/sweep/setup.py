@@ -22,6 +22,7 @@ from patcher.serving.sweep.loading import SHIPPED
 from patcher.serving.sweep.plan import Devices, Lane, Plan, Server, Variant, Workload, spelt
 from patcher.serving.sweep.processes import Command
 from patcher.serving.sweep.prompts import Selection, select
+from patcher.targets import load_target
 
 _NAMES, _EAGER = "--served-model-name", "--enforce-eager"
 _Table = TypeVar("_Table", Server, Workload, Lane)
@@ -91,6 +92,7 @@ class Setup:
 
 def set_up(plan: Plan, progress: Progress) -> Setup:
     """Whatever would fail hours into a sweep and can be known now, fails now."""
+    load_target(plan.server.target)
     for lane in plan.lanes:
         try:
             parse_endpoint(lane.front or "localhost", None)
@@ -102,8 +104,12 @@ def set_up(plan: Plan, progress: Progress) -> Setup:
             raise BadInput(f"There is no model {model}")
     prompts = select(Path(plan.workload.prompts or SHIPPED / "prompts.txt"), plan.workload)
     setup = Setup(plan, open_host(plan.server, _models(plan), progress), prompts, frozenset())
-    for variant in plan.variants:
-        setup.launch(variant, plan.lanes[0])
+    for variant in (plan.base, *plan.variants):
+        command = str(setup.launch(variant, plan.lanes[0]))
+        try:
+            command.encode()  # As run.json must.
+        except UnicodeEncodeError:
+            raise BadInput(f"The command of {variant.name!r} is not UTF-8: {command}") from None
     deep = (v.name for v in plan.variants if v.method == "mtp" and v.depth > _head_depth(plan, v))
     return dataclasses.replace(setup, exploratory=frozenset(deep))
 
