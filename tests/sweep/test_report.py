@@ -159,3 +159,16 @@ def test_the_page_in_a_browser():
         assert slowest["width"] / baseline["width"] == pytest.approx(2.05, rel=0.02)
         page.set_viewport_size({"width": 380, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+@pytest.mark.parametrize(("failure", "status"), [("it died", "FAIL"), ("", "NO GAIN")])
+def test_a_gate_whose_server_failed_is_no_evidence_against_a_gain(failure, status):
+    write_plan('[[gate]]\nname = "g"\nvariant = "v"\nfloor = 0.9\nthen = ["v"]', variant("v"))
+    store_runs(failures={"gate=g": failure}, **{"gate=g": 0.05})
+    assert sweep(status=(0, 1))["status"] == status
+
+
+def test_refused_prompts_are_noted():
+    write_plan(variant("v"))
+    store_runs(baselines=([0.1] * 3,) * 3, v=[0.05] * 3)
+    assert sweep(status=0)["notes"] == ["1 of the 4 prompts were refused. answers.jsonl says why."]

@@ -7,7 +7,7 @@ import msgspec
 
 from patcher.serving.speculation.intervals import Interval
 from patcher.serving.sweep import verdicts
-from patcher.serving.sweep.plan import Plan
+from patcher.serving.sweep.plan import BASELINE, Plan
 from patcher.serving.sweep.records import Run
 from patcher.serving.sweep.schedule import Step, all_steps, decisions
 from patcher.serving.sweep.setup import Setup
@@ -93,7 +93,7 @@ def make_report(setup: Setup, store: Store, inputs: Mapping[str, str]) -> Report
                 _compare(row, measured[step.name], sound, baselines[-1], plan)
     decided = decisions(plan, runs)
     gates = [GateRow(g.name, *decided[g.name], decided[g.name].ladder(g)) for g in plan.gates]
-    status, conclusion, best = _conclude(rows, gates, len(steps) - len(made))
+    status, conclusion, best = _conclude(rows, gates, made, len(steps) - len(made))
     return Report(
         status=status,
         conclusion=conclusion,
@@ -169,7 +169,7 @@ def _compare(
 
 
 def _conclude(
-    rows: Sequence[Row], gates: Sequence[GateRow], missing: int
+    rows: Sequence[Row], gates: Sequence[GateRow], made: Sequence[Run], missing: int
 ) -> tuple[Status, str, Row | None]:
     def having(verdict: Verdict) -> list[Row]:
         return [row for row in rows if row.verdict == verdict]
@@ -178,7 +178,8 @@ def _conclude(
         return "INCONCLUSIVE", f"Unfinished, with runs still to make: {missing}.", None
     if wrong := having("differs"):
         return "FAIL", f"{wrong[0].name} should be lossless, but {wrong[0].reason}.", None
-    if rows and having("failed") == rows:
+    # There are no rows after a gate without a fallback, whose own run may have failed.
+    if having("failed") == rows and any(run.failure for run in made if run.variant != BASELINE):
         return "FAIL", "No variant could be measured.", None
     if doubted := [gate for gate in gates if gate.status == "INCONCLUSIVE"]:
         return "INCONCLUSIVE", f"The gate {doubted[0].name}: {doubted[0].reason}.", None
@@ -208,6 +209,10 @@ def _notes(
         notes.append("The workload samples, so no answer was compared with the baseline's.")
     if len(setup.prompts.measured) < workload.count:
         notes.append(f"There are only {len(setup.prompts.measured)} different prompts.")
+    asked = len(setup.prompts.measured)
+    counts = [row.figures.answers for row in rows if row.figures]
+    if refused := asked - min(counts, default=asked):
+        notes.append(f"{refused} of the {asked} prompts were refused. answers.jsonl says why.")
     by_note: dict[str, list[str]] = {}
     for one in measured:
         for note in one.run.notes:
