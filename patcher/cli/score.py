@@ -58,6 +58,8 @@ def _check_usage(request: "Request", check: bool) -> None:
         raise BadInput("Give either --live or --reference")
     if not request.live and (request.save_reference or request.own_tokens is not None):
         raise BadInput("--own-tokens and --save-reference go with --live")
+    if str(request.save_reference) == "-":
+        raise BadInput("--save-reference needs a file", "--json prints the reference, as `live`.")
     read = [
         path.resolve() for path in (request.trace, request.against, *(request.live or ())) if path
     ]

@@ -75,3 +75,14 @@ def test_only_the_chosen_split_binds(tmp_path):
 def test_a_page_that_is_not_vllms_metrics_is_refused(tmp_path, text):
     found = score(tmp_path, TRACE, options=live(tmp_path, text), status=2)
     assert found["error"]["message"].startswith(f"{tmp_path}/after: ")
+
+
+def test_counters_whose_sum_would_overflow_are_ignored(tmp_path):
+    huge = "".join(f'vllm:generation_tokens_total{{engine="{n}"}} 1e308\n' for n in (8, 9))
+    score(tmp_path, TRACE, options=live(tmp_path, page(114, 60, (42, 11)) + huge))
+
+
+def test_a_reference_is_not_saved_under_the_name_of_standard_output(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = [*live(tmp_path, page(114, 60, (42, 11))), "--save-reference", "-"]
+    assert "needs a file" in score(tmp_path, TRACE, options=options, status=2)["error"]["message"]

@@ -1,6 +1,5 @@
 """What a server's counters say of the time between two snapshots of /metrics."""
 
-import math
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -8,6 +7,7 @@ import msgspec
 
 FOREIGN_LIMIT = Fraction(2, 100)
 
+_HUGE = 1e100  # No count comes near it, and no sum of smaller values overflows.
 _ROUNDS = "vllm:spec_decode_num_drafts_total"
 _DRAFTED = "vllm:spec_decode_num_draft_tokens_total"
 _ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
@@ -42,7 +42,7 @@ class Snapshot:
             }
         except (IndexError, OverflowError) as error:
             raise ValueError(str(error)) from None
-        return cls(text, {key: value for key, value in values.items() if math.isfinite(value)})
+        return cls(text, {key: value for key, value in values.items() if abs(value) < _HUGE})
 
     def each(self, name: str) -> list[float]:
         return [value for (found, _), value in self.values.items() if found == name]
