@@ -82,6 +82,7 @@ def _judge_mtp(out: Console, options: Options, plan: "Plan", report: "Report", m
         plain = replace(options, arguments=launches.baseline)
         options = replace(options, arguments=launches.speculating)
     else:
+        _check_baseline(options.baseline)
         mtp.depth = depth_of(options.checkpoint, must_be_here=bool(options.checkpoint))
         plain = replace(options, url=options.baseline, log=None)
     try:
@@ -91,6 +92,17 @@ def _judge_mtp(out: Console, options: Options, plan: "Plan", report: "Report", m
             _judge(out, options, plan, report)
     finally:
         out.result["mtp"] = mtp.facts
+
+
+def _check_baseline(url: str | None) -> None:
+    """An empty one, as from an unset variable, must not pass for none."""
+    from patcher.serving.smoke.endpoint import parse_endpoint
+
+    if url is not None:
+        try:
+            parse_endpoint(url, None)
+        except BadInput as error:
+            raise BadInput(error.message.replace("--url", "--baseline"), error.hint) from None
 
 
 def _launches(out: Console, options: Options, tokens: int) -> "Launches":

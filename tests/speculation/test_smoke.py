@@ -135,3 +135,10 @@ def test_a_rehearsal_starts_both_servers_and_makes_allowance_for_a_test_model(
     assert [outcomes(report)[f"mtp-{name}"] for name in ("baseline", *CHECKS)] == ["passed"] * 6
     assert "isn't prose" in report["checks"][0]["reason"]
     assert report["mtp"]["acceptance"]["accepted_at"] == [39, 39]  # As vLLM 0.32.0 counts them.
+
+
+@pytest.mark.parametrize("baseline", ["", "ftp://127.0.0.1"])
+def test_a_baseline_that_is_no_url_is_refused_by_its_name(baseline):
+    with serving() as url:
+        ran = patcher("smoke", "--mtp", 2, "--url", url, "--baseline", baseline, status=2)
+    assert "--baseline is not like" in ran.stderr
