@@ -70,7 +70,14 @@ def running_engine():
     command = [
         *("dockerd", "--host", f"unix://{folder}/socket", "--config-file", folder / "daemon.json"),
         *("--data-root", folder / "data", "--exec-root", folder / "exec"),
-        *("--pidfile", folder / "pid", "--containerd-namespace", folder.name, "--bridge", "none"),
+        *(
+            "--pidfile",
+            folder / "pid",
+            "--containerd-namespace",
+            os.urandom(6).hex(),
+            "--bridge",
+            "none",
+        ),
         *("--iptables=false", "--ip6tables=false", "--ip-forward=false", "--ip-masq=false"),
     ]
     try:
