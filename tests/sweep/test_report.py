@@ -168,6 +168,12 @@ def test_a_gate_whose_server_failed_is_no_evidence_against_a_gain(failure, statu
     assert sweep(status=(0, 1))["status"] == status
 
 
+def test_nor_is_a_variant_that_failed():
+    write_plan(variant("v"), variant("w"))
+    store_runs(failures={"w": "it died"}, v=0.11, w=0.05)
+    assert sweep(status=5)["status"] == "INCONCLUSIVE"
+
+
 def test_refused_prompts_are_noted():
     write_plan(variant("v"))
     store_runs(baselines=([0.1] * 3,) * 3, v=[0.05] * 3)

@@ -185,7 +185,7 @@ def _conclude(
         return "INCONCLUSIVE", f"The gate {doubted[0].name}: {doubted[0].reason}.", None
     if best := _fastest([row for row in having("faster") if not row.lossy]):
         return "GAIN", f"{best.name} is {best.speed_up:.2f} times as fast as the baseline.", best
-    if unclear := having("inconclusive"):
+    if unclear := having("inconclusive") or having("failed"):
         return "INCONCLUSIVE", f"No gain was shown. {unclear[0].name}: {unclear[0].reason}.", None
     return "NO GAIN", "No gain: keep the baseline.", None
 
