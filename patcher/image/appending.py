@@ -68,7 +68,9 @@ class PatchCache:
         planned = msgspec.structs.replace(recipe, base="", tags=(), labels={})
         key = hashlib.sha256(msgspec.json.encode([sys.version, base.config_json, planned]))
         folders = [Path(patcher.__file__).parent, data_folder("overlays")]
-        folders += [Path(name) for name in recipe.overlays if "/" in name]
+        for own in (Path(name) for name in recipe.overlays if "/" in name):
+            # The one link to a folder that a plan follows.
+            folders += [own, *(path for path in own.glob("payload") if path.is_dir())]
         for folder in folders:
             for path in _sources(str(folder)):
                 with open(path, "rb") as file:

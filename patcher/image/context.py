@@ -94,6 +94,8 @@ def _job(recipe: Recipe, settings: Settings) -> dict[str, bytes]:
     moved = {}
     for folder in (Path(name) for name in (*recipe.overlays, *recipe.without) if "/" in name):
         files.update(tool.files_under(folder, f"own/{folder.name}/"))
+        # It may be a link, which the line above doesn't follow but a plan does.
+        files.update(tool.files_under(folder / "payload", f"own/{folder.name}/payload/"))
         moved[str(folder)] = f"{tool.HOME}/own/{folder.name}"
     portable = msgspec.structs.replace(
         recipe,

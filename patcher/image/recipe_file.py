@@ -169,7 +169,11 @@ class _Keys:
             name = source.name if destination.endswith("/") else ""
             return {_image_path(posixpath.join(place, name)): _file(source, MAX_READ_BYTES)}
         found, room = {}, MAX_READ_BYTES
-        for path in (path for path in source.rglob("*") if not path.is_dir()):
+        for path in source.rglob("*"):
+            if path.is_dir():
+                if path.is_symlink():  # Its files would be missing from the image.
+                    raise BadInput(f"{path} is a link to a folder", "Add what it leads to instead.")
+                continue
             found[_image_path(f"{place}/{path.relative_to(source)}")] = file = _file(path, room)
             room -= len(file.data)
         return dict(sorted(found.items()))

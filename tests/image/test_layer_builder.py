@@ -245,3 +245,11 @@ def test_mistakes_are_named(small, tmp_path, option, status, message):
 def test_a_slip_in_the_smoke_options_shows_before_the_build(small, tmp_path):
     assert "--nope" in small.refusal(2, "--smoke", "--", "--nope")
     assert not (tmp_path / "cache").exists()
+
+
+def test_a_change_in_a_payload_that_is_a_link_is_planned_anew(small, tmp_path):
+    payload = tmp_path / "overlays/greeting/payload"
+    payload.symlink_to(payload.rename(tmp_path / "shared"))
+    first = small.build()
+    write(tmp_path / "shared/__init__.py", "def greet():\n    return 'newer'\n")
+    assert small.build()["outputs"] != first["outputs"]

@@ -170,3 +170,9 @@ def test_the_command_is_checked_behind_the_bases_entrypoint(small):
     assert "ENTRYPOINT: expected one that runs the command" in small.refusal(1, base=deaf)
     report = small.build(base=small.base_with(Entrypoint=["/vendor-start"]))
     assert "/vendor-start is taken to run the command" in json.dumps(report["checks"])
+
+
+def test_a_link_to_a_folder_is_not_silently_left_out(small, tmp_path):
+    write(tmp_path / "templates/chat.jinja", "")
+    (tmp_path / "templates/more").symlink_to(tmp_path / "overlays")
+    assert "more is a link to a folder" in small.refusal(2, files={"/opt": "templates"})

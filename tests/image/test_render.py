@@ -114,3 +114,11 @@ def test_a_python_that_is_too_old_and_anothers_dockerfile_are_refused(small, tmp
 def test_a_glibc_too_old_for_libcst_is_refused(small):
     base = small.base_with(python("3.10"), layer(file("lib64/libc-2.17.so")))
     assert "has glibc 2.17" in render(small, "--from=a", base=base, status=3)
+
+
+def test_a_payload_that_is_a_link_goes_along(small, tmp_path):
+    payload = tmp_path / "overlays/greeting/payload"
+    payload.symlink_to(payload.rename(tmp_path / "shared"))
+    render(small, "--from=a")
+    with tarfile.open(tmp_path / "context/patcher.tar.gz") as archive:
+        assert "own/greeting/payload/__init__.py" in archive.getnames()
