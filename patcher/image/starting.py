@@ -1,7 +1,9 @@
 """Put the command that an image will start through the launch checks."""
 
 import contextlib
+import itertools
 import posixpath
+import re
 import shlex
 from collections.abc import Iterator
 
@@ -57,7 +59,7 @@ def _launch(recipe: Recipe, base: Settings, files: Filesystem, check: LaunchChec
     if not entrypoint:
         return follow(list(recipe.command))
     shown = shlex.join(entrypoint)[:200]
-    if _ignores_command(entrypoint):
+    if _ignores_command(entrypoint, recipe.cmd):
         expected, found = "one that runs the command", f"{shown}, which never does"
         hint = "Build on a base that has another ENTRYPOINT, or none."
         check.faults.append(Finding(recipe.origin, "the base's ENTRYPOINT", expected, found, hint))
@@ -69,12 +71,22 @@ def _launch(recipe: Recipe, base: Settings, files: Filesystem, check: LaunchChec
     return follow(list(recipe.command))
 
 
-def _ignores_command(entrypoint: list[str]) -> bool:
-    """The shell form, or a bare shell, which would take the command's first word for a script."""
-    match entrypoint:
-        case [shell] | [shell, "-c", _] if posixpath.basename(shell) in ("sh", "bash"):
-            return len(entrypoint) == 1 or not any(w in entrypoint[2] for w in ("$@", "$*", "$0"))
-    return False
+def _ignores_command(entrypoint: list[str], command: list[str]) -> bool:
+    """A program that idles, or an interpreter that takes the command's first word for a script."""
+    program, *words = entrypoint
+    program = posixpath.basename(program)
+    if program in ("sleep", "tail"):
+        return True
+    if re.fullmatch(r"python[\d.]*", program) and not words:
+        return not (command[0].startswith("-") or command[0].endswith(".py"))
+    if program not in ("sh", "bash", "dash"):
+        return False
+    options = list(itertools.takewhile(lambda word: word.startswith("-"), words))
+    given = words[len(options) :]
+    if not any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in options):
+        return not (given or command[0].startswith("-") or command[0].endswith(".sh"))
+    script, *arguments = [*given, *command]
+    return bool(arguments) and not re.search(r"\$\{?[@*\d]", script)
 
 
 def _through_script(argv: list[str], directory: str, files: Filesystem) -> list[str]:

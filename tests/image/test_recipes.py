@@ -176,3 +176,24 @@ def test_a_link_to_a_folder_is_not_silently_left_out(small, tmp_path):
     write(tmp_path / "templates/chat.jinja", "")
     (tmp_path / "templates/more").symlink_to(tmp_path / "overlays")
     assert "more is a link to a folder" in small.refusal(2, files={"/opt": "templates"})
+
+
+@pytest.mark.parametrize(
+    "entrypoint", ["/bin/bash -c", "bash -lc", "bash -l", "bash -lc top", "python3", "sleep 9"]
+)
+def test_an_entrypoint_that_would_never_start_the_server(small, entrypoint):
+    base = small.base_with(Entrypoint=entrypoint.split())
+    assert "ENTRYPOINT: expected one that runs the command" in small.refusal(1, base=base)
+
+
+@pytest.mark.parametrize(
+    ("entrypoint", "command"),
+    [
+        (["/bin/bash", "-c"], [" ".join(SERVER)]),
+        (["bash", "-lc", 'exec "${@}"', "vendor"], SERVER),
+        (["bash", "/vendor-start.sh"], SERVER),
+        (["python3"], SERVER[1:]),
+    ],
+)
+def test_an_entrypoint_that_suits_its_command(small, entrypoint, command):
+    small.build(base=small.base_with(Entrypoint=entrypoint), command=command)
