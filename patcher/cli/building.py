@@ -48,11 +48,17 @@ class Build:
         from patcher.cli.smoke import command
 
         try:
-            command.make_context("patcher smoke", list(self.smoke_options))
+            given = command.make_context("patcher smoke", list(self.smoke_options)).params
         except click.UsageError as error:
             raise BadInput(
                 f"After `--`: {error.format_message()}", "See `patcher smoke --help`."
             ) from None
+        # The last of two would win, and the image be published for what another has passed.
+        for name in ("url", "image", "root"):
+            if given[name] is not None:
+                raise BadInput(f"After `--`: --{name} can't be given: the new image is tested")
+        if given["rehearse"] and not self.rehearse:
+            raise BadInput("After `--`: --rehearse belongs before it")
 
 
 def with_layer(out: Console, job: Build) -> None:

@@ -253,3 +253,8 @@ def test_a_change_in_a_payload_that_is_a_link_is_planned_anew(small, tmp_path):
     first = small.build()
     write(tmp_path / "shared/__init__.py", "def greet():\n    return 'newer'\n")
     assert small.build()["outputs"] != first["outputs"]
+
+
+@pytest.mark.parametrize("option", ["--image=oci:other", "--root=other", "--url=x", "--rehearse"])
+def test_the_smoke_options_cannot_put_something_else_to_the_test(small, option):
+    assert f"After `--`: {option.split('=')[0]}" in small.refusal(2, "--smoke", "--", option)
