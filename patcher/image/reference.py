@@ -1,5 +1,6 @@
 """The four ways to name an image, spelt as skopeo spells them."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -79,9 +80,9 @@ def parse_reference(text: str, folder: Path = Path()) -> Reference:
             is_id = re.fullmatch(r"sha256:[\da-f]{64}", rest)
             return EngineImage(rest if is_id else _tagged(rest))
         case "docker-archive" if path:
-            return ArchiveImage(folder / Path(path).expanduser(), name and _tagged(name))
+            return ArchiveImage(folder / os.path.expanduser(path), name and _tagged(name))
         case "oci" if path and re.fullmatch(r"[\w./:@+-]*", name, re.ASCII):
-            return LayoutImage(folder / Path(path).expanduser(), name)
+            return LayoutImage(folder / os.path.expanduser(path), name)
         case "docker-archive" | "oci" | "oci-archive" | "dir" | "containers-storage":
             raise _malformed(text)
     return parse_name(text, is_bare=True)

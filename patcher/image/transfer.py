@@ -4,6 +4,7 @@ import contextlib
 import secrets
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from os.path import realpath  # Path.resolve raises on a loop of links.
 from typing import TYPE_CHECKING, Any
 
 from patcher.errors import BadInput
@@ -56,8 +57,10 @@ def check_output(output: Reference, source: Reference, *, thin: bool = False) ->
         raise BadInput(
             f"--thin can't write {output}", "Give --output docker-archive:FILE:NAME:TAG."
         )
+    if isinstance(source, LayoutImage):
+        source = LayoutImage(source.path, layout.tag_meant(source))
     match output, source:
-        case ArchiveImage(), ArchiveImage() if output.path.resolve() == source.path.resolve():
+        case ArchiveImage(), ArchiveImage() if realpath(output.path) == realpath(source.path):
             raise BadInput(f"{output} would overwrite the image that it is made from")
         case _ if _tag_of(output) == _tag_of(source):
             raise BadInput(f"{output} would overwrite the image that it is made from")
@@ -136,5 +139,5 @@ def _repository(place: RegistryImage, access: Access, actions: str) -> Iterator[
 
 def _tag_of(reference: Reference) -> object:
     if isinstance(reference, LayoutImage):
-        return reference.path.resolve(), reference.tag or "latest"
+        return realpath(reference.path), reference.tag or "latest"
     return reference

@@ -226,6 +226,7 @@ def test_the_recipes_tags_are_the_default_outputs(small, tmp_path):
         ("--output=docker-archive:{}", 2, "is not a file"),
         ("--output=127.0.0.1:1/a@sha256:" + "0" * 64, 2, "named by a tag"),
         ("--output=docker-daemon:a", 4, "No Docker engine"),
+        ("--base=oci:~no-such-user/base", 2, "has no index.json"),
         ("--base=oci:{}/base:2", 2, "expected the tag 2, found 1"),
         ("--base=oci:{}/overlays", 2, "has no index.json"),
         ("--base=docker-archive:{}/small.toml", 4, "not a whole tar"),
@@ -258,3 +259,21 @@ def test_a_change_in_a_payload_that_is_a_link_is_planned_anew(small, tmp_path):
 @pytest.mark.parametrize("option", ["--image=oci:other", "--root=other", "--url=x", "--rehearse"])
 def test_the_smoke_options_cannot_put_something_else_to_the_test(small, option):
     assert f"After `--`: {option.split('=')[0]}" in small.refusal(2, "--smoke", "--", option)
+
+
+def test_a_base_that_is_named_without_its_only_tag_is_not_overwritten(small):
+    said = small.refusal(2, base=small.base.removesuffix(":1"), output=small.base)
+    assert "would overwrite" in said
+
+
+def test_an_output_that_is_a_loop_of_links(small, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    assert "Can't write" in small.refusal(4, output=f"oci:{tmp_path}/loop")
+
+
+def test_building_again_mends_a_damaged_patch_in_a_layout(small, tmp_path):
+    small.build()
+    blob = making.blob_path(tmp_path / "out", making.manifest_of(small.out)["layers"][-1]["digest"])
+    blob.write_bytes(bytes(blob.stat().st_size))
+    small.build()
+    patcher("verify", "--image", small.out, "--no-cache")

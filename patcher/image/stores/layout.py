@@ -30,7 +30,7 @@ def read(place: LayoutImage, platform: Platform | None) -> StoredImage:
 
     entries = _index(place.path).manifests or []
     tags = list(dict.fromkeys(map(_tag, entries)))
-    wanted = place.tag or (tags[0] if len(tags) == 1 else "latest")
+    wanted = tag_meant(place)
     if wanted not in tags:
         raise BadInput(
             f"{place.path}: expected the tag {wanted}, found {', '.join(tags) or 'none'}",
@@ -38,6 +38,14 @@ def read(place: LayoutImage, platform: Platform | None) -> StoredImage:
         )
     entry = choose_platform([e for e in entries if _tag(e) == wanted], str(place), platform)
     return resolve(blob(entry).document(), blob, str(place), platform)
+
+
+def tag_meant(place: LayoutImage) -> str:
+    """A source that is named without a tag means the layout's only one."""
+    if place.tag or not (place.path / "index.json").is_file():
+        return place.tag
+    tags = set(map(_tag, _index(place.path).manifests or ()))
+    return tags.pop() if len(tags) == 1 else "latest"
 
 
 def check_writable(place: LayoutImage) -> None:
@@ -52,7 +60,9 @@ def write(image: StoredImage, place: LayoutImage) -> str:
     image, folder, tag = image.as_oci(), place.path, place.tag or "latest"
     write_whole(folder / "oci-layout", [MARKER])
     for blob in (*image.layers, image.config_blob, image.manifest_blob):
-        if not _has(path := folder / blob_name(blob.descriptor), blob.descriptor):
+        path = folder / blob_name(blob.descriptor)
+        # One that is there may be damaged. The new image's own are cheap to write again.
+        if not blob.home or not _has(path, blob.descriptor):
             write_whole(path, blob.read())
     entry = msgspec.structs.replace(image.manifest_blob.descriptor, annotations={TAG: tag})
     write_whole(folder / "index.json", _index_with(folder, entry))
