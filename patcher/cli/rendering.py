@@ -47,6 +47,7 @@ def render_context(
     base, overlays = (_assume if unseen else _inspect)(out, recipe, source, access)
     if not (name or base.name):
         raise BadInput(f"{source} has no name for the Dockerfile's FROM", "Give one with --from.")
+    parse_name(name or base.name)  # An archive may call its image anything.
     base = replace(base, name=name or base.name, platform=access.platform)
     tagged = map(parse_reference, recipe.tags)
     tags = [tag.name for tag in tagged if isinstance(tag, RegistryImage | EngineImage)]

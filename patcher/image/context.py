@@ -82,6 +82,8 @@ def check_writable(folder: Path) -> None:
 
 
 def write(files: dict[str, bytes], folder: Path) -> None:
+    # It is written last. Until then the folder can't build a new Dockerfile with an old plan.
+    (folder / TOOL).unlink(missing_ok=True)
     for name, data in files.items():
         write_whole(folder / name, [data])
         if name.endswith(".sh"):

@@ -122,3 +122,19 @@ def test_a_payload_that_is_a_link_goes_along(small, tmp_path):
     render(small, "--from=a")
     with tarfile.open(tmp_path / "context/patcher.tar.gz") as archive:
         assert "own/greeting/payload/__init__.py" in archive.getnames()
+
+
+def test_a_rendering_that_is_cut_short_leaves_no_old_plan_to_build_with(small, tmp_path):
+    render(small, "--from=a")
+    (tmp_path / "context/.patcher.tar.gz.draft").mkdir()  # So the last file can't be written.
+    assert "Can't write" in render(small, "--from=a", status=4, arguments=["--port", "81"])
+    assert not (tmp_path / "context/patcher.tar.gz").exists()
+
+
+def test_the_name_in_an_archive_stays_a_name(small, tmp_path):
+    layers = [small.tar, python("3.10")]
+    config = {"rootfs": {"diff_ids": list(map(making.sha, layers))}}
+    entry = {"Config": "config", "Layers": ["0", "1"], "RepoTags": ["a:1\nRUN false"]}
+    documents = file("config", json.dumps(config)), file("manifest.json", json.dumps([entry]))
+    saved = write(tmp_path / "a.tar", layer(*map(file, "01", layers), *documents))
+    assert "doesn't name an image" in render(small, base=f"docker-archive:{saved}", status=2)
