@@ -3,7 +3,9 @@
 import difflib
 import json
 import re
-from collections.abc import Iterable
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,21 +14,34 @@ import msgspec
 from patcher.errors import BadInput
 from patcher.textfiles import read_text
 
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
 _Shape = TypeVar("_Shape")
 _MAX_DOTS = 200  # The parser's time grows with the square of a key's length.
-_TOO_DOTTED = re.compile(rf"^[ \t\[]*(?:[\w-]+\.){{{_MAX_DOTS}}}", re.M)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path)
-    if _TOO_DOTTED.search(text):
-        raise BadInput(f"{path}: a key is nested deeper than the limit of {_MAX_DOTS}")
+    document = parse_toml(read_text(path), path)
     try:
-        document: dict[str, Any] = msgspec.toml.decode(text)
         require_json(document, f"{path}: ")
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise BadInput(f"{path}: not TOML: {error}") from None
+    except RecursionError:
+        raise BadInput(f"{path}: not TOML: nested too deeply") from None
     return document
+
+
+def parse_toml(
+    text: str, path: Path, floats: Callable[[str], Any] = float, depth: int = _MAX_DOTS
+) -> dict[str, Any]:
+    if re.search(rf"^[ \t\[]*(?:[\w-]+\.){{{depth}}}", text, re.M):
+        raise BadInput(f"{path}: a key is nested deeper than the limit of {depth}")
+    try:
+        return tomllib.loads(text, parse_float=floats)
+    except (ValueError, RecursionError) as error:
+        problem = "nested too deeply" if isinstance(error, RecursionError) else error
+        raise BadInput(f"{path}: not TOML: {problem}", _toml_hint(text)) from None
 
 
 def require_json(value: Any, place: str) -> None:
@@ -70,3 +85,12 @@ def convert(
         if close not in ([], [unknown[1]]):
             manual = f"Did you mean `{close[0]}`? {manual}"
     raise BadInput(": ".join(filter(None, (str(path), key, problem))), manual)
+
+
+def _toml_hint(text: str) -> str:
+    if odd := re.search("[\u00a0\u200b\u2018\u201c\u3000\uff0c\uff1d\ufeff]", text):
+        line = text.count("\n", 0, odd.start()) + 1
+        return f"Line {line} has a {unicodedata.name(odd[0]).lower()}; retype it."
+    if "```" in text:
+        return "Remove Markdown's ``` lines."
+    return "Put text, and a path that is used as a key, in quotes."

@@ -5,8 +5,6 @@ import functools
 import os
 import posixpath
 import re
-import sys
-import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,12 +16,8 @@ from patcher.image.reference import ArchiveImage, LayoutImage, parse_reference
 from patcher.resources import data_folder
 from patcher.targets import load_target
 from patcher.textfiles import read_text
+from patcher.tomlfiles import parse_toml
 from patcher.tree.filesystem import MAX_READ_BYTES, File
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 FORMAT = 1
 FILE_NAME = "recipe.toml"
@@ -97,13 +91,8 @@ class _Keys:
         text = read_text(path)
         if len(text) > _MAX_CHARACTERS:
             raise BadInput(f"{path}: larger than the limit of {_MAX_CHARACTERS >> 10} KiB")
-        if re.search(rf"^[ \t]*\[*(?:[\w-]+\.){{{_MAX_DEPTH}}}", text, re.M):
-            raise BadInput(f"{path}: a key is nested deeper than {_MAX_DEPTH}")
-        try:
-            given = tomllib.loads(text, parse_float=str)  # So that 0.90 stays as it is written.
-        except (ValueError, RecursionError) as error:
-            problem = "nested too deeply" if isinstance(error, RecursionError) else error
-            raise BadInput(f"{path}: not TOML: {problem}", _toml_hint(text)) from None
+        # As text, so that 0.90 stays as it is written.
+        given = parse_toml(text, path, floats=str, depth=_MAX_DEPTH)
         self._given: dict[str, Any] = {}
         for key, value in given.items():
             if self._given.setdefault(key.lower(), value) is not value:
@@ -240,12 +229,3 @@ def _file(path: Path, room: int) -> File:
 def _kind(value: object) -> str:
     kinds: dict[type, str] = {str: "text", list: "a list", dict: "a table"}
     return kinds.get(type(value)) or str(value).lower()[:40]
-
-
-def _toml_hint(text: str) -> str:
-    if odd := re.search("[\u00a0\u200b\u2018\u201c\u3000\uff0c\uff1d\ufeff]", text):
-        line = text.count("\n", 0, odd.start()) + 1
-        return f"Line {line} has a {unicodedata.name(odd[0]).lower()}; retype it."
-    if "```" in text:
-        return "Remove Markdown's ``` lines."
-    return "Put text, and a path that is used as a key, in quotes."

@@ -76,7 +76,7 @@ def test_a_recipe_as_windows_saves_it(tmp_path, encoding):
         ('base = "a"\nBase = "b"', "Base: given twice"),
         ("base = \u201cx\u201d", "Line 2 has a left double quotation mark"),
         ("a = " + "[" * 5000, "nested too deeply"),
-        ("a." * 5000 + "a = 1", "nested deeper than 16"),
+        ("a." * 5000 + "a = 1", "nested deeper than the limit of 16"),
         ("#" * 300_000, "larger than the limit"),
     ],
     ids=lambda text: text[:30],
