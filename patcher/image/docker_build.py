@@ -163,6 +163,8 @@ def _build(
         *lines, unfinished = (unfinished + event.get("stream", "")).split("\n")
         for line in (re.sub(r"\x1b\[[0-9;]*m", "", line).rstrip() for line in lines):
             if line and not line.startswith((" --->", "Removing intermediate")):
+                # A variable or the command may hold a token, and CI keeps its logs.
+                line = re.sub(r"^(Step \d+/\d+ : (?:ENV \w+|CMD)).*", r"\1", line)
                 step = [line] if re.match(r"Step \d+/\d+ :", line) else [*step, line]
                 progress(line)
         if "error" in event:
