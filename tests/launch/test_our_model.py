@@ -145,6 +145,7 @@ REFUSED = {
     "--speculative-model [ngram] --num-speculative-tokens 2 --ngram-prompt-lookup-max 2": (
         "Use --speculative-config"
     ),
+    "--scheduling-policy priority": "expected fcfs",
     "--kv-cache-dtype fp8": "expected auto",
     "--cpu-offload-gb 1": "--cpu-offload-gb: expected 0",
     "--load-format dummy": "auto or safetensors",

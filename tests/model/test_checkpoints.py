@@ -95,6 +95,7 @@ def test_a_cut_off_file_is_named(engine, altered):
         ({"enable_lora": True}, "--enable-lora"),
         ({"kv_cache_dtype": "fp8"}, "--kv-cache-dtype"),
         ({"num_scheduler_steps": 4}, "--num-scheduler-steps"),
+        ({"scheduling_policy": "priority"}, "--scheduling-policy priority"),
         ({"load_format": "dummy"}, "--load-format"),
         ({"num_gpu_blocks_override": 2}, "Lower --max-num-seqs"),
         ({"environment": {"PATCHER_SAVED_STATES": "many"}}, "PATCHER_SAVED_STATES is 'many'"),

@@ -70,6 +70,16 @@ def test_stops_budgets_and_log_probabilities_within_a_round(server):
     assert [value for piece in pieces for value in piece.token_logprobs] == whole.token_logprobs
 
 
+def test_each_streamed_choice_ends_once_and_all_are_counted(server):
+    asked = {"prompt": ["a", "xy"], "n": 2, "max_tokens": 14, "temperature": 1.5, "seed": 0}
+    *chunks, last = server.openai.completions.create(
+        model="llm", **asked, stream=True, stream_options={"include_usage": True}
+    )
+    ended = [chunk.choices[0].index for chunk in chunks if chunk.choices[0].finish_reason]
+    assert sorted(ended) == [0, 1, 2, 3]
+    assert (last.usage.prompt_tokens, last.usage.completion_tokens) == (3, 4 * 14)
+
+
 def test_a_grammar_is_not_drafted_and_several_choices_are(server):
     before = counters(server)
     fields = {"response_format": {"type": "json_object"}, "enable_thinking": False}

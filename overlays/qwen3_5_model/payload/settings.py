@@ -39,6 +39,7 @@ def _flags(config: Any) -> Iterator[str]:
         "--pipeline-parallel-size": config.parallel_config.pipeline_parallel_size > 1,
         "--num-scheduler-steps": scheduler.is_multi_step,
         "--speculative-model (use --speculative-config)": config.speculative_config,
+        "--scheduling-policy priority": scheduler.policy == "priority",
         "--kv-cache-dtype": cache.cache_dtype != "auto",
         "--cpu-offload-gb": cache.cpu_offload_gb,
         "the old block manager": not scheduler.use_v2_block_manager,

@@ -26,6 +26,7 @@ _FLAGS = {
     "--pipeline-parallel-size": _Limit("1", lambda size: size <= 1, "Use -tp."),
     "--num-scheduler-steps": _Limit("1", lambda steps: steps <= 1),
     "--speculative-model": _Limit("no draft model", hint="Use --speculative-config."),
+    "--scheduling-policy": _Limit("fcfs", lambda policy: policy == "fcfs"),
     "--kv-cache-dtype": _Limit("auto", lambda dtype: dtype == "auto"),
     "--cpu-offload-gb": _Limit("0"),
     "--load-format": _Limit("auto or safetensors", lambda it: it in ("auto", "safetensors")),

@@ -38,6 +38,14 @@ class Blocks:
             else:
                 self._allocator._touched_blocks.add(block)
 
+    def note_swapped_out(self, sequence: Any) -> None:
+        """Otherwise, ending the sequence would look for its blocks on the card."""
+        self._manager._last_access_blocks_tracker.update_last_access(sequence.seq_id, None)
+
+    def note_swapped_in(self, sequence: Any) -> None:
+        tokens = self._manager.block_tables[sequence.seq_id].num_full_slots
+        self.mark(self.of(sequence)[: tokens // self.size], filled=True)
+
     def is_free(self, block: int) -> bool:
         return not self._allocator._refcounter.get(block)
 

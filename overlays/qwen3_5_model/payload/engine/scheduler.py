@@ -10,15 +10,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from vllm.core.interfaces import AllocStatus
-from vllm.core.scheduler import PreemptionMode, Scheduler
 from vllm.sequence import SequenceGroupState, SequenceStatus
 
 from ..network.step import Chunk, Decode
-from .blocks import Blocks
 from .landmarks import Landmarks
 from .layout import Layout
+from .preempting import SafelyPreempting
 from .store import Store
 from .tenant import Tenant
+
+# With `prompt_logprobs`, each row of a chunk takes megabytes of logits.
+_SCORED_CHUNK = 128
 
 
 class Work(SequenceGroupState):
@@ -30,10 +32,9 @@ class Work(SequenceGroupState):
     wipe: Sequence[int] = ()
 
 
-class StatefulScheduler(Scheduler):
+class StatefulScheduler(SafelyPreempting):
     def __init__(self, *args: Any, layout: Layout, tokenizer: Any, **options: Any) -> None:
         super().__init__(*args, **options)
-        self._blocks = Blocks(self.block_manager)
         self._store = Store(layout.store)
         self._landmarks = Landmarks(tokenizer)
         self._seats = list(reversed(layout.seats))
@@ -111,15 +112,12 @@ class StatefulScheduler(Scheduler):
         seats = [self._seats.pop() for _ in range(seq_group.get_max_num_running_seqs())]
         self._tenants[seq_group] = Tenant(seats, self._blocks, self._store)
 
-    def _preempt(self, seq_group: Any, blocks_to_swap_out: list[tuple[int, int]]) -> Any:
-        if len(seq_group.seqs) > 1:  # vLLM would recompute a last choice, which it can't.
-            self._preempt_by_swap(seq_group, blocks_to_swap_out)
-            return PreemptionMode.SWAP
-        if not seq_group.is_prefill():
-            return super()._preempt(seq_group, blocks_to_swap_out)
-        # Swapping in would copy its unfilled blocks over those that others have filled since.
-        self._preempt_by_recompute(seq_group)
-        return PreemptionMode.RECOMPUTE
+    def _get_num_new_tokens(
+        self, seq_group: Any, status: Any, enable_chunking: bool, budget: Any
+    ) -> int:
+        count: int = super()._get_num_new_tokens(seq_group, status, enable_chunking, budget)
+        is_scored = seq_group.sampling_params.prompt_logprobs is not None and seq_group.is_prefill()
+        return min(count, _SCORED_CHUNK) if is_scored and enable_chunking else count
 
     def _preempt_by_recompute(self, seq_group: Any) -> None:
         super()._preempt_by_recompute(seq_group)
