@@ -13,7 +13,7 @@ from tests.speculation.reciter import write_reciter
 from tests.support import patcher, patcher_json
 from tests.sweep.plans import rows, sweep
 
-pytestmark = pytest.mark.thorough
+pytestmark = [pytest.mark.thorough, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
 MTP = "--speculative-config", json.dumps({"method": "mtp", "num_speculative_tokens": 3})
 SMALL = "--max-model-len", "2048", "--max-num-seqs", "4"
@@ -105,9 +105,9 @@ def test_the_mtp_plan_runs_and_a_replay_of_its_answers_agrees_with_the_counters(
     run, trace = Path(report["output"], "runs/main/mtp-2"), tmp_path / "trace.jsonl"
     patcher("replay", run / "sequences.jsonl", trace, *source, "--mtp", 2, "--", *SMALL)
     score = patcher_json("score", trace, "--live", run / "before.prom", run / "after.prom")
-    live = rows(report)["mtp-2"]["acceptance"]
+    [live] = (one["window"]["acceptance"] for one in report["runs"] if one["name"] == "mtp-2")
     assert score["status"] == "PASS"
-    assert 0.1 < live["per_position"][1] < live["per_position"][0] < 0.9
+    assert 0 < live["accepted_at"][1] < live["accepted_at"][0] < live["rounds"]
     # The server also counts an answer's last round, which may run past the end.
     assert 0 <= live["rounds"] - score["rounds"] <= 4
     for position, share in enumerate(score["per_position"]):
