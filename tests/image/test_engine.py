@@ -58,7 +58,8 @@ def test_a_rendered_context_builds_by_itself(small, vendor, docker, tmp_path, bu
     context = (tmp_path / "made").rename(tmp_path / "else where")
     (tmp_path / "overlays").rename(tmp_path / "gone")
 
-    status, said = build_by_hand(context, "docker", "build", "--force-rm", ".", buildkit=buildkit)
+    plainly = ("docker", "build", "--network=none", "--force-rm", ".")
+    status, said = build_by_hand(context, *plainly, buildkit=buildkit)
     assert (status != 0, "a Dockerfile can't spell" in said) == (True, True), said
     status, said = build_by_hand(context, "./build.sh", buildkit=buildkit)
     assert status == 0, said
