@@ -105,7 +105,7 @@ def test_the_mtp_plan_runs_and_a_replay_of_its_answers_agrees_with_the_counters(
     run, trace = Path(report["output"], "runs/main/mtp-2"), tmp_path / "trace.jsonl"
     patcher("replay", run / "sequences.jsonl", trace, *source, "--mtp", 2, "--", *SMALL)
     score = patcher_json("score", trace, "--live", run / "before.prom", run / "after.prom")
-    [live] = (one["window"]["acceptance"] for one in report["runs"] if one["name"] == "mtp-2")
+    live = json.loads((run / "run.json").read_text())["window"]["acceptance"]
     assert score["status"] == "PASS"
     assert 0 < live["accepted_at"][1] < live["accepted_at"][0] < live["rounds"]
     # The server also counts an answer's last round, which may run past the end.
