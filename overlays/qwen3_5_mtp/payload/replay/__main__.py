@@ -43,6 +43,7 @@ def _replay(options: Any, deadline: float) -> int:
     model = arguments.create_engine_config().model_config
     sequences = read_sequences(options.sequences, model.get_vocab_size(), model.max_model_len)
     drafter = {
+        "format": 1,
         "model": _named(model.model),
         "head": _named(model.speculation.source or model.model),
         "tokens": model.speculation.count,
