@@ -63,10 +63,11 @@ def test_the_mtp_recipes_own_command_drafts(base, tmp_path):
     command = json.loads(inspected)["config"]["Cmd"]
     count = json.loads(command[command.index("--speculative-config") + 1])["num_speculative_tokens"]
     smaller = "-tp", 1, "--max-model-len", 2048, "--dtype", "float32"
-    report = patcher_json(
-        *("smoke", "--mtp", count, "--image", image, "--rehearse"),
+    ran = patcher(
+        *("smoke", "--json", "--mtp", count, "--image", image, "--rehearse"),
         *("--model", write_reciter(tmp_path / "model"), "--", *command[5:], *smaller),
     )
+    report = json.loads(ran.stdout)
     assert {check["status"] for check in report["checks"] if "mtp" in check["name"]} == {"passed"}
     assert report["mtp"]["acceptance"]["rate"] > 0.5
 
