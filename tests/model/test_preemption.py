@@ -63,7 +63,7 @@ def test_a_prompts_log_probabilities_survive_recomputation(start):
     assert [len(answer["prompt_logprobs"]) for answer in seen["answers"]] == [49, 49]
 
 
-def test_and_are_taken_a_little_at_a_time(start):
+def test_a_prompts_log_probabilities_are_taken_in_small_chunks(start):
     trial = start("dense", enable_chunked_prefill=True, max_num_batched_tokens=512)
     trial.engine.evaluate("""
 run, runner.rows = runner.run, []
