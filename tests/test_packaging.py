@@ -5,7 +5,7 @@ import tarfile
 
 from uv import find_uv_bin
 
-from patcher.rehearsal.mirrors import uv_environment
+from patcher.downloads.mirrors import uv_environment
 from tests.support import REPOSITORY, snapshot
 
 

@@ -21,7 +21,7 @@ from patcher.errors import BadInput, Unavailable
 from patcher.image import daemon
 from patcher.image.reference import Reference
 from patcher.image.transfer import Access, in_engine
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.targets import Target
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from patcher.image.container import port_of
 from patcher.image.formats import Platform, Settings
 from patcher.image.recipe import NEWLINE, Job, Recipe
 from patcher.image.storage import write_whole
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.resources import data_folder
 from patcher.targets import load_target
 

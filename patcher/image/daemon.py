@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from patcher.errors import Unavailable
 from patcher.image.formats import Platform
 from patcher.image.reference import RegistryImage, parse_name
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 
 if TYPE_CHECKING:
     from docker import APIClient

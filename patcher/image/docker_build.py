@@ -18,7 +18,7 @@ from patcher.image.formats import Settings
 from patcher.image.recipe import NEWLINE, Recipe
 from patcher.image.reference import EngineImage, Reference, RegistryImage
 from patcher.image.transfer import Access
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.targets import load_target
 
 if TYPE_CHECKING:

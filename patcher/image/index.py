@@ -18,7 +18,7 @@ from patcher.image.formats import short
 from patcher.image.scanning import LARGEST_KEPT, Interest
 from patcher.image.storage import draft_of
 from patcher.image.stored import Blob
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;

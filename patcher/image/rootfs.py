@@ -15,7 +15,7 @@ from patcher.image.index import LayerIndex, Row
 from patcher.image.storage import image_cache
 from patcher.image.stored import StoredImage
 from patcher.image.tar import WHITEOUT
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.tree.filesystem import MAX_READ_BYTES, Entry, Filesystem, Kind
 
 _OPAQUE = ".wh..wh..opq"

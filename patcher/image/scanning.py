@@ -13,7 +13,7 @@ from patcher.image import tar
 from patcher.image.formats import Damaged
 from patcher.image.stored import Blob
 from patcher.image.streams import ahead, inflated, reported, verified
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.targets import all_targets
 from patcher.tree.modules import PACKAGES
 

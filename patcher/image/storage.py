@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from patcher.downloads.cache import cache_home
 from patcher.errors import Unavailable
-from patcher.rehearsal.cache import cache_home
 
 CACHE_FORMAT = 1
 

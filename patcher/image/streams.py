@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import IO, Any, Literal
 
 from patcher.image.formats import Damaged, short
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 
 CHUNK_BYTES = 2 << 20
 _SILENCE_S = 20

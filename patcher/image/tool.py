@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import patcher
+from patcher.downloads.cache import cached
+from patcher.downloads.installing import install
 from patcher.engine.detect import Image
 from patcher.errors import DoesNotFit
-from patcher.rehearsal.cache import Progress, cached
-from patcher.rehearsal.environment import install
+from patcher.progress import Progress
 from patcher.resources import data_folder
 
 HOME = "/.patcher-build"

@@ -19,7 +19,7 @@ from patcher.image.reference import (
 )
 from patcher.image.stored import StoredImage
 from patcher.image.stores import archive, engine, layout
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 
 if TYPE_CHECKING:
     from docker import APIClient

@@ -1,15 +1,12 @@
 """Fetch, once, the published wheels and a CPU environment with the image's versions."""
 
 import asyncio
-import subprocess
 import sys
-import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
-from patcher.errors import Unavailable
-from patcher.rehearsal import mirrors
-from patcher.rehearsal.cache import Progress, cached
+from patcher.downloads.cache import cached
+from patcher.downloads.installing import install, install_conda_packages
+from patcher.progress import Progress
 
 # conda-forge, because the package index's torch 2.1 brings 3 GB of CUDA libraries.
 _CONDA_SPECS = ("python 3.10.*", "pytorch ==2.1.0 cpu_generic*", "numpy 1.26.*")
@@ -41,39 +38,3 @@ def rehearsal_python(progress: Progress) -> Path:
         install(pins, "--python", folder / "bin/python")
 
     return cached("environment", repr(_CONDA_SPECS) + pins.read_text(), build) / "bin/python"
-
-
-def install(pins: Path, *options: str | Path) -> None:
-    from uv import find_uv_bin
-
-    command = [find_uv_bin(), "pip", "install", "--no-deps", "--no-cache", "-r", pins, *options]
-    # A terminal gets uv's progress bars; a log gets only its errors.
-    command += [] if sys.stderr.isatty() else ["--quiet"]
-    if subprocess.run(command, env=mirrors.uv_environment(), stdout=2).returncode:
-        raise Unavailable(
-            "The packages could not be installed; the reason is above",
-            "Behind a mirror, set PIP_INDEX_URL or pip's index-url. Offline, copy a filled cache "
-            "to the same path, and name it in PATCHER_CACHE.",
-        )
-
-
-async def install_conda_packages(prefix: Path, specs: Sequence[str]) -> None:
-    import rattler
-
-    channel = mirrors.conda_forge()
-    show = sys.stderr.isatty()
-    with tempfile.TemporaryDirectory(dir=prefix) as downloads:
-        try:
-            records = await rattler.solve(
-                [channel],
-                specs,
-                gateway=rattler.Gateway(cache_dir=Path(downloads, "index"), show_progress=show),
-                virtual_packages=rattler.VirtualPackage.detect(),
-            )
-            await rattler.install(records, prefix, Path(downloads, "packages"), show_progress=show)
-        except Exception as error:  # rattler's errors have no common base.
-            raise Unavailable(
-                f"conda-forge's packages could not be installed: {error}",
-                "Behind a mirror, put its conda-forge URL in PATCHER_CONDA_CHANNEL. Or bring "
-                "your own interpreter with --python.",
-            ) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from patcher.edits import State, edit_source
 from patcher.errors import BadInput, DoesNotFit
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.rehearsal.corex_edits import EDITS, VENDOR_MODELS
 from patcher.rehearsal.environment import published_wheels
 

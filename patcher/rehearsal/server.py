@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from patcher.errors import BadInput, CheckFailed, Unavailable
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.rehearsal.environment import rehearsal_python
 from patcher.rehearsal.replies import Reply
 from patcher.rehearsal.shrink import write_shrunken

@@ -6,8 +6,8 @@ import json
 import subprocess
 from pathlib import Path
 
-from patcher.rehearsal.cache import cached
-from patcher.rehearsal.environment import install_conda_packages
+from patcher.downloads.cache import cached
+from patcher.downloads.installing import install_conda_packages
 
 INSIDE = Path(__file__).with_name("inside")
 # conda-forge, because the package index's torch brings gigabytes of CUDA libraries.

@@ -11,10 +11,11 @@ import zipfile
 
 import pytest
 
+from patcher.downloads import mirrors
+from patcher.downloads.cache import cached
+from patcher.downloads.installing import install
 from patcher.errors import Unavailable
-from patcher.rehearsal import mirrors
-from patcher.rehearsal.cache import cached
-from patcher.rehearsal.environment import install, rehearsal_python
+from patcher.rehearsal.environment import rehearsal_python
 from tests.support import VLLM, patcher, snapshot, write
 
 

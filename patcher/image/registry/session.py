@@ -13,7 +13,7 @@ from patcher.errors import Unavailable
 from patcher.image.reference import HUB
 from patcher.image.registry.routes import Router, is_loopback
 from patcher.image.registry.trust import Login, stored_login
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 
 PAUSES_S = (0.5, 1.0, 2.0, 4.0, 8.0)
 _LONGEST_PAUSE_S = 60

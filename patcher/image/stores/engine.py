@@ -17,7 +17,7 @@ from patcher.image.storage import image_cache, write_whole
 from patcher.image.stored import Blob, StoredImage
 from patcher.image.stores import archive
 from patcher.image.streams import CHUNK_BYTES, Chunks
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 
 if TYPE_CHECKING:
     from docker import APIClient

@@ -9,7 +9,7 @@ from patcher.image.reference import RegistryImage
 from patcher.image.registry.repository import Repository
 from patcher.image.stored import Blob, StoredImage, resolve
 from patcher.image.streams import Chunks, verified
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 
 
 def read(repository: Repository, place: RegistryImage, platform: Platform | None) -> StoredImage:

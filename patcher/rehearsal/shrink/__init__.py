@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from patcher.errors import BadInput
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.rehearsal.shrink.config import Architecture, shrunken
 from patcher.rehearsal.shrink.folder import Folder
 from patcher.rehearsal.shrink.tensors import random_tensors, shapes_of

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from patcher.errors import BadInput
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.textfiles import read_text
 
 TEMPLATE = "chat_template.jinja"

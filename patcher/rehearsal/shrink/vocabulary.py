@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from patcher.progress import Progress
 from patcher.rehearsal.byte_tokenizer import END_OF_TEXT, END_OF_TURN, ByteTokenizer
-from patcher.rehearsal.cache import Progress
 from patcher.rehearsal.shrink.config import with_sizes
 from patcher.rehearsal.shrink.folder import CONFIGS, TEMPLATE, Folder
 

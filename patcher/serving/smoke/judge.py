@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from patcher.errors import BadInput, Unavailable
+from patcher.progress import Progress
 from patcher.rehearsal.replies import Reply
 from patcher.serving.smoke import wire
 from patcher.serving.smoke.client import MODELS, Client, Request, Response, connect
@@ -51,7 +52,7 @@ class Plan:
 class Report:
     """Filled as the run goes, so that it outlives an error. All of its text is fit to show."""
 
-    progress: Callable[[str], None]
+    progress: Progress
     on_result: Callable[[Result], None]
     url: str | None = None
     model: str | None = None

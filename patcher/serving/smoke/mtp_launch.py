@@ -9,7 +9,7 @@ from patcher.errors import BadInput
 from patcher.image import daemon
 from patcher.image.reference import Reference
 from patcher.image.transfer import Access, in_engine
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.serving.speculation.arguments import value_of, without
 from patcher.serving.speculation.checkpoint import mtp_depth
 from patcher.serving.speculation.dialect import CONFIG, SPECULATING, TOKEN_IDS, Dialect, Speculation

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple
 
+from patcher.progress import Progress
 from patcher.serving.smoke.connections import drop, take_together
 from patcher.serving.smoke.features import require_feature, settle_hints
 from patcher.serving.smoke.filler import make_filler
@@ -37,7 +38,7 @@ class Runner:
         suite: Suite,
         required: Collection[Owner],
         seconds: float,
-        progress: Callable[[str], None],
+        progress: Progress,
     ) -> None:
         self._session, self._suite, self._progress = session, suite, progress
         self._required = required  # Whose lack of a feature is a failure.

@@ -13,7 +13,7 @@ from patcher.engine.detect import any_part_matches, detect
 from patcher.engine.init import init
 from patcher.errors import BadInput
 from patcher.image.container import Container, Run
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.rehearsal.replies import Reply
 from patcher.rehearsal.server import Rehearsal, rehearse
 from patcher.serving.smoke.endpoint import parse_endpoint

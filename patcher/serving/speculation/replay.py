@@ -7,7 +7,7 @@ from pathlib import Path
 from patcher.engine.detect import detect
 from patcher.engine.init import init
 from patcher.errors import DoesNotFit, Inconclusive, by_status
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.rehearsal.server import Rehearsal, launch
 
 _MODULE = "vllm._overlays.qwen3_5_mtp.replay"

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from patcher.errors import BadInput, Unavailable
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.serving.speculation.arguments import values_of
 from patcher.serving.speculation.dialect import Dialect
 from patcher.serving.speculation.sources import dialect_in_image, vllm_of_root

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from patcher.errors import BadInput
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.serving.smoke.endpoint import parse_endpoint
 from patcher.serving.speculation.arguments import values_of, without
 from patcher.serving.speculation.checkpoint import mtp_depth

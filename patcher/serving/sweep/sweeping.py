@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from patcher.errors import Inconclusive, PatcherError, Unavailable
-from patcher.rehearsal.cache import Progress
+from patcher.progress import Progress
 from patcher.serving.sweep.devices import Cards, free_port
 from patcher.serving.sweep.locks import hold, machine_lock
 from patcher.serving.sweep.plan import Lane

@@ -7,8 +7,6 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-Progress = Callable[[str], None]
-
 
 def cache_home() -> Path:
     if chosen := os.environ.get("PATCHER_CACHE"):
