@@ -9,6 +9,7 @@ from patcher.engine.init import Run
 from patcher.engine.report import Check
 from patcher.engine.survey import Facts
 from patcher.errors import CheckFailed
+from patcher.targets import GENERIC
 
 if TYPE_CHECKING:
     from patcher.engine.catalog import Catalog
@@ -28,8 +29,8 @@ def show_init(out: Console, run: Run) -> None:
 def show_detect(out: Console, facts: Facts) -> None:
     out.result.update(facts)
     evidence = "; ".join(facts["evidence"]) or "as asked; the tree has none of its marks"
-    known = f"{facts['vendor']}, target {facts['target']} ({evidence})"
-    out.phase("Detect", known if facts["target"] else "no known vendor")
+    why = "" if facts["target"] == GENERIC else f" ({evidence})"
+    out.phase("Detect", f"{facts['vendor']}, target {facts['target']}{why}")
     for found in facts["installations"]:
         out.item(found["package"], f"{found['version'] or 'of unknown version'} at {found['path']}")
     kernels = [path.rpartition("/")[2] for path in facts["kernels"]]

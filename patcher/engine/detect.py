@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from patcher.errors import DoesNotFit
-from patcher.targets import Target, all_targets
+from patcher.targets import GENERIC, Target, all_targets, load_target
 from patcher.tree.filesystem import BrokenLink, Filesystem
 from patcher.tree.installation import Installation, find_installations, find_sites
 from patcher.tree.modules import PACKAGES
@@ -19,31 +19,26 @@ class Image:
     files: Filesystem
     sites: list[str]
     installations: list[Installation]
-    target: Target | None
+    target: Target
     evidence: list[str]  # What shows that the root is that target's.
 
     def installed(self, package: str) -> list[Installation]:
         """Where the vendor's own folders hold a vLLM, any other in the root is someone else's."""
         found = [item for item in self.installations if item.package == package]
-        if package != "vllm" or self.target is None:
+        if package != "vllm":
             return found
         homes = {f"{site}/vllm" for site in self.target.python.sites}
         theirs = [item for item in found if homes & set(item.reached_as)]
         version = self.target.marks.version
-        return [i for i in found if not theirs or i in theirs or version in (i.version or "")]
+        theirs += [i for i in found if theirs and version and version in (i.version or "")]
+        return [item for item in found if not theirs or item in theirs]
 
     def require_target(self) -> Target:
-        if self.target is None:
-            raise DoesNotFit(
-                f"{self.installed('vllm')[0].path} has the marks of no known vendor",
-                f"If it is theirs all the same, pass --target {' or '.join(all_targets())}.",
-            )
         return self.target
 
     @cached_property
     def interpreter(self) -> str | None:
-        preferred = [self.target.python.interpreter] if self.target else []
-        candidates = [*preferred, "/usr/local/bin/python3", "/usr/bin/python3"]
+        candidates = [self.target.python.interpreter, "/usr/local/bin/python3", "/usr/bin/python3"]
         return next((path for path in candidates if self.files.find(path)), None)
 
     @cached_property
@@ -52,15 +47,13 @@ class Image:
         clues = [found.path for found in self.installed("vllm")]
         clues += [self.files.resolve(self.interpreter)] if self.interpreter else []
         clues += [found.path for found in self.installations]
-        clues += [f"python{self.target.python.version}"] if self.target else []
+        clues += [f"python{self.target.python.version}"]
         versions = filter(None, (re.search(r"python3\.(\d+)", clue) for clue in clues))
         return next(((3, int(found[1])) for found in versions), None)
 
     @cached_property
     def sealed(self) -> list[str]:
         """The sealed files that are hashed. torch and triton are too large, and only sealed."""
-        if self.target is None:
-            return []
         protect = self.target.protect
         found = [
             path
@@ -80,12 +73,12 @@ class Image:
     @cached_property
     def kernels(self) -> list[str]:
         """The vendor's own model kernels. An image that has any is kernel-equipped."""
-        names = self.target.protect.kernels if self.target else ()
+        names = self.target.protect.kernels
         return [path for path in self.sealed if any_part_matches(self.below_site(path), names)]
 
     @cached_property
     def guarded(self) -> list[str]:
-        names = self.target.protect.guarded if self.target else ()
+        names = self.target.protect.guarded
         return [
             self.files.resolve_parent(f"{vllm.path}/{name}")
             for vllm in self.installed("vllm")
@@ -116,7 +109,7 @@ def detect(files: Filesystem, target: Target | None = None) -> Image:
     for known in candidates:
         if evidence := list(_evidence(files, sites, vllms, known)):
             return Image(files, sites, installations, known, evidence)
-    return Image(files, sites, installations, target, [])
+    return Image(files, sites, installations, target or load_target(GENERIC), [])
 
 
 def any_part_matches(path: str, patterns: Iterable[str]) -> bool:
@@ -142,7 +135,7 @@ def _evidence(
 ) -> Iterator[str]:
     marks = target.marks
     for vllm in vllms:
-        if marks.version in (vllm.version or ""):
+        if marks.version and marks.version in (vllm.version or ""):
             yield f"version {vllm.version}"
             break
     yield from [path for pattern in marks.paths for path in files.glob(pattern)][:1]

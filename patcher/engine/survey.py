@@ -16,10 +16,10 @@ Facts = dict[str, Any]
 def outline(image: Image) -> Facts:
     """What every run finds out, cheaply."""
     target = image.target
-    packages = ("torch", "triton", *(target.marks.packages if target else ()))
+    packages = ("torch", "triton", *target.marks.packages)
     return {
-        "target": target and target.name,
-        "vendor": target and target.vendor,
+        "target": target.name,
+        "vendor": target.vendor,
         "evidence": image.evidence,
         "python": image.python and "{}.{}".format(*image.python),
         "interpreter": image.interpreter,

@@ -5,8 +5,14 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from patcher.errors import BadInput
+from patcher.resources import data_folder
+from patcher.tomlfiles import convert, read_toml
+
+GENERIC = "generic"  # The target of a tree that has no vendor's marks.
+_ALWAYS_SEALED = ("*.so", "*.so.*", "torch", "triton")
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -14,24 +20,24 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Marks(_Table, frozen=True):
-    paths: tuple[str, ...]
-    packages: tuple[str, ...]  # Installed, or imported by vLLM's table of kernels.
-    version: str  # A part of vLLM's version.
+    paths: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()  # Installed, or imported by vLLM's table of kernels.
+    version: str = ""  # A part of vLLM's version.
 
 
 class Python(_Table, frozen=True):
-    interpreter: str
-    version: str  # Assumed where the root doesn't show its own.
-    sites: tuple[str, ...]  # The image's PYTHONPATH.
-    libraries: tuple[str, ...]  # The image's LD_LIBRARY_PATH.
+    interpreter: str = "/usr/bin/python3"
+    version: str = "3.10"  # Assumed where the root doesn't show its own.
+    sites: tuple[str, ...] = ()  # The image's PYTHONPATH.
+    libraries: tuple[str, ...] = ()  # The image's LD_LIBRARY_PATH.
 
 
 class Protect(_Table, frozen=True):
-    sealed: tuple[str, ...]  # Names of files and folders that are never written.
-    kernels: tuple[str, ...]  # Names that make an image kernel-equipped.
-    kernel_folders: tuple[str, ...]  # Where kernels may be, besides among the packages.
-    hashed_packages: tuple[str, ...]
-    guarded: tuple[str, ...]  # Files of vLLM that only a declared edit may touch.
+    sealed: tuple[str, ...] = ()  # Names of files and folders that are never written.
+    kernels: tuple[str, ...] = ()  # Names that make an image kernel-equipped.
+    kernel_folders: tuple[str, ...] = ()  # Where kernels may be, besides among the packages.
+    hashed_packages: tuple[str, ...] = ()
+    guarded: tuple[str, ...] = ()  # Files of vLLM that only a declared edit may touch.
 
 
 class Log(_Table, frozen=True):
@@ -51,23 +57,37 @@ class Container(_Table, frozen=True):
 class Target(_Table, frozen=True):
     format: Literal[1]
     vendor: str
-    overlays: tuple[str, ...]
-    marks: Marks
-    python: Python
-    protect: Protect
+    overlays: tuple[str, ...] = ()  # A file lists those besides the common ones.
+    marks: Marks = Marks()
+    python: Python = Python()
+    protect: Protect = Protect()
     log: Log = Log()
     container: Container = Container()
     name: str = ""
 
 
+def read_target(path: Path) -> Target:
+    """The target of one file, named after it, with what every target has added."""
+    tables = (Target, Marks, Python, Protect, Log, Container)
+    own = convert(read_toml(path), Target, path, tables, "docs/targets.md lists the keys.")
+    sealed = tuple(dict.fromkeys((*own.protect.sealed, *_ALWAYS_SEALED)))
+    return replace(
+        own,
+        name=path.stem.lower(),
+        overlays=tuple(dict.fromkeys((*_common_overlays(), *own.overlays))),
+        protect=replace(own.protect, sealed=sealed),
+    )
+
+
+@functools.cache
+def _common_overlays() -> tuple[str, ...]:
+    return tuple(read_toml(data_folder("overlays") / "common.toml")["overlays"])
+
+
 @functools.cache
 def all_targets() -> dict[str, Target]:
-    return {
-        path.stem: msgspec.structs.replace(
-            msgspec.toml.decode(path.read_bytes(), type=Target), name=path.stem
-        )
-        for path in sorted(Path(__file__).parent.glob("*.toml"))
-    }
+    targets = map(read_target, sorted(Path(__file__).parent.glob("*.toml")))
+    return {target.name: target for target in targets}
 
 
 def load_target(name: str) -> Target:

@@ -7,7 +7,7 @@ from tests.engine.toy import Toy
 
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
-    """A root of a few files, for which the corex target brings no overlay of its own."""
-    bare = msgspec.structs.replace(all_targets()["corex"], overlays=())
-    monkeypatch.setitem(all_targets(), "corex", bare)
+    """A root of a few files, for which no target brings an overlay of its own."""
+    for name, target in all_targets().items():
+        monkeypatch.setitem(all_targets(), name, msgspec.structs.replace(target, overlays=()))
     return Toy(tmp_path)

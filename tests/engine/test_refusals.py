@@ -19,10 +19,10 @@ def test_no_root(tmp_path):
     assert "is not a folder" in patcher("apply", "--root", tmp_path / "typo", status=2).stderr
 
 
-def test_an_unknown_vendor_must_be_named(tmp_path, toy):
+def test_an_unknown_vendor_is_generic_unless_named(tmp_path, toy):
     root = tmp_path / "plain"
     shutil.copytree(toy.vllm, root / "usr/lib/python3/dist-packages/vllm")
-    assert "no known vendor" in refused(root, "apply", toy.greeting)
+    assert patcher_json("apply", "--root", root, toy.greeting)["target"] == "generic"
     assert "none of its marks" in patcher("apply", "--root", root, "--target", "CoreX").stdout
 
 
