@@ -1,7 +1,7 @@
 """All that an overlay.py needs."""
 
 from patcher.edits import AddDecorator, AddEntry, AddImport, Edit, Insert, Replace
-from patcher.engine.overlay import Edits, Needless, Overlay, Skipped
+from patcher.engine.overlay import Edits, Needless, Overlay, Skipped, Unfit
 from patcher.tree import abilities
 from patcher.tree.installation import Installation
 
@@ -17,5 +17,6 @@ __all__ = [
     "Overlay",
     "Replace",
     "Skipped",
+    "Unfit",
     "abilities",
 ]

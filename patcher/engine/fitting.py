@@ -1,13 +1,17 @@
 """Decide which of the chosen overlays an installation needs."""
 
+import fnmatch
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from patcher.engine.catalog import Selection
-from patcher.engine.overlay import Edits, Needless, Skipped
+from patcher.engine.overlay import ByTree, Edits, Needless, Skipped, Unfit
 from patcher.engine.receipt import OverlayRecord
 from patcher.errors import BadInput, PatcherError
 from patcher.tree.installation import Installation
 from patcher.tree.traps import TRAPS
+
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -17,22 +21,38 @@ class Fitting:
     kernel_equipped: bool
     records: dict[str, OverlayRecord] = field(default_factory=dict)
     edits: dict[str, Edits] = field(default_factory=dict)  # Of the overlays to apply.
+    unfit: dict[str, str] = field(default_factory=dict)  # Those that stop the run, and why.
+    _yielded: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         for name in self.selection.wanted:
             if self.selection.catalog[name].package == self.installation.package:
                 self._consider(name, ())
 
+    def payload(self, name: str) -> dict[str, bytes]:
+        """The code that an overlay adds here, by its path within the package."""
+        catalog = self.selection.catalog
+        return {
+            path: data
+            for owner in (name, *catalog[name].payloads_of)
+            for patterns in [self._for_tree(owner, catalog[owner].payload)]
+            for path, data in catalog.payload(owner).items()
+            if any(fnmatch.fnmatchcase(path.split("/", 2)[2], pattern) for pattern in patterns)
+        }
+
     def _consider(self, name: str, dependants: tuple[str, ...]) -> OverlayRecord:
         if name in dependants:
             raise BadInput(f"Overlays require each other: {' -> '.join((*dependants, name))}")
-        if name not in self.records:
+        if name not in self.records or (name in self._yielded and self._is_asked_for(*dependants)):
             try:
                 self.records[name] = self._fit(name, dependants)
             except Needless as reason:
                 self.records[name] = OverlayRecord(name, "needless", str(reason))
             except Skipped as reason:
                 self.records[name] = OverlayRecord(name, "skipped", str(reason))
+            except Unfit as reason:
+                self.records[name] = OverlayRecord(name, "skipped", str(reason))
+                self.unfit[name] = str(reason)
         return self.records[name]
 
     def _fit(self, name: str, dependants: tuple[str, ...]) -> OverlayRecord:
@@ -40,21 +60,25 @@ class Fitting:
         mends = tuple(trap for trap in overlay.mends if TRAPS[trap].is_present(self.installation))
         if overlay.mends and not mends:
             raise Needless("the tree doesn't have this fault")
-        rival = overlay.yields_to(self.installation) if overlay.yields_to else ""
-        if rival and name not in self.selection.requested:
+        rival = self._for_tree(name, overlay.yields_to or "")
+        self._yielded.discard(name)
+        if rival and not self._is_asked_for(name, *dependants):
+            self._yielded.add(name)
             raise Needless(f"{rival}; for ours, ask with --with {name}")
-        edits = self._edits(name)
+        insisting = overlay.on_request if self._is_asked_for(name) else None
+        edits = self._for_tree(name, overlay.edits if insisting is None else insisting)
         guarded = [file for file in overlay.guarded if edits.get(file)]
-        if guarded and self.kernel_equipped and name not in self.selection.requested:
+        if guarded and self.kernel_equipped and not self._is_asked_for(name):
             reason = (
                 f"it edits {', '.join(guarded)}, which this image's kernels may rely on; "
                 f"ask for it with --with {name}"
             )
             return OverlayRecord(name, "withheld", reason)
         bases = list(map(self.selection.catalog.identify, overlay.builds_on))
-        if name not in self.selection.requested and (out := self.selection.excluded & {*bases}):
+        if not self._is_asked_for(name) and (out := self.selection.excluded & {*bases}):
             raise Skipped(f"it builds on {min(out)}, which is left out")
-        for required in (*map(self.selection.catalog.identify, overlay.requires), *bases):
+        requires = self._for_tree(name, overlay.requires)
+        for required in (*map(self.selection.catalog.identify, requires), *bases):
             if required in self.selection.excluded:
                 raise BadInput(f"{name} requires {required}", f"Add --without {name}.")
             if self.selection.catalog[required].package != overlay.package:
@@ -66,11 +90,13 @@ class Fitting:
         # Only the literal () is left out of a receipt, and Python 3.10 has other empty tuples.
         return OverlayRecord(name, "applied", mends=mends or ())
 
-    def _edits(self, name: str) -> Edits:
-        edits = self.selection.catalog[name].edits
+    def _is_asked_for(self, *names: str) -> bool:
+        return not self.selection.requested.isdisjoint(names)
+
+    def _for_tree(self, name: str, given: ByTree[_T]) -> _T:
         try:
-            return edits(self.installation) if callable(edits) else edits
-        except (Needless, Skipped, PatcherError, OSError):
+            return given(self.installation) if callable(given) else given
+        except (Needless, Skipped, Unfit, PatcherError, OSError):
             raise
         except Exception as error:
             raise BadInput(f"Overlay {name} raised {type(error).__name__}: {error}") from None

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias, TypeVar
 
 from patcher.edits import Edit
 from patcher.tree.installation import Installation
 
 Edits = Mapping[str, Sequence[Edit]]  # By the file's path within the package.
+_T = TypeVar("_T")
+# A value, or a function that chooses one for a tree.
+ByTree: TypeAlias = _T | Callable[[Installation], _T]
 
 
 class Needless(Exception):
@@ -17,15 +21,21 @@ class Skipped(Exception):
     """The tree lacks something that the overlay builds on. The message says what."""
 
 
+class Unfit(Exception):
+    """The tree needs the overlay but can't take it, so the run stops. The message says why."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Overlay:
     """Its name is its folder's. The folder's `payload/` becomes `PACKAGE/_overlays/NAME/`."""
 
     summary: str
     package: str = "vllm"
-    # A function may choose edits by what the tree has, or raise Needless or Skipped.
-    edits: Edits | Callable[[Installation], Edits] = field(default_factory=dict)
-    requires: Sequence[str] = ()
+    # A function may choose edits by what the tree has, or raise Needless, Skipped or Unfit.
+    edits: ByTree[Edits] = field(default_factory=dict)
+    on_request: ByTree[Edits] | None = None  # In the place of `edits`, when asked for by --with.
+    payload: ByTree[Sequence[str]] = ("*",)  # Patterns for the files of `payload/` that it gets.
+    requires: ByTree[Sequence[str]] = ()
     builds_on: Sequence[str] = ()  # Like `requires`, but --without one of them skips this too.
     payloads_of: Sequence[str] = ()  # Other overlays whose payload this package gets too.
     mends: Sequence[str] = ()  # Traps. Where none of them is present, the overlay is needless.

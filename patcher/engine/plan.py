@@ -87,12 +87,14 @@ class _Planner:
             return record
         catalog = self._selection.catalog
         fitting = Fitting(installation, self._selection, bool(self._image.kernels))
+        for reason in dict.fromkeys(fitting.unfit.values()):
+            names = ", ".join(name for name, why in fitting.unfit.items() if why == reason)
+            self.mismatches.append(f"{installation.path} ({names})\n  {reason}")
         work: dict[str, tuple[str, dict[Edit, str]]] = {}
         for overlay, edits in fitting.edits.items():
-            for owner in (overlay, *catalog[overlay].payloads_of):
-                if payload := catalog.payload(owner):
-                    for name, data in {"_overlays/__init__.py": _OVERLAYS_INIT, **payload}.items():
-                        self._add(overlay, installation, name, data)
+            if payload := fitting.payload(overlay):
+                for name, data in {"_overlays/__init__.py": _OVERLAYS_INIT, **payload}.items():
+                    self._add(overlay, installation, name, data)
             for name in filter(edits.get, edits):
                 path = self.guard.admit(overlay, installation, name, catalog[overlay].guarded)
                 for edit in edits[name]:
