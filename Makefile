@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test thorough images quick lint bench install
+.PHONY: demo test thorough images quick lint bench manual install
 
 demo: $(INSTALLED)  ## Make a sandbox, patch it and verify it
 	rm -rf build/demo
@@ -37,6 +37,9 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.scoring
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.images
+
+manual: $(INSTALLED)  ## Write docs/commands.md and the README's picture from the program
+	$(BIN)/python -m docs.tools
 
 install: $(INSTALLED)
 

@@ -1,5 +1,6 @@
 """The command line: one module for each command, holding its options and its printing."""
 
+import difflib
 import gc
 import importlib
 
@@ -9,7 +10,7 @@ from patcher import __version__
 
 _COMMANDS = (
     *("detect", "apply", "verify", "revert", "image"),
-    *("sandbox", "rehearse", "parse", "smoke", "sweep", "score", "replay"),
+    *("sandbox", "rehearse", "parse", "smoke", "sweep", "score", "replay", "completion"),
 )
 
 
@@ -25,8 +26,20 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        close = difflib.get_close_matches(args[0].lower(), _COMMANDS, n=1)
+        if close and args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]}?")
+        return super().resolve_command(ctx, args)
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="With no image at hand, try: patcher sandbox demo && patcher apply --root demo",
+)
 @click.version_option(__version__, prog_name="patcher")
 def main() -> None:
     """Patch a vendor's vLLM for Qwen3.5 and 3.6, prove the result, and undo it."""

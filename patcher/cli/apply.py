@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from patcher.cli import offers
 from patcher.cli.common import console, json_option, root_option
 from patcher.cli.phases import show_detect, show_init, show_patch, show_verify, verdict
 from patcher.engine.detect import detect
@@ -14,7 +15,12 @@ from patcher.tree.abilities import OUR_MODEL, QWEN3_5_ARCHITECTURES
 
 
 @click.command("apply")
-@click.option("--target", metavar="NAME", help="The vendor, such as corex. Default: as detected.")
+@click.option(
+    "--target",
+    metavar="NAME",
+    shell_complete=offers.targets,
+    help="The vendor, such as corex. Default: as detected.",
+)
 @root_option
 @click.option("--dry-run", is_flag=True, help="Print a unified diff, and create nothing.")
 @click.option(
@@ -22,9 +28,16 @@ from patcher.tree.abilities import OUR_MODEL, QWEN3_5_ARCHITECTURES
     "extra",
     multiple=True,
     metavar="OVERLAY",
+    shell_complete=offers.overlays,
     help="Add an overlay, by its name or the path of its folder.",
 )
-@click.option("--without", multiple=True, metavar="OVERLAY", help="Leave an overlay out.")
+@click.option(
+    "--without",
+    multiple=True,
+    metavar="OVERLAY",
+    shell_complete=offers.overlays,
+    help="Leave an overlay out.",
+)
 @click.option(
     "--force",
     is_flag=True,

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from patcher.cli import offers
 from patcher.cli.common import Console, console, json_option, terminable
 from patcher.cli.sources import access_for, image_options, no_cache_option
 from patcher.errors import BadInput
@@ -10,7 +11,9 @@ from patcher.image.recipe import Recipe
 from patcher.image.recipe_file import load_recipe
 from patcher.image.reference import ArchiveImage, Reference, parse_reference
 
-_base_option = click.option("--base", metavar="IMAGE", help="In place of the recipe's.")
+_base_option = click.option(
+    "--base", metavar="IMAGE", help="The image to start from, in place of the recipe's."
+)
 
 
 @click.group("image")
@@ -23,9 +26,15 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("wanted", metavar="RECIPE")
+@click.argument("wanted", metavar="RECIPE", shell_complete=offers.recipes)
 @_base_option
-@click.option("--output", "outputs", multiple=True, metavar="IMAGE", help="Repeatable.")
+@click.option(
+    "--output",
+    "outputs",
+    multiple=True,
+    metavar="IMAGE",
+    help="Where to publish. Default: the recipe's tags.",
+)
 @click.option(
     "--builder",
     type=click.Choice(["layer", "docker"], case_sensitive=False),
@@ -36,9 +45,17 @@ def command() -> None:
 @image_options
 @no_cache_option
 @click.option("--thin", is_flag=True, help="Leave the base's layers out of a docker-archive.")
-@click.option("--skip-import", is_flag=True, help="For a base whose vLLM loads only with a card.")
+@click.option(
+    "--skip-import",
+    is_flag=True,
+    help="For the Docker builder: don't load the modules, if that needs a card.",
+)
 @click.option("--smoke", is_flag=True, help="Publish only if `smoke --image` passes.")
-@click.option("--rehearse", is_flag=True, help="Likewise, but on the CPU and with no container.")
+@click.option(
+    "--rehearse",
+    is_flag=True,
+    help="Publish only if the image's tree passes a smoke test on the CPU.",
+)
 @json_option
 @click.argument("smoke_options", nargs=-1, metavar="[-- SMOKE OPTIONS]")
 def build(
@@ -51,7 +68,11 @@ def build(
     as_json: bool,
     **choices: Any,
 ) -> None:
-    """Patch a base, verify the result, and publish it."""
+    """Patch a base, verify the result, and publish it.
+
+    RECIPE is a name, such as corex, or a TOML file. SMOKE OPTIONS are those of `patcher smoke`,
+    for --smoke or --rehearse.
+    """
     from patcher.cli.building import Build, with_docker, with_layer
     from patcher.image.transfer import check_output
 
@@ -68,7 +89,7 @@ def build(
 
 
 @command.command()
-@click.argument("wanted", metavar="RECIPE")
+@click.argument("wanted", metavar="RECIPE", shell_complete=offers.recipes)
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @_base_option
 @click.option("--from", "name", metavar="NAME", help="The base's name where the build will run.")
@@ -85,7 +106,10 @@ def render(
     plain_http: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Write a Dockerfile and all that it needs, and files that run the image."""
+    """Write a Dockerfile and all that it needs.
+
+    DIR also gets scripts that build and run the image.
+    """
     from patcher.cli.rendering import render_context
 
     with console(as_json) as out, terminable():
@@ -102,7 +126,7 @@ def render(
 def copy(
     source: str, output: str, platform: str | None, plain_http: tuple[str, ...], as_json: bool
 ) -> None:
-    """Publish an image that has passed its tests under another name."""
+    """Publish a tested image under another name."""
     from patcher.cli.building import show_published
     from patcher.image.transfer import check_output, opened, publish
 

@@ -34,6 +34,7 @@ def command(
     """Show how the server parses a model's raw output.
 
     FILE is plain text, or JSON Lines with `output`, `thinking`, `tools` and `finish`.
+    Default: standard input.
     """
     with console() as out:
         for output in read_outputs(file, thinking, tools):

@@ -15,17 +15,25 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     type=click.IntRange(0, 65535),
     default=8000,
     show_default=True,
-    help="0: any free one.",
+    help="The port on 127.0.0.1. 0 takes any free one.",
 )
 @click.option(
     "--model",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="Default: a tiny model with random weights.",
+    help="The model's folder. Default: a tiny model with random weights.",
 )
 @click.option("--shrink", is_flag=True, help="Serve a small copy of --model, with random weights.")
-@click.option("--replies", type=_FILE, help='JSON Lines of {"when": TEXT, "say": TEXT}.')
-@click.option("--device", type=click.Choice(["cpu", "cuda"], case_sensitive=False), default="cpu")
+@click.option(
+    "--replies", type=_FILE, help='Script the answers: JSON Lines of {"when": TEXT, "say": TEXT}.'
+)
+@click.option(
+    "--device",
+    type=click.Choice(["cpu", "cuda"], case_sensitive=False),
+    default="cpu",
+    show_default=True,
+    help="Where the stand-in kernels run. cuda needs --python.",
+)
 @click.option("--python", type=_FILE, help="Your own interpreter, in place of the cached one.")
 @click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")
 def command(
@@ -38,7 +46,10 @@ def command(
     python: Path | None,
     arguments: tuple[str, ...],
 ) -> None:
-    """Serve a root's vLLM on loopback, without the card, until SIGTERM."""
+    """Serve a root's vLLM on loopback, without the card.
+
+    It runs until Ctrl-C or SIGTERM. SERVER ARGS go to vLLM's server, and override the defaults.
+    """
     from patcher.rehearsal.replies import read_replies
     from patcher.rehearsal.server import NOTICE, Rehearsal, rehearse
 

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from patcher.cli import offers
 from patcher.cli.common import console, root_option, terminable
 from patcher.cli.numbers import Seconds
 
@@ -12,11 +13,37 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.argument("sequences", type=_FILE)
 @click.argument("trace", type=click.Path(dir_okay=False, path_type=Path))
 @root_option
-@click.option("--model", type=click.Path(path_type=Path), required=True, metavar="DIR")
-@click.option("--mtp", "count", type=click.IntRange(1), required=True, help="Drafts a position.")
-@click.option("--head", metavar="DIR", help="Another checkpoint to take the head from.")
-@click.option("--deadline", type=Seconds(0), help="Stop by then. A rerun resumes.")
-@click.option("--device", type=click.Choice(["cpu", "cuda"], case_sensitive=False), default="cpu")
+@click.option(
+    "--model",
+    type=click.Path(path_type=Path),
+    required=True,
+    metavar="DIR",
+    help="The model's folder.",
+)
+@click.option(
+    "--mtp",
+    "count",
+    type=click.IntRange(1),
+    required=True,
+    metavar="K",
+    help="How many tokens to draft at each position.",
+)
+@click.option(
+    "--head",
+    metavar="DIR",
+    shell_complete=offers.paths,
+    help="Another checkpoint to take the head from.",
+)
+@click.option(
+    "--deadline", type=Seconds(0), help="Stop after so long. The same command then resumes."
+)
+@click.option(
+    "--device",
+    type=click.Choice(["cpu", "cuda"], case_sensitive=False),
+    default="cpu",
+    show_default=True,
+    help="Where the stand-in kernels run. cuda needs --python.",
+)
 @click.option("--python", type=_FILE, help="Your own interpreter, in place of the cached one.")
 @click.argument("arguments", nargs=-1, metavar="[-- ENGINE ARGS]")
 def command(
@@ -31,7 +58,11 @@ def command(
     python: Path | None,
     arguments: tuple[str, ...],
 ) -> None:
-    """Write an MTP head's drafts for given sequences, on stand-in kernels."""
+    """Write an MTP head's drafts for given sequences.
+
+    It reads SEQUENCES, such as a sweep's sequences.jsonl, and writes TRACE for `patcher score`.
+    The root's engine runs on stand-in kernels, with ENGINE ARGS.
+    """
     from patcher.rehearsal.server import NOTICE, Rehearsal
     from patcher.serving.speculation.replay import Replay
 

@@ -13,7 +13,7 @@ from patcher.engine.init import init
 @click.option("--force", is_flag=True, help="Discard later edits to patched files.")
 @json_option
 def command(root: Path, force: bool, as_json: bool) -> None:
-    """Restore every byte and mode."""
+    """Undo the patch: restore every byte, mode and time."""
     with console(as_json) as out, init(root, writing=True) as run:
         show_init(out, run)
         history = History(run.root)

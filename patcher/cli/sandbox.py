@@ -10,7 +10,10 @@ from patcher.cli.common import console, json_option
 @click.option("--kernels", is_flag=True, help="Add placeholder kernels and a placeholder model.")
 @json_option
 def command(folder: Path, kernels: bool, as_json: bool) -> None:
-    """Make a root like the BI-V100 image, from published wheels."""
+    """Make a root like the BI-V100 image, from published wheels.
+
+    DIR is a new or empty folder. The first run downloads 200 MB into patcher's cache.
+    """
     from patcher.rehearsal.sandbox import make_sandbox
 
     with console(as_json) as out:

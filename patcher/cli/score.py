@@ -17,25 +17,50 @@ _COLOURS = {"PASS": "green", "FAIL": "red", "INCONCLUSIVE": "yellow"}
 @click.command("score")
 @click.argument("trace", type=_PATH)
 @click.option("--check", is_flag=True, help="Only look for gaps, duplicates and wrong lengths.")
-@click.option("--against", type=_PATH, metavar="TRACE", help="Another drafter, on the same tokens.")
+@click.option(
+    "--against",
+    type=_PATH,
+    metavar="TRACE",
+    help="Compare with another drafter, on the same tokens.",
+)
 @click.option("--split", metavar="NAME", help="The split that is scored and binds. Default: dev.")
 @click.option(
-    "--live", type=_PATH, nargs=2, metavar="BEFORE AFTER", help="Two snapshots of /metrics."
+    "--live",
+    type=_PATH,
+    nargs=2,
+    metavar="BEFORE AFTER",
+    help="Compare with a server, by two snapshots of its /metrics.",
 )
 @click.option(
     "--own-tokens",
     type=click.IntRange(0),
     metavar="N",
-    help="How many of the tokens generated between them were yours. Default: the trace's.",
+    help="How many of the tokens generated between the snapshots were yours. Default: the trace's.",
 )
 @click.option("--save-reference", type=_PATH, metavar="FILE", help="Store what --live measured.")
-@click.option("--reference", type=_PATH, metavar="FILE", help="A stored live reference.")
-@click.option("--expect", type=Finite(0), help="A fixed reference: accepted tokens a round.")
-@click.option("--tolerance", type=Finite(0), help="How far from --expect, in either direction.")
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="For the bootstrap.")
+@click.option(
+    "--reference", type=_PATH, metavar="FILE", help="Compare with what --save-reference stored."
+)
+@click.option(
+    "--expect", type=Finite(0), help="Fail unless about so many tokens a round are accepted."
+)
+@click.option(
+    "--tolerance", type=Finite(0), help="How far from --expect passes, in either direction."
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="The seed of the bootstrap.",
+)
 @json_option
 def command(as_json: bool, check: bool, **given: Any) -> None:
-    """Score a drafter from a trace of its drafts."""
+    """Score a drafter from a trace of its drafts.
+
+    TRACE is JSON Lines, as `patcher replay` writes it. `-` is standard input.
+    """
     from patcher.serving.score import scoring
 
     request = scoring.Request(**given)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from patcher.cli import offers
 from patcher.cli.common import Console, console, json_option, terminable
 from patcher.cli.numbers import Finite, Seconds
 from patcher.cli.smoke_servers import Options, judge_servers
@@ -33,39 +34,107 @@ _LIMIT = Seconds(0, min_open=True)
 @click.option(
     "--model",
     metavar="NAME|DIR",
+    shell_complete=offers.paths,
     help="With --url, its name; default: the first. Otherwise its folder; a rehearsal's"
     " default is a tiny one with scripted replies.",
 )
 @click.option("--scripted", is_flag=True, help="Script the replies of a rehearsed --model too.")
 @click.option("--shrink", is_flag=True, help="Rehearse a small, scripted copy of --model.")
 @click.option("--python", type=_FILE, help="Rehearse in this interpreter.")
-@click.option("--suite", metavar="NAME|FILE", help="Default: `default`; in a rehearsal, `patched`.")
-@click.option("--only", multiple=True, metavar="CHECK", help="A name or a pattern. Repeatable.")
-@click.option("--skip", multiple=True, metavar="CHECK", help="Likewise.")
+@click.option(
+    "--suite",
+    metavar="NAME|FILE",
+    shell_complete=offers.suites,
+    help="The checks to run. Default: `default`; in a rehearsal, `patched`.",
+)
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="CHECK",
+    help="Run only these: names or shell patterns, between commas.",
+)
+@click.option(
+    "--skip", multiple=True, metavar="CHECK", help="Leave these out, named as for --only."
+)
 @click.option("--strict", is_flag=True, help="Fail where the server or its model lacks a feature.")
-@click.option("--api-key", envvar="PATCHER_API_KEY", show_envvar=True, metavar="KEY")
+@click.option(
+    "--api-key",
+    envvar="PATCHER_API_KEY",
+    show_envvar=True,
+    metavar="KEY",
+    help="The server's key. It wins over a password in the URL.",
+)
 @click.option("--log", type=_FILE, help="The server's log, to be read after the requests.")
-@click.option("--keep-log", type=_PATH, metavar="FILE", help="Where the container's log goes.")
-@click.option("--volume", "volumes", multiple=True, metavar="PATH:PATH", help="For the container.")
-@click.option("--env", "variables", multiple=True, metavar="NAME=VALUE", help="Likewise.")
+@click.option(
+    "--keep-log",
+    type=_PATH,
+    metavar="FILE",
+    help="Where the container's log goes. Default: a new temporary file.",
+)
+@click.option(
+    "--volume",
+    "volumes",
+    multiple=True,
+    metavar="PATH:PATH",
+    help="A mount for the container, as for `docker run`.",
+)
+@click.option(
+    "--env", "variables", multiple=True, metavar="NAME=VALUE", help="A variable for the container."
+)
 @click.option("--kernels", is_flag=True, help="The image has the vendor's kernels. Or give --root.")
-@click.option("--target", default="corex", show_default=True, help="Whose log lines to look for.")
-@click.option("--wait", type=Seconds(0), help="For start-up. Default: 600; with --url, 0.")
-@click.option("--timeout", type=_LIMIT, default=300, show_default=True, help="For each request.")
-@click.option("--deadline", type=_LIMIT, default=3600, show_default=True, help="For all checks.")
+@click.option(
+    "--target",
+    default="corex",
+    show_default=True,
+    metavar="NAME",
+    shell_complete=offers.targets,
+    help="The vendor whose log lines to look for.",
+)
+@click.option(
+    "--wait", type=Seconds(0), help="How long to wait for start-up. Default: 600; with --url, 0."
+)
+@click.option(
+    "--timeout",
+    type=_LIMIT,
+    default=300,
+    show_default=True,
+    help="The limit for each whole response.",
+)
+@click.option(
+    "--deadline",
+    type=_LIMIT,
+    default=3600,
+    show_default=True,
+    help="The limit for all checks, from when the server is up.",
+)
 @click.option("--junit", type=_PATH, metavar="FILE", help="Also write JUnit XML.")
 @click.option("--mtp", type=click.IntRange(1, 256), metavar="N", help="Judge MTP with N tokens.")
 @click.option(
-    "--floor", type=Finite(0, 1), help="The least share of drafts accepted. Default: 0.3."
+    "--floor",
+    type=Finite(0, 1),
+    help="With --mtp: the least share of drafts accepted. Default: 0.3; a random head needs 0.",
 )
-@click.option("--baseline", metavar="URL", help="Beside --url: the same model without MTP.")
-@click.option("--near-tie", type=Finite(0), help="The widest such gap in logits. Default: 0.05.")
-@click.option("--checkpoint", type=_PATH, metavar="DIR", help="Where the MTP depth is read.")
-@click.option("--random-weights", is_flag=True, help="With --mtp: the model's text isn't prose.")
+@click.option("--baseline", metavar="URL", help="With --mtp and --url: the same model without MTP.")
+@click.option(
+    "--near-tie",
+    type=Finite(0),
+    help="With --mtp: the widest gap in logits that rounding may decide. Default: 0.05.",
+)
+@click.option(
+    "--checkpoint",
+    type=_PATH,
+    metavar="DIR",
+    help="With --mtp: where the MTP depth is read. Default: the served model's folder.",
+)
+@click.option("--random-weights", is_flag=True, help="With --mtp: judge tokens, but not prose.")
 @json_option
 @click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")
 def command(as_json: bool, **given: Any) -> None:
-    """Judge an OpenAI-compatible server by what it answers."""
+    """Judge an OpenAI-compatible server by what it answers.
+
+    Give --url for a server that is running, --image to start a container, or --rehearse to start
+    a tree's server on the CPU. SERVER ARGS are added to the command of one that patcher starts.
+    """
     from patcher.serving.smoke.judge import Report
 
     options = Options(**given)

@@ -20,14 +20,18 @@ if TYPE_CHECKING:
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 no_cache_option = click.option(
-    "--no-cache", "fresh", is_flag=True, help="Read every layer, whatever is known of it."
+    "--no-cache", "fresh", is_flag=True, help="Read every layer anew, even if it is cached."
 )
 
 
 def image_options(command: _Command) -> _Command:
-    platform = click.option("--platform", metavar="OS/ARCH", help="Of an image that has several.")
+    platform = click.option(
+        "--platform",
+        metavar="OS/ARCH",
+        help="Which to take of an image that has several. Default: this machine's.",
+    )
     plain_http = click.option(
-        "--plain-http", multiple=True, metavar="HOST", help="Let this registry go without TLS."
+        "--plain-http", multiple=True, metavar="HOST", help="Reach this registry without TLS."
     )
     return platform(plain_http(command))
 
@@ -40,7 +44,7 @@ def source_options(command: _Command) -> _Command:
         help="The top of the image's filesystem. Links resolve inside it.  [default: /]",
     )
     image = click.option(
-        "--image", metavar="IMAGE", help="Read an image instead, unpacking nothing."
+        "--image", metavar="IMAGE", help="Read an image in place of a root, without unpacking it."
     )
     return root(image(image_options(no_cache_option(command))))
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from patcher.cli import offers
 from patcher.cli.common import Console, console, json_option, terminable
 from patcher.cli.numbers import Seconds, shares
 from patcher.errors import BadInput, CheckFailed, Inconclusive
@@ -36,26 +37,54 @@ class _Options:
 
 
 @click.command("sweep")
-@click.argument("plan")
-@click.option("--model", metavar="DIR", help="In place of the plan's.")
-@click.option("--draft-model", metavar="DIR", help="For the variants of the method `draft`.")
-@click.option("--prompts", metavar="FILE", help="Text, JSON Lines or Parquet.")
+@click.argument("plan", shell_complete=offers.plans)
+@click.option(
+    "--model", metavar="DIR", shell_complete=offers.paths, help="The model, in place of the plan's."
+)
+@click.option(
+    "--draft-model",
+    metavar="DIR",
+    shell_complete=offers.paths,
+    help="The draft model, for the variants of the method `draft`.",
+)
+@click.option(
+    "--prompts",
+    metavar="FILE",
+    shell_complete=offers.paths,
+    help="Your prompts: text, JSON Lines or Parquet.",
+)
 @click.option("--image", metavar="IMAGE", help="Run each server in a container.")
 @click.option("--rehearse", is_flag=True, help="Run --root's server on a CPU, on stand-in kernels.")
-@click.option("--root", metavar="DIR", help="The top of the image's filesystem.")
-@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Any key of the plan.")
 @click.option(
-    "--output", type=click.Path(path_type=Path), metavar="DIR", help="Default: sweeps/PLAN."
+    "--root",
+    metavar="DIR",
+    shell_complete=offers.paths,
+    help="With --rehearse: the top of the image's filesystem.",
+)
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Set any key of the plan, such as workload.count=8.",
+)
+@click.option(
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Where the results go. Default: sweeps/PLAN.",
 )
 @click.option("--dry-run", is_flag=True, help="Print the commands, and start no server.")
-@click.option("--deadline", type=Seconds(0), help="Stop cleanly after so long.")
+@click.option(
+    "--deadline", type=Seconds(0), help="Stop the servers after so long, and report what there is."
+)
 @click.option("--retry", is_flag=True, help="Make the runs again that failed or were doubted.")
 @json_option
 @click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")
 def command(as_json: bool, **given: Any) -> None:
     """Measure whether speculation pays. PLAN is a file, `mtp` or `draft`.
 
-    Run it again to resume.
+    SERVER ARGS are added to every server's arguments. Run the same command again to resume.
     """
     from patcher.serving.sweep.loading import find_plan, load_plan
     from patcher.serving.sweep.setup import set_up

@@ -22,7 +22,9 @@ _Further = Callable[[Image, Receipt], Check]
 
 @click.command("verify")
 @source_options
-@click.option("--base", metavar="IMAGE", help="Compare --image with this, not with its label's.")
+@click.option(
+    "--base", metavar="IMAGE", help="The base to compare --image with. Default: as its labels say."
+)
 @click.option(
     "--import", "load", is_flag=True, help="Also load the patched modules in the image's Python."
 )
@@ -54,7 +56,7 @@ def command(
     as_json: bool,
     **where: Any,
 ) -> None:
-    """Check a patched tree against its receipt, and a launch against the tree."""
+    """Check a patched tree, and optionally a server's launch."""
     with console(as_json) as out:
         if model and not launch_file:
             raise BadInput("--model needs --launch", "Give the launch that will serve the model.")

@@ -19,8 +19,12 @@ _PATHS = {"server": ("rehearse", "python"), "workload": ("prompts",), "lane": ("
 _MODELS = {"server": ("model", "draft_model"), "variant": ("model",)}
 
 
+def shipped_plans() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
+
+
 def find_plan(name: str) -> Path:
-    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
+    shipped = shipped_plans()
     if os.path.exists(name) and not os.path.isdir(name):
         return Path(name)
     if name.lower() in shipped:
