@@ -5,7 +5,6 @@ import click
 from patcher.cli import offers
 from patcher.cli.common import console, json_option, root_option
 from patcher.cli.phases import show_detect, show_init, show_patch, show_verify, verdict
-from patcher.engine.detect import detect
 from patcher.engine.history import History
 from patcher.engine.init import init
 from patcher.engine.survey import outline, unservable
@@ -63,7 +62,7 @@ def command(
         show_init(out, run)
         history = History(run.root)
 
-        image = detect(history.vendor_tree, vendor)
+        image = history.vendor_image(vendor)
         show_detect(out, outline(image))
 
         selection = select(image.require_target(), extra, without)

@@ -16,7 +16,8 @@ def command(as_json: bool, **source: Any) -> None:
     with console(as_json) as out, Source(**source).files(out) as files:
         facts = survey(files)
         show_detect(out, facts)
-        versions = {"python": facts["python"], **facts["versions"]}
+        python = facts["python"] + " (assumed)" * facts["python_assumed"]
+        versions = {"python": python, **facts["versions"]}
         out.item("versions", ", ".join(f"{name} {v or 'unknown'}" for name, v in versions.items()))
         out.item("state", facts["state"])
         for found in facts["installations"]:
@@ -27,6 +28,11 @@ def command(as_json: bool, **source: Any) -> None:
 def _show_vllm(out: Console, vllm: Facts) -> None:
     can = vllm["abilities"]
     out.phase("vLLM", " = ".join(dict.fromkeys([vllm["path"], *vllm["reached_as"]])))
+    if vllm["distribution"] != "vllm":
+        out.item("installed by", vllm["distribution"] or "no distribution: sources alone")
+    if altered := vllm["differs_from_record"]:
+        more = f" and {len(altered) - 3} more" if altered[3:] else ""
+        out.item("altered", f"since it was installed: {', '.join(altered[:3])}{more}", "yellow")
     out.item("Qwen3.5", ", ".join(can["qwen3_5_architectures"]) or "no model is registered")
     if supplier := can["qwen3_5_model"]:
         out.item("model", "patcher's" if supplier == "patcher" else "the vendor's own")

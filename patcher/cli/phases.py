@@ -28,13 +28,40 @@ def show_init(out: Console, run: Run) -> None:
 
 def show_detect(out: Console, facts: Facts) -> None:
     out.result.update(facts)
-    evidence = "; ".join(facts["evidence"]) or "as asked; the tree has none of its marks"
-    why = "" if facts["target"] == GENERIC else f" ({evidence})"
-    out.phase("Detect", f"{facts['vendor']}, target {facts['target']}{why}")
+    out.phase("Detect", whose(facts))
+    for other in facts["candidates"]:
+        if other["target"] != facts["target"]:
+            evidence = "; ".join(other["evidence"])
+            out.item(
+                "marks of", f"{other['vendor']}, target {other['target']} ({evidence})", "yellow"
+            )
     for found in facts["installations"]:
-        out.item(found["package"], f"{found['version'] or 'of unknown version'} at {found['path']}")
+        place = f"{found['version'] or 'of unknown version'} at {found['path']}"
+        place += f", editable by {found['editable_by']}" if found["editable_by"] else ""
+        place += ", outside the vendor's folders" if found["left_alone"] else ""
+        out.item(found["package"], place)
+    vllms = [i for i in facts["installations"] if i["package"] == "vllm" and not i["left_alone"]]
+    if vllms[1:]:
+        advice = "a patch goes into each. For one alone, give its environment as --root"
+        out.item("several", f"{len(vllms)} vLLMs: {advice}", "yellow")
+    for plugin in facts["plugins"]:
+        version = plugin["version"] or "of unknown version"
+        out.item("plugin", f"{plugin['package']} {version}, for the platform {plugin['name']}")
     kernels = [path.rpartition("/")[2] for path in facts["kernels"]]
-    out.item("kernels", ", ".join(kernels) or "none of the vendor's own: a stock image")
+    if kernels or facts["kernel_names"]:
+        out.item("kernels", ", ".join(kernels) or "none of the vendor's own: a stock image")
+    else:
+        out.item("sealed", f"{facts['sealed']} hashed file{'s' * (facts['sealed'] != 1)}")
+
+
+def whose(facts: Facts) -> str:
+    if facts["target"] is None:
+        return "Several vendors' marks: choose one with --target"
+    if facts["target"] == GENERIC:
+        asked = "Target generic, as asked; the files of the vendors below stay sealed"
+        return asked if facts["candidates"] else f"{facts['vendor']}, target {GENERIC}"
+    evidence = "; ".join(facts["evidence"]) or "as asked; the tree has none of its marks"
+    return f"{facts['vendor']}, target {facts['target']} ({evidence})"
 
 
 def show_patch(out: Console, changes: "ChangeSet", catalog: "Catalog") -> None:

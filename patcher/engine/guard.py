@@ -15,7 +15,7 @@ _NOT_IN_IMAGES = ("/proc", "/sys", "/dev")
 class Guard:
     def __init__(self, image: Image) -> None:
         self._image = image
-        self._protect = image.require_target().protect
+        self._protect = image.protect
         self._sealed = {image.files.resolve(path) for path in image.sealed}
         self._guarded = {image.files.resolve(path) for path in image.guarded}
 

@@ -6,10 +6,13 @@ from functools import cached_property
 
 from patcher.engine import receipt as receipts
 from patcher.engine import transaction
+from patcher.engine.detect import Image, detect
 from patcher.errors import DoesNotFit
+from patcher.targets import Target
 from patcher.tree.bytecode import caches_of, may_override
 from patcher.tree.filesystem import Directory, File, Filesystem, Kind, Layered
-from patcher.tree.installation import Installation
+from patcher.tree.installation import Installation, find_installations
+from patcher.tree.sites import find_sites
 
 Changes = Mapping[str, File | None]
 
@@ -27,6 +30,10 @@ class History:
     @cached_property
     def vendor_tree(self) -> Filesystem:
         return Layered(self.root, self._undo)
+
+    def vendor_image(self, target: Target | None = None) -> Image:
+        """Where neither `target` nor the marks decide, the last run's target stands."""
+        return detect(self.vendor_tree, target, self.receipt.target if self.receipt else None)
 
     def extras(self) -> dict[str, File]:
         """The files that a recipe added. No overlay would bring them back."""
@@ -114,11 +121,15 @@ class History:
 
     @cached_property
     def _replaced(self) -> set[str]:
+        then = self.receipt.installations if self.receipt else ()
+        sites = find_sites(self.root) if then else []
+
         def is_still_there(old: receipts.InstallationRecord) -> bool:
-            now = Installation(self.root, old.package, old.path, (), (posixpath.dirname(old.path),))
+            # An editable install's version is in a site. A target's own sites are not sought.
+            found = {item.path: item for item in find_installations(self.root, sites, old.package)}
+            now = found.get(old.path) or Installation(self.root, old.package, old.path, (), ())
             return now.has("__init__.py") and now.version == old.version
 
-        then = self.receipt.installations if self.receipt else ()
         return {old.path for old in then if not is_still_there(old)}
 
     def _is_already(self, path: str, file: File | None) -> bool:

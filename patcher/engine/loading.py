@@ -87,7 +87,7 @@ def _load(
     installation: Installation,
     wanted: dict[str, str],
 ) -> None:
-    libraries = [*image.require_target().python.libraries, os.environ.get("LD_LIBRARY_PATH", "")]
+    libraries = [*image.target.python.libraries, os.environ.get("LD_LIBRARY_PATH", "")]
     environment = {
         **os.environ,
         "PYTHONPATH": os.pathsep.join(map(interpreter.sees, installation.sites)),

@@ -5,9 +5,12 @@ from typing import Any
 from patcher.engine.detect import Image, detect
 from patcher.engine.history import History
 from patcher.errors import DoesNotFit
+from patcher.targets import Target
 from patcher.tree import abilities
+from patcher.tree.distributions import distribution_version
 from patcher.tree.filesystem import Filesystem
-from patcher.tree.installation import Installation, distribution_version
+from patcher.tree.installation import Installation
+from patcher.tree.modules import PACKAGES
 from patcher.tree.traps import AVOIDED_BY_OUR_MODEL, TRAPS
 
 Facts = dict[str, Any]
@@ -15,13 +18,18 @@ Facts = dict[str, Any]
 
 def outline(image: Image) -> Facts:
     """What every run finds out, cheaply."""
-    target = image.target
-    packages = ("torch", "triton", *target.marks.packages)
+    packages = ("torch", "triton", *image.target.marks.packages)
+    patched = [found for package in PACKAGES for found in image.installed(package)]
     return {
-        "target": target.name,
-        "vendor": target.vendor,
+        "target": image.chosen and image.chosen.name,
+        "vendor": image.chosen and image.chosen.vendor,
         "evidence": image.evidence,
-        "python": image.python and "{}.{}".format(*image.python),
+        "candidates": [
+            {"target": found.target.name, "vendor": found.target.vendor, "evidence": found.evidence}
+            for found in image.candidates
+        ],
+        "python": "{}.{}".format(*image.python),
+        "python_assumed": image.seen_python is None,
         "interpreter": image.interpreter,
         "installations": [
             {
@@ -29,46 +37,53 @@ def outline(image: Image) -> Facts:
                 "version": found.version,
                 "path": found.path,
                 "reached_as": list(found.reached_as),
+                "editable_by": found.editable_by,
+                "left_alone": found not in patched,
             }
             for found in image.installations
         ],
+        "plugins": [plugin._asdict() for plugin in image.plugins],
         "versions": {
             package: version
-            for site in reversed(image.sites)
+            for site in reversed((*patched[0].sites, *image.sites))
             for package in packages
             if (version := distribution_version(image.files, site, package))
         },
         "kernels": image.kernels,
+        "kernel_names": list(image.protect.kernels),
+        "sealed": len(image.sealed),
     }
 
 
-def survey(root: Filesystem) -> Facts:
+def survey(root: Filesystem, target: Target | None = None) -> Facts:
     """The outline, the state of the patch, and each vLLM's abilities and traps."""
-    image = detect(root)
-    facts = outline(image)
     # Mending leaves the faulty code in place behind a hook, so traps are sought in the originals.
-    vendor, mended = image, {}
+    originals, mended, earlier, state = root, {}, None, "unpatched"
     try:
         history = History(root)
-        facts["state"] = "unpatched"
+        earlier = history.receipt.target if history.receipt else None
         if history.receipt and history.later_edits():
-            facts["state"] = "changed since the patch"
+            state = "changed since the patch"
         elif history.receipt:
-            vendor = detect(history.vendor_tree)
+            originals, state = history.vendor_tree, "patched"
             mended = {
                 (found.path, trap): overlay.name
                 for found in history.receipt.installations
                 for overlay in found.overlays
                 for trap in overlay.mends
             }
-            facts["state"] = "patched"
     except DoesNotFit as error:
-        facts["state"] = f"unknown: {error.message}"
+        state = f"unknown: {error.message}"
+    image = detect(root, target, earlier)
+    vendor = image if originals is root else detect(originals, target, earlier)
+    facts: Facts = outline(image) | {"state": state}
 
     for entry, now, before in zip(
         facts["installations"], image.installations, vendor.installations, strict=True
     ):
         if now.package == "vllm":
+            entry["distribution"] = now.distribution and now.distribution.name
+            entry["differs_from_record"] = before.altered()
             entry["abilities"] = _abilities(now)
             avoided = AVOIDED_BY_OUR_MODEL if abilities.has_our_model(now) else ()
             entry["traps"] = [

@@ -46,7 +46,6 @@ def verify(image: Image, receipt: Receipt) -> list[Check]:
 
 def check_code(image: Image, receipt: Receipt) -> list[Check]:
     """The checks that read Python. A plan must pass them too, before it is written."""
-    assert image.python, "a target always names a Python"
     edits = Check("edits", "edits in place")
     syntax = Check("syntax", "files compile for Python {}.{}".format(*image.python))
     imports = Check("imports", "imports of our code resolve")

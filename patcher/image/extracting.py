@@ -18,10 +18,13 @@ def rehearsable(files: Filesystem) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="patcher-root-") as folder:
         copy = _Copy(files, Path(folder))
         for found in detect(files).installations:
-            versions = files.children(posixpath.dirname(found.path), "*.dist-info")
+            versions = files.children(found.home, "*.dist-info")
             for path in (*found.reached_as, *versions):
                 copy.lead_to(path)
             copy.all_under(found.path)
+            if found.editable_by:
+                copy.lead_to(found.editable_by)
+                copy.all_under(found.editable_by)
         copy.all_under(STATE)
         yield Path(folder)
 

@@ -20,7 +20,10 @@ from patcher.image.storage import draft_of
 from patcher.image.stored import Blob
 from patcher.progress import Progress
 
-_SCHEMA = """
+# An index with less than `Guess` now keeps would cost a pass for each file, so it is made anew.
+_EDITION = 1
+_SCHEMA = f"""
+PRAGMA user_version = {_EDITION};
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 CREATE TABLE folders (path BLOB PRIMARY KEY, id INTEGER) WITHOUT ROWID;
@@ -109,7 +112,8 @@ class LayerIndex:
             return False
         try:
             with contextlib.closing(sqlite3.connect(self._path, timeout=600)) as database:
-                return bool(database.execute("SELECT 1 FROM folders").fetchone())
+                is_current = database.execute("PRAGMA user_version").fetchone() == (_EDITION,)
+                return is_current and bool(database.execute("SELECT 1 FROM folders").fetchone())
         except sqlite3.Error:
             return False
 

@@ -21,7 +21,7 @@ def check_against_base(
     if base and stored.diff_ids[:count] != base.diff_ids:
         check.faults.append(Finding("The image", "doesn't start with the layers of --base"))
         return check
-    sealed, hashed = image.require_target().protect.sealed, set(image.sealed)
+    sealed, hashed = image.protect.sealed, set(image.sealed)
     for path in files.changed_since(files.lowest(count)):
         if "/__pycache__/" not in path:  # Python writes bytecode of its own accord.
             is_sealed = path in hashed or any_part_matches(image.below_site(path), sealed)

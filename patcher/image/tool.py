@@ -47,7 +47,7 @@ class Runtime:
 def runtime_of(image: Image, architecture: str) -> Runtime:
     """As the base's files show it."""
     files = image.files
-    if image.interpreter is None or image.python is None:
+    if image.interpreter is None:
         raise DoesNotFit("The base has no python3 to run the patch in", _USE_LAYER)
     named = re.search(r"python3\.(\d+)", files.resolve(image.interpreter))
     # Only glibcs before 2.34 have their version in a name, and any later one will do.

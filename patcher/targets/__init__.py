@@ -1,82 +1,51 @@
 """What patcher knows of each vendor: one TOML file in this folder for each."""
 
 import functools
+import re
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
-import msgspec
 from msgspec.structs import replace
 
 from patcher.errors import BadInput
 from patcher.resources import data_folder
+from patcher.targets.tables import IN_WORDS, TABLES, Container, Log, Marks, Protect, Target
 from patcher.tomlfiles import convert, read_toml
 
+__all__ = ["GENERIC", "Container", "Log", "Marks", "Protect", "Target"]
+__all__ += ["all_targets", "load_target", "read_target"]
+
 GENERIC = "generic"  # The target of a tree that has no vendor's marks.
-_ALWAYS_SEALED = ("*.so", "*.so.*", "torch", "triton")
-
-
-class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
-
-
-class Marks(_Table, frozen=True):
-    paths: tuple[str, ...] = ()
-    packages: tuple[str, ...] = ()  # Installed, or imported by vLLM's table of kernels.
-    version: str = ""  # A part of vLLM's version.
-
-
-class Python(_Table, frozen=True):
-    interpreter: str = "/usr/bin/python3"
-    version: str = "3.10"  # Assumed where the root doesn't show its own.
-    sites: tuple[str, ...] = ()  # The image's PYTHONPATH.
-    libraries: tuple[str, ...] = ()  # The image's LD_LIBRARY_PATH.
-
-
-class Protect(_Table, frozen=True):
-    sealed: tuple[str, ...] = ()  # Names of files and folders that are never written.
-    kernels: tuple[str, ...] = ()  # Names that make an image kernel-equipped.
-    kernel_folders: tuple[str, ...] = ()  # Where kernels may be, besides among the packages.
-    hashed_packages: tuple[str, ...] = ()
-    guarded: tuple[str, ...] = ()  # Files of vLLM that only a declared edit may touch.
-
-
-class Log(_Table, frozen=True):
-    bad: tuple[str, ...] = ()  # Text that no healthy server logs.
-    kernels: dict[str, tuple[str, ...]] = {}  # What each kernel has logged once it has served.
-
-
-class Container(_Table, frozen=True):
-    devices: tuple[str, ...] = ()
-    mounts: tuple[str, ...] = ()  # Folders of the host that the driver needs, at the same paths.
-    privileged: bool = False
-    ipc: str | None = None
-    model: str = "/model"
-    port: int = 8000
-
-
-class Target(_Table, frozen=True):
-    format: Literal[1]
-    vendor: str
-    overlays: tuple[str, ...] = ()  # A file lists those besides the common ones.
-    marks: Marks = Marks()
-    python: Python = Python()
-    protect: Protect = Protect()
-    log: Log = Log()
-    container: Container = Container()
-    name: str = ""
+_ALWAYS = Protect(sealed=("*.so", "*.so.*", "torch", "triton"), guarded=("_custom_ops.py",))
+_MANUAL = "docs/targets.md lists the keys."
 
 
 def read_target(path: Path) -> Target:
     """The target of one file, named after it, with what every target has added."""
-    tables = (Target, Marks, Python, Protect, Log, Container)
-    own = convert(read_toml(path), Target, path, tables, "docs/targets.md lists the keys.")
-    sealed = tuple(dict.fromkeys((*own.protect.sealed, *_ALWAYS_SEALED)))
+    name = path.stem.lower()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+        raise BadInput(
+            f"{path}: a target's name is letters, digits and hyphens", "Rename the file."
+        )
+    try:
+        own = convert(read_toml(path), Target, path, TABLES, _MANUAL)
+    except BadInput as error:
+        raise BadInput(_in_words(error.message), error.hint) from None
+    if own.name.lower() not in ("", name):
+        raise BadInput(f"{path}: name: a target is named after its file", "Leave the key out.")
+    vendors = Protect((*own.protect.kernels, *own.protect.hashed_packages, *own.marks.packages))
     return replace(
         own,
-        name=path.stem.lower(),
+        name=name,
         overlays=tuple(dict.fromkeys((*_common_overlays(), *own.overlays))),
-        protect=replace(own.protect, sealed=sealed),
+        protect=own.protect.joined(vendors, _ALWAYS),
     )
+
+
+def _in_words(message: str) -> str:
+    for kind, words in IN_WORDS.items():
+        message = message.replace(f"`str` matching regex {get_args(kind)[1].pattern!r}", words)
+    return message
 
 
 @functools.cache

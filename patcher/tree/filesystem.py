@@ -108,6 +108,14 @@ class Filesystem(ABC):
             stream.seek(0)
             return File(stream.read(), entry.mode, entry.mtime_ns)
 
+    def text(self, path: str) -> str:
+        """A note of an installer's or the like. One that is absent or locked reads as empty."""
+        try:
+            file = self.load(path) if self.find(path) else None
+        except PermissionError:
+            return ""
+        return file.data.decode("utf-8-sig", "replace") if file else ""
+
     def digest(self, path: str) -> str | None:
         """The SHA-256 of a file of any size, or None if there is no such file."""
         real = self.find(path)

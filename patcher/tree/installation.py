@@ -3,30 +3,16 @@
 import ast
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from patcher.syntax.patterns import Pattern
 from patcher.syntax.source import parse
-from patcher.tree.filesystem import Filesystem, Kind
+from patcher.tree.distributions import Distribution, distribution_version, distributions
+from patcher.tree.filesystem import Filesystem
 from patcher.tree.modules import Modules
-
-# Walking a whole image would take minutes, so look where Pythons, virtual environments and conda
-# keep their packages. The root itself counts, for a folder that just holds `vllm/`.
-_PREFIXES = (
-    "/usr/local/*",
-    "/usr/local",
-    "/usr",
-    "/opt/*",
-    "/opt/*/envs/*",
-    "/root/*",
-    "/root/*/envs/*",
-    "/home/*/*",
-    "/*venv*",
-    "",
-)
-_SITES = [f"{prefix}/lib*/python3*/*-packages" for prefix in _PREFIXES] + ["/"]
+from patcher.tree.sites import editable_sources, is_folder
 
 
 @dataclass(frozen=True)
@@ -36,16 +22,39 @@ class Installation:
     path: str  # The package's folder, without links.
     reached_as: tuple[str, ...]
     sites: tuple[str, ...]  # Where its imports are looked for, its own folder first.
+    editable_by: str | None = None  # The file that leads Python from a site to these sources.
+
+    @property
+    def home(self) -> str:
+        """The site in which it is installed."""
+        return posixpath.dirname(self.editable_by or self.path)
 
     @cached_property
     def version(self) -> str | None:
         """The distribution's version, which names the vendor where the package's own doesn't."""
-        if version := distribution_version(self.files, posixpath.dirname(self.path), self.package):
+        if version := distribution_version(self.files, self.home, self.package):
             return version
         for name in ("_version.py", "version.py", "__init__.py"):
             if found := re.search(rb"^__version__\b.*= *['\"](\d.*?)['\"]", self.read(name), re.M):
                 return found[1].decode(errors="replace")
-        return None
+        notes = self.files.text(f"{self.path}.egg-info/PKG-INFO")
+        return next(iter(re.findall(r"(?m)^Version: *(\S+)", notes)), None)
+
+    @cached_property
+    def distribution(self) -> Distribution | None:
+        """What installed it. A vendor's plugin may bring vLLM along, under its own name."""
+        alike = [d for d in distributions(self.files, self.home) if d.name.startswith(self.package)]
+        own = (known for known in alike if known.name == self.package)
+        return next(own, None) or next((d for d in alike if d.recorded(self.package)), None)
+
+    def altered(self) -> list[str]:
+        """The source files that are not as their installer recorded them."""
+        recorded = self.distribution.recorded(self.package) if self.distribution else {}
+        return [
+            name
+            for name, digest in sorted(recorded.items())
+            if self.files.digest(f"{self.path}/{name}") != digest
+        ]
 
     @cached_property
     def modules(self) -> Modules:
@@ -76,29 +85,28 @@ class Installation:
         return next(iter(find_installations(self.files, self.sites, package)), None)
 
 
-def find_sites(files: Filesystem, first: Iterable[str] = ()) -> list[str]:
-    """Each folder of packages, under every name that reaches it."""
-    found = [path for pattern in (*first, *_SITES) for path in files.glob(pattern)]
-    return [path for path in dict.fromkeys(found) if files.find(path, Kind.FOLDER)]
-
-
 def find_installations(files: Filesystem, sites: Sequence[str], package: str) -> list[Installation]:
+    init = f"{package}/__init__.py"
     names: dict[str, list[str]] = {}
     for site in sites:
-        path = posixpath.join(site, package)
-        if files.find(f"{path}/__init__.py"):
+        if files.find(f"{site}/{init}"):
+            path = posixpath.join(site, package)
             names.setdefault(files.resolve(path), []).append(path)
+    if not names:
+        return []
 
-    def search_order(path: str) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(map(files.resolve, (posixpath.dirname(path), *sites))))
-
-    return [
-        Installation(files, package, real, tuple(paths), search_order(paths[0]))
-        for real, paths in names.items()
-    ]
-
-
-def distribution_version(files: Filesystem, site: str, name: str) -> str | None:
-    for folder in files.children(site, f"{name}-*.dist-info"):
-        return posixpath.basename(folder).removeprefix(f"{name}-").removesuffix(".dist-info")
-    return None
+    pointers = {
+        files.resolve(folder): pointer
+        for folder, pointer in editable_sources(files, sites).items()
+        # A package in the site itself would be imported instead.
+        if is_folder(files, folder) and not files.find(f"{posixpath.dirname(pointer)}/{init}")
+    }
+    found = []
+    for real, paths in names.items():
+        site = files.resolve(posixpath.dirname(paths[0]))
+        # A .pth file may also name another environment's site, whose packages have their own notes.
+        pointer = None if site.endswith("-packages") else pointers.get(site)
+        order = (site, posixpath.dirname(pointer or paths[0]), *sites)
+        searched = tuple(dict.fromkeys(map(files.resolve, order)))
+        found.append(Installation(files, package, real, tuple(paths), searched, pointer))
+    return found

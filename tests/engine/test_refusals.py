@@ -208,7 +208,7 @@ def test_readers_share_the_root(toy):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--target", "corx"], "Choose from: corex"),
+        (["--target", "corx"], "Choose from: ascend, corex"),
         (["--with", "qwen3-tool-parsr"], "Did you mean qwen3-tool-parser?"),
         (["--with", "v5-tokenizer", "--without", "V5_tokenizer"], "both --with and --without"),
         (["--with", "./nowhere"], "has no overlay.py"),

@@ -9,8 +9,9 @@ from patcher.serving.launch.command import Launch, has_gap
 from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, quoted
 from patcher.serving.launch.situation import Situation
 from patcher.tree.abilities import ENGINE_FLAGS
+from patcher.tree.distributions import distribution_version
 from patcher.tree.filesystem import Kind
-from patcher.tree.installation import Installation, distribution_version
+from patcher.tree.installation import Installation
 from patcher.tree.modules import Unknowable
 
 _REPORTED_CARDS = 4
@@ -34,7 +35,7 @@ def check_hazards(case: Situation, check: LaunchCheck) -> None:
         ("--port", _platform_port),
         ("concurrency", _platform_concurrency),
     ]
-    if case.image.target and case.image.target.name == "corex":
+    if case.image.target.name == "corex":
         rules += [
             ("PYTHONPATH", _lost_packages),
             ("--gpu-memory-utilization", _utilisation),
@@ -75,7 +76,6 @@ def _hidden_package(case: Situation) -> None:
 
 
 def _lost_packages(case: Situation) -> None:
-    assert case.image.target
     files, home = case.image.files, posixpath.dirname(case.vllm.path)
     needs_path = any(
         files.find(site, Kind.FOLDER) == home for site in case.image.target.python.sites
