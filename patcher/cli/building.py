@@ -184,7 +184,9 @@ def _smoke(out: Console, job: Build, subject: str) -> None:
 
 
 def _conclude(out: Console, job: Build, loading: str) -> None:
-    if job.rehearse:
+    if job.rehearse and out.result["smoke"]["engine"] == "scripted":
+        proof = "Its API server passed a rehearsal with a scripted engine; no model ran"
+    elif job.rehearse:
         proof = "Its tree passed a rehearsal on the CPU; nothing ran on a card"
     elif job.smoke:
         cards = out.result["smoke"].get("devices")

@@ -22,6 +22,11 @@ root_option = click.option(
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Write JSON to stdout, and the rest to stderr."
 )
+engine_option = click.option(
+    "--engine",
+    type=click.Choice(["rehearsed", "scripted"], case_sensitive=False),
+    help="Behind a rehearsed server. Default: the tree's own where stand-in kernels can run it.",
+)
 
 _MARGIN = 8
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from patcher.cli.common import console, root_option, terminable
+from patcher.cli.common import console, engine_option, root_option, terminable
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -27,6 +27,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option(
     "--replies", type=_FILE, help='Script the answers: JSON Lines of {"when": TEXT, "say": TEXT}.'
 )
+@engine_option
 @click.option(
     "--device",
     type=click.Choice(["cpu", "cuda"], case_sensitive=False),
@@ -42,6 +43,7 @@ def command(
     model: Path | None,
     shrink: bool,
     replies: Path | None,
+    engine: str | None,
     device: str,
     python: Path | None,
     arguments: tuple[str, ...],
@@ -50,14 +52,17 @@ def command(
 
     It runs until Ctrl-C or SIGTERM. SERVER ARGS go to vLLM's server, and override the defaults.
     """
+    from patcher.rehearsal.engines import Engine
     from patcher.rehearsal.replies import read_replies
-    from patcher.rehearsal.server import NOTICE, Rehearsal, rehearse
+    from patcher.rehearsal.server import Rehearsal, choose_engine, rehearse
 
     with console() as out, contextlib.suppress(KeyboardInterrupt), terminable():
         script = read_replies(replies) if replies else []
-        plan = Rehearsal(root, port, model, script, device, python, arguments, shrink)
-        out.conclude(NOTICE, "yellow")
+        forced = Engine(engine) if engine else None
+        plan = Rehearsal(root, port, model, script, device, python, arguments, shrink, forced)
+        chosen = choose_engine(plan)
+        out.conclude(chosen.notice, "yellow")
         with rehearse(plan, lambda text: click.echo(text, err=True)) as server:
             server.wait_until_ready()
-            out.conclude(f"Ready at {server.url}/v1, on stand-in kernels.", "green")
+            out.conclude(f"Ready at {server.url}/v1, {chosen.phrase}.", "green")
             server.wait()

@@ -63,12 +63,20 @@ def command(
     It reads SEQUENCES, such as a sweep's sequences.jsonl, and writes TRACE for `patcher score`.
     The root's engine runs on stand-in kernels, with ENGINE ARGS.
     """
-    from patcher.rehearsal.server import NOTICE, Rehearsal
+    from patcher.rehearsal.engines import Engine
+    from patcher.rehearsal.server import Rehearsal
     from patcher.serving.speculation.replay import Replay
 
     with console() as out, terminable():
-        out.conclude(NOTICE, "yellow")
-        plan = Rehearsal(root, model=model, device=device, python=python, arguments=arguments)
+        out.conclude(Engine.REHEARSED.notice, "yellow")
+        plan = Rehearsal(
+            root,
+            model=model,
+            device=device,
+            python=python,
+            arguments=arguments,
+            engine=Engine.REHEARSED,
+        )
         Replay(sequences, trace, count, head, deadline).run(
             plan, lambda text: click.echo(text, err=True)
         )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from patcher.cli import offers
-from patcher.cli.common import Console, console, json_option, terminable
+from patcher.cli.common import Console, console, engine_option, json_option, terminable
 from patcher.cli.numbers import Finite, Seconds
 from patcher.cli.smoke_servers import Options, judge_servers
 from patcher.errors import BadInput
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 _PATH = click.Path(path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_CAVEATS = {
+    "rehearsed": ". The kernels were stand-ins: nothing ran on the card.",
+    "scripted": ". The engine was scripted: no model ran, here or on the card.",
+}
 _COLOURS = {"passed": "green", "scripted": "cyan", "failed": "red"}
 _LONGEST_COMMAND = 2000
 
@@ -40,6 +44,7 @@ _LIMIT = Seconds(0, min_open=True)
 )
 @click.option("--scripted", is_flag=True, help="Script the replies of a rehearsed --model too.")
 @click.option("--shrink", is_flag=True, help="Rehearse a small, scripted copy of --model.")
+@engine_option
 @click.option("--python", type=_FILE, help="Rehearse in this interpreter.")
 @click.option(
     "--suite",
@@ -160,8 +165,8 @@ def _check_usage(options: Options) -> None:
     arguments = options.arguments and not is_container
     if not options.rehearse and (options.python or options.scripted or arguments):
         raise BadInput("--python, --scripted and SERVER ARGS go with --rehearse")
-    if options.shrink and not options.rehearse:
-        raise BadInput("--shrink goes with --rehearse")
+    if (options.shrink or options.engine) and not options.rehearse:
+        raise BadInput(f"--{'shrink' if options.shrink else 'engine'} goes with --rehearse")
     if options.kernels and not options.log:
         raise BadInput("--kernels needs --log: only the log shows the kernels at work")
     of_mtp = (options.floor, options.baseline, options.near_tie, options.checkpoint)
@@ -236,6 +241,7 @@ def _reporting(out: Console, options: Options, report: "Report") -> Iterator[Non
         raise
     finally:
         facts = {"url": report.url, "model": report.model, "stand_in_kernels": options.rehearse}
+        facts["engine"] = out.result.get("engine")
         out.result.update(
             facts,
             summary={status.replace(" ", "_"): n for status, n in count(report.results).items()},
@@ -248,7 +254,7 @@ def _reporting(out: Console, options: Options, report: "Report") -> Iterator[Non
                 properties = {name: str(value) for name, value in notes.items() if value}
                 junit.write(as_junit(report.results, properties))
         if report.model or count(report.results)["failed"]:
-            _show_summary(out, report, options.rehearse)
+            _show_summary(out, report)
 
 
 def _show_result(out: Console, result: Result) -> None:
@@ -257,7 +263,7 @@ def _show_result(out: Console, result: Result) -> None:
     out.item(result.status, text.rstrip(), _COLOURS.get(result.status, "yellow"))
 
 
-def _show_summary(out: Console, report: "Report", is_rehearsal: bool) -> None:
+def _show_summary(out: Console, report: "Report") -> None:
     for result in report.results:
         if result.status == "failed":
             out.phase("Failed", ": ".join(filter(None, (result.name, result.about))))
@@ -273,6 +279,6 @@ def _show_summary(out: Console, report: "Report", is_rehearsal: bool) -> None:
         f"{counts['passed']} passed, {counts['scripted']} passed on a scripted reply, "
         f"{counts['skipped']} skipped, {counts['failed']} failed"
         + (f", {counts['not run']} not run" if counts["not run"] else "")
-        + (". The kernels were stand-ins: nothing ran on the card." if is_rehearsal else ".")
+        + _CAVEATS.get(out.result["engine"], ".")
     )
     out.conclude(summary, "red" if counts["failed"] else None)

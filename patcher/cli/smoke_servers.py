@@ -24,6 +24,7 @@ class Options:
     model: str | None
     scripted: bool
     shrink: bool
+    engine: str | None
     python: Path | None
     arguments: tuple[str, ...]
     suite: str | None
@@ -122,7 +123,8 @@ def _launches(out: Console, options: Options, tokens: int) -> "Launches":
 
 @contextlib.contextmanager
 def _subject(out: Console, options: Options, plan: "Plan") -> Iterator["Subject"]:
-    from patcher.rehearsal.server import NOTICE, Rehearsal
+    from patcher.rehearsal.engines import Engine
+    from patcher.rehearsal.server import Rehearsal, choose_engine
     from patcher.serving.smoke.endpoint import parse_endpoint
     from patcher.serving.smoke.judge import Subject
     from patcher.serving.smoke.subjects import rehearsed, script_for, why_no_kernels
@@ -138,9 +140,6 @@ def _subject(out: Console, options: Options, plan: "Plan") -> Iterator["Subject"
         with _container(out, options, model) as subject:
             yield subject
         return
-    is_scripted = options.scripted or options.shrink or not model
-    script = script_for(plan.suite.checks) if is_scripted else None
-    out.phase("Smoke", NOTICE)
     with _root(out, options) as root:
         rehearsal = Rehearsal(
             root,
@@ -148,7 +147,13 @@ def _subject(out: Console, options: Options, plan: "Plan") -> Iterator["Subject"
             python=options.python,
             arguments=options.arguments,
             shrink=options.shrink,
+            engine=Engine(options.engine) if options.engine else None,
         )
+        engine = choose_engine(rehearsal)
+        is_scripted = options.scripted or options.shrink or not model or engine is Engine.SCRIPTED
+        script = script_for(plan.suite.checks) if is_scripted else None
+        out.phase("Smoke", engine.notice)
+        out.result["engine"] = engine.value
         with rehearsed(rehearsal, script, bool(options.api_key), out.line) as subject:
             yield subject
 

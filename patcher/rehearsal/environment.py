@@ -1,6 +1,7 @@
-"""Fetch, once, the published wheels and a CPU environment with the image's versions."""
+"""Fetch, once, the published wheels and the CPU environments that trees run in."""
 
 import asyncio
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from patcher.progress import Progress
 
 # conda-forge, because the package index's torch 2.1 brings 3 GB of CUDA libraries.
 _CONDA_SPECS = ("python 3.10.*", "pytorch ==2.1.0 cpu_generic*", "numpy 1.26.*")
+_RECENT_SPECS = ("python 3.12.*", "pytorch 2.13.* cpu*", "transformers 5.17.*", "pillow")
 _HERE = Path(__file__).parent
 
 
@@ -38,3 +40,26 @@ def rehearsal_python(progress: Progress) -> Path:
         install(pins, "--python", folder / "bin/python")
 
     return cached("environment", repr(_CONDA_SPECS) + pins.read_text(), build) / "bin/python"
+
+
+def recent_torch(progress: Progress) -> Path:
+    """An interpreter with a recent torch for the CPU, and transformers 5."""
+
+    def build(folder: Path) -> None:
+        progress(f"Setting up Python 3.12 and torch 2.13 in {folder} (1.8 GB, once)")
+        asyncio.run(install_conda_packages(folder, _RECENT_SPECS))
+
+    return cached("reference", repr(_RECENT_SPECS), build) / "bin/python"
+
+
+def later_python(transformers: int, progress: Progress) -> Path:
+    """For releases after 0.6.3. Its own packages come before those of the torch that it shares."""
+    base, pins = recent_torch(progress), _HERE / f"transformers-{transformers}.txt"
+
+    def build(folder: Path) -> None:
+        progress(f"Setting up what vLLM needs with transformers {transformers} in {folder} (once)")
+        venv = ("-m", "venv", "--system-site-packages", "--without-pip")
+        subprocess.run([base, *venv, folder], check=True)
+        install(pins, "--python", folder / "bin/python")
+
+    return cached(pins.stem, f"{base}\n{pins.read_text()}", build) / "bin/python"

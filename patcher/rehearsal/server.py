@@ -1,4 +1,4 @@
-"""Start a root's own API server on stand-in kernels, and stop all of it again."""
+"""Start a root's own API server without the card, and stop all of it again."""
 
 import contextlib
 import fcntl
@@ -16,13 +16,12 @@ from typing import IO
 
 from patcher.errors import BadInput, CheckFailed, Unavailable
 from patcher.progress import Progress
-from patcher.rehearsal.environment import rehearsal_python
+from patcher.rehearsal.engines import Engine
 from patcher.rehearsal.replies import Reply
 from patcher.rehearsal.shrink import write_shrunken
-from patcher.rehearsal.stage import set_stage
+from patcher.rehearsal.stage import best_engine, set_stage
 from patcher.rehearsal.tiny_model import write_tiny_model
 
-NOTICE = "Rehearsal: the tree is real, but its kernels are stand-ins. Nothing runs on the card."
 _GRACE_S = 5
 _LONGEST_TMPDIR = 36  # vLLM puts sockets there, and their paths must fit 107 bytes.
 _OURS = ("--port", "--host")
@@ -38,6 +37,7 @@ class Rehearsal:
     python: Path | None = None
     arguments: Sequence[str] = ()
     shrink: bool = False  # Serve a small copy of `model`, with random weights.
+    engine: Engine | None = None  # None: the best that the tree allows.
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,13 @@ class Server:
             connection.close()
 
 
+def choose_engine(plan: Rehearsal) -> Engine:
+    """The engine that this plan will get. Bad usage is told before a bad root."""
+    _check(plan)
+    _claim(plan.port)
+    return plan.engine or best_engine(plan.root)
+
+
 @contextlib.contextmanager
 def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) -> Iterator[Server]:
     """The server, just started. Its output goes to `log`, or to standard error."""
@@ -99,16 +106,17 @@ def launch(
         home = None if len(tempfile.gettempdir()) <= _LONGEST_TMPDIR else "/tmp"
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patcher-", dir=home)))
         model = _model(plan, folder / "model", progress)
-        stage = set_stage(folder, plan.root, plan.device, plan.replies)
+        stage = set_stage(folder, plan.root, plan.device, plan.replies, plan.engine)
         progress(f"vllm {stage.vllm.version} from {stage.vllm.path}")
         if stage.transformers is None:
             progress("The root has no transformers, so the environment's is used")
-        python = plan.python or rehearsal_python(progress)
+        python = plan.python or stage.python(progress)
 
         stack.enter_context(stage.lifeline())
         command = [
             *(str(python.absolute()), "-m", module),
-            *("--model", str(model.absolute()), "--served-model-name", "llm", "--swap-space", "0"),
+            *("--model", str(model.absolute()), "--served-model-name", "llm"),
+            *(("--swap-space", "0") if stage.can_swap else ()),
             *(("--dtype", "float32") if plan.device == "cpu" else ()),
             *plan.arguments,
             *last,

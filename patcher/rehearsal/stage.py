@@ -13,6 +13,9 @@ import msgspec
 from patcher.engine import transaction
 from patcher.engine.detect import detect
 from patcher.engine.init import init
+from patcher.progress import Progress
+from patcher.rehearsal.engines import Engine, engine_for
+from patcher.rehearsal.environment import later_python, rehearsal_python
 from patcher.rehearsal.replies import Reply
 from patcher.tree.filesystem import Directory
 from patcher.tree.installation import Installation
@@ -23,6 +26,21 @@ class Stage:
     folder: Path
     vllm: Installation
     transformers: Installation | None  # None: the interpreter's own is used.
+    engine: Engine
+
+    @property
+    def can_swap(self) -> bool:
+        return b"--swap-space" in self.vllm.read("engine/arg_utils.py")
+
+    def python(self, progress: Progress) -> Path:
+        """The cached interpreter that suits the tree."""
+        if self.engine is Engine.REHEARSED:
+            return rehearsal_python(progress)
+        if self.transformers and self.transformers.version:
+            is_older = self.transformers.version.startswith("4.")
+        else:  # vLLM dropped swapping at about the time that it let transformers 5 in.
+            is_older = self.can_swap
+        return later_python(4 if is_older else 5, progress)
 
     @contextlib.contextmanager
     def lifeline(self) -> Iterator[None]:
@@ -61,7 +79,9 @@ class Stage:
         }
 
 
-def set_stage(folder: Path, root: Path, device: str, replies: list[Reply]) -> Stage:
+def set_stage(
+    folder: Path, root: Path, device: str, replies: list[Reply], engine: Engine | None = None
+) -> Stage:
     """Only vllm and transformers come from the root: its torch and kernels need the card.
 
     They are copied, so the server writes no bytecode into the root, and a later change to the
@@ -76,10 +96,16 @@ def set_stage(folder: Path, root: Path, device: str, replies: list[Reply]) -> St
         transformers = vllm.beside("transformers")
         for installation in filter(None, (vllm, transformers)):
             _copy(run.root, installation, site / installation.package)
-    settings = {"device": device, "replies": replies}
+        engine = engine or engine_for(vllm)
+    settings = {"engine": engine, "device": device, "replies": replies}
     (folder / "settings.json").write_bytes(msgspec.json.encode(settings))
     (folder / "presence").touch()
-    return Stage(folder, vllm, transformers)
+    return Stage(folder, vllm, transformers, engine)
+
+
+def best_engine(root: Path) -> Engine:
+    with init(root, writing=False) as run:
+        return engine_for(detect(run.root).installed("vllm")[0])
 
 
 def _copy(root: Directory, installation: Installation, destination: Path) -> None:

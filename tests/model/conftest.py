@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from patcher.rehearsal.environment import rehearsal_python
+from patcher.rehearsal.environment import recent_torch, rehearsal_python
 from patcher.rehearsal.stage import set_stage
 from patcher.rehearsal.tiny_model import write_tiny_model
-from tests.model.reference import reference_python, remote
+from tests.model.reference import remote
 from tests.model.situations import Trial
 
 KINDS = {"dense": "Qwen3_5ForCausalLM", "moe": "Qwen3_5MoeForCausalLM"}
@@ -18,7 +18,7 @@ KINDS = {"dense": "Qwen3_5ForCausalLM", "moe": "Qwen3_5MoeForCausalLM"}
 @pytest.fixture(scope="session")
 def reference(tmp_path_factory):
     log = tmp_path_factory.mktemp("reference") / "log"
-    with remote(reference_python(), "transformers_side.py", log) as running:
+    with remote(recent_torch(print), "transformers_side.py", log) as running:
         yield running
 
 

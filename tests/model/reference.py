@@ -1,24 +1,11 @@
 """transformers 5 as the reference, in a process and an environment of its own."""
 
-import asyncio
 import contextlib
 import json
 import subprocess
 from pathlib import Path
 
-from patcher.downloads.cache import cached
-from patcher.downloads.installing import install_conda_packages
-
 INSIDE = Path(__file__).with_name("inside")
-# conda-forge, because the package index's torch brings gigabytes of CUDA libraries.
-_PACKAGES = ("python 3.12.*", "pytorch 2.13.* cpu*", "transformers 5.17.*", "pillow")
-
-
-def reference_python():
-    def build(folder):
-        asyncio.run(install_conda_packages(folder, _PACKAGES))
-
-    return cached("reference", repr(_PACKAGES), build) / "bin/python"
 
 
 class Remote:

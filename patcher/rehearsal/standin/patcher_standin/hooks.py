@@ -44,7 +44,7 @@ class Hooks(MetaPathFinder, Loader):
 
     def adapt(self, module: ModuleType) -> None:
         for adapter, arguments in self._adapters[module.__name__]:
-            file, _, function = adapter.partition(".")
+            file, _, function = adapter.rpartition(".")
             getattr(self._own(file), function)(module, *arguments)
 
     def _libraries(self) -> dict[str, dict[str, Any]]:

@@ -44,6 +44,8 @@ MODULES: dict[str, dict[str, Any]] = {
     "triton": {"__version__": "2.3.1", "jit": lambda kernel: None, "KernelInterface": object},
     "triton.language": {"constexpr": object, "dtype": type("dtype", (), {})},
     "triton.runtime.cache": {"FileCacheManager": object, **dict.fromkeys(TRITON_FOLDERS)},
+    # Some releases import OpenCV at once, and use it only for videos.
+    "cv2": {},
     # outlines imports this, whose only remaining release was uploaded long afterwards.
     "pyairports.airports": {"AIRPORT_LIST": []},
 }

@@ -16,7 +16,7 @@ def script_sampler(module: Any, replies: list[dict[str, str]]) -> None:
 
     def load_with_script(worker: Any) -> None:
         load_model(worker)
-        script = _Script(worker.model_config, replies)
+        script = Script(worker.model_config, replies)
 
         def sample_scripted(sampler: Any, logits: Any, metadata: Any) -> Any:
             for group in metadata.seq_groups:
@@ -31,18 +31,21 @@ def script_sampler(module: Any, replies: list[dict[str, str]]) -> None:
     module.Worker.load_model = load_with_script
 
 
-class _Script:
+class Script:
     def __init__(self, config: Any, replies: list[dict[str, str]]) -> None:
-        from vllm.transformers_utils.tokenizer import get_tokenizer
+        try:
+            from vllm.tokenizers import get_tokenizer
+        except ImportError:
+            from vllm.transformers_utils.tokenizer import get_tokenizer
 
         self._replies = replies
         self._tokenizer = get_tokenizer(
             config.tokenizer, trust_remote_code=config.trust_remote_code
         )
-        self._tokens_for = functools.lru_cache(maxsize=512)(self._choose)
+        self.tokens_for = functools.lru_cache(maxsize=512)(self._choose)
 
     def next_token(self, sequence: Any) -> int | None:
-        tokens = self._tokens_for(sequence.prompt_token_ids)
+        tokens = self.tokens_for(sequence.prompt_token_ids)
         return (
             tokens[min(len(sequence.output_token_ids_array), len(tokens) - 1)] if tokens else None
         )

@@ -1,0 +1,28 @@
+"""What stands behind a rehearsed API server."""
+
+import enum
+
+from patcher.tree.installation import Installation
+
+
+class Engine(str, enum.Enum):
+    REHEARSED = "rehearsed"
+    SCRIPTED = "scripted"
+
+    @property
+    def notice(self) -> str:
+        if self is Engine.REHEARSED:
+            what = "the tree is real, but its kernels are stand-ins"
+        else:
+            what = "the API server is real, but its engine is scripted and runs no model"
+        return f"Rehearsal: {what}. Nothing runs on the card."
+
+    @property
+    def phrase(self) -> str:
+        return "on stand-in kernels" if self is Engine.REHEARSED else "with a scripted engine"
+
+
+def engine_for(vllm: Installation) -> Engine:
+    """The stand-in kernels are ixformer's, as the engine called them before it had a V1."""
+    fits = b"ixformer" in vllm.read("_custom_ops.py") and not vllm.has("v1/engine/async_llm.py")
+    return Engine.REHEARSED if fits else Engine.SCRIPTED
