@@ -2,7 +2,7 @@
 
 import difflib
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,9 @@ class Catalog:
         built_in = data_folder("overlays").glob("*/overlay.py")
         self._folders = {_name(path.parent.name): path.parent for path in sorted(built_in)}
         self._loaded: dict[str, Overlay] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._folders))
 
     def identify(self, wanted: str) -> str:
         """The name of the overlay that a user means, by its name or the path of its folder."""

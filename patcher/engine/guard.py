@@ -12,6 +12,10 @@ from patcher.tree.installation import Installation
 _NOT_IN_IMAGES = ("/proc", "/sys", "/dev")
 
 
+class Refused(DoesNotFit):
+    """An overlay reaches for a file that it may not write."""
+
+
 class Guard:
     def __init__(self, image: Image) -> None:
         self._image = image
@@ -27,14 +31,14 @@ class Guard:
         real = self._image.files.resolve(path)
         shown = path if real == path else f"{path}, which leads to {real}"
         if self._is_sealed(path, real):
-            raise DoesNotFit(
+            raise Refused(
                 f"Overlay {overlay} reaches for a sealed file: {shown}",
                 "The vendor's kernels and libraries are never written. Hook their caller instead.",
             )
         if not path.startswith(installation.path + "/"):
-            raise DoesNotFit(f"Overlay {overlay} reaches outside {installation.path}: {shown}")
+            raise Refused(f"Overlay {overlay} reaches outside {installation.path}: {shown}")
         if self.is_guarded(real) and name not in declared:
-            raise DoesNotFit(
+            raise Refused(
                 f"Overlay {overlay} edits a guarded file without declaring it: {shown}",
                 f"If it must, give the overlay guarded=[{name!r}].",
             )

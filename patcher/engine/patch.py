@@ -31,8 +31,8 @@ def prepare(
     if history.receipt and not force:
         _refuse_changed_kernels(history.receipt, changes.receipt)
     patched = detect(Layered(image.files, changes.files), image.target)
-    faults = [fault for check in check_code(patched, changes.receipt) for fault in check.faults]
-    if faults:
+    checks = check_code(patched, changes.receipt.files)
+    if faults := [fault for check in checks for fault in check.faults]:
         raise DoesNotFit(
             "The patched tree would not work. Nothing was written"
             + "".join(f"\n  {fault.file}: {fault.problem}" for fault in faults),

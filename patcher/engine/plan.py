@@ -1,14 +1,17 @@
 """Turn overlays into a ChangeSet. Planning only reads."""
 
+import contextlib
 import posixpath
 import textwrap
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 
 from patcher import __version__
-from patcher.edits import Edit, State, edit_source
+from patcher.edits import Edit, Mismatch, State, edit_source
 from patcher.engine import receipt as receipts
 from patcher.engine.catalog import Selection
 from patcher.engine.detect import Image
@@ -19,15 +22,18 @@ from patcher.engine.receipt import (
     FileRecord,
     InstallationRecord,
     Original,
+    OverlayRecord,
     Receipt,
     sha256,
 )
-from patcher.errors import BadInput, DoesNotFit
+from patcher.errors import BadInput, DoesNotFit, PatcherError
 from patcher.tree.bytecode import caches_of
 from patcher.tree.filesystem import File, Kind, Layered
 from patcher.tree.installation import Installation
 
-_OVERLAYS_INIT = b'"""Code that patcher added. `patcher revert` removes it."""\n'
+_PACKAGE = {
+    "_overlays/__init__.py": b'"""Code that patcher added. `patcher revert` removes it."""\n'
+}
 
 
 @dataclass(frozen=True)
@@ -39,18 +45,34 @@ class ChangeSet:
     unplaced: dict[str, str]  # Overlays for a package that the root lacks, with that package.
 
 
+class Problem(NamedTuple):
+    """Why some overlays can't go on an installation."""
+
+    overlays: tuple[str, ...]
+    installation: str
+    error: PatcherError
+
+
+class Misfit(DoesNotFit):
+    """A file is not as an overlay expects. A run reports all of these together."""
+
+
 def plan(
     image: Image, selection: Selection, our_folders: Collection[str], extras: Mapping[str, File]
 ) -> ChangeSet:
     """`our_folders` exist only because of an earlier patch."""
-    planner = _Planner(image, selection)
-    installations = tuple(map(planner.plan_installation, image.installations))
+    planner = Planner(image, selection)
+    for installation in image.installations:
+        planner.plan_installation(installation)
+    errors = [problem.error for problem in planner.problems]
+    if graver := [error for error in errors if not isinstance(error, Misfit)]:
+        raise graver[0]
     for path, file in extras.items():
         planner.plan_extra(path, file)
-    if planner.mismatches:
+    if errors:
         raise DoesNotFit(
             "The overlays don't fit this tree. Nothing was written\n"
-            + textwrap.indent("\n".join(planner.mismatches), "  "),
+            + textwrap.indent("\n".join(error.message for error in errors), "  "),
             "Leave an overlay out with --without NAME, or undo what changed the file.",
         )
     files = planner.files
@@ -60,7 +82,7 @@ def plan(
         format=receipts.FORMAT,
         patcher=__version__,
         target=image.require_target().name,
-        installations=installations,
+        installations=tuple(planner.installations),
         files=tuple(record for _, record in sorted(planner.records.items())),
         folders=tuple(sorted(f for f in folders if f in our_folders or not image.files.entry(f))),
         protected=planner.guard.hashes(Layered(image.files, files)),
@@ -70,39 +92,41 @@ def plan(
     return ChangeSet({**files, receipts.RECEIPT: File(receipts.encode(receipt))}, receipt, unplaced)
 
 
-class _Planner:
+class Planner:
+    """Goes on past an overlay's problem, so that one pass finds them all."""
+
     def __init__(self, image: Image, selection: Selection) -> None:
         self._image = image
         self._selection = selection
         self.guard = Guard(image)
         self.files: dict[str, File | None] = {}
         self.records: dict[str, FileRecord] = {}
-        self.mismatches: list[str] = []
+        self.installations: list[InstallationRecord] = []
+        self.problems: list[Problem] = []
+        self._paths: dict[str, set[str]] = defaultdict(set)  # By overlay.
 
-    def plan_installation(self, installation: Installation) -> InstallationRecord:
-        record = InstallationRecord(
-            installation.package, installation.path, installation.version, ()
+    def plan_installation(self, installation: Installation) -> None:
+        overlays: dict[str, OverlayRecord] = {}
+        if installation in self._image.installed(installation.package):
+            fitting = Fitting(installation, self._selection, bool(self._image.kernels))
+            self._plan_overlays(installation, fitting)
+            overlays = fitting.records
+        self.installations.append(
+            InstallationRecord(
+                installation.package,
+                installation.path,
+                installation.version,
+                tuple(record for _, record in sorted(overlays.items())),
+            )
         )
-        if installation not in self._image.installed(installation.package):
-            return record
-        catalog = self._selection.catalog
-        fitting = Fitting(installation, self._selection, bool(self._image.kernels))
-        for reason in dict.fromkeys(fitting.unfit.values()):
-            names = ", ".join(name for name, why in fitting.unfit.items() if why == reason)
-            self.mismatches.append(f"{installation.path} ({names})\n  {reason}")
-        work: dict[str, tuple[str, dict[Edit, str]]] = {}
-        for overlay, edits in fitting.edits.items():
-            if payload := fitting.payload(overlay):
-                for name, data in {"_overlays/__init__.py": _OVERLAYS_INIT, **payload}.items():
-                    self._add(overlay, installation, name, data)
-            for name in filter(edits.get, edits):
-                path = self.guard.admit(overlay, installation, name, catalog[overlay].guarded)
-                for edit in edits[name]:
-                    work.setdefault(path, (name, {}))[1].setdefault(edit, overlay)
-        for path, (name, owners) in work.items():
-            self._edit(installation, name, path, owners)
-        overlays = tuple(overlay for _, overlay in sorted(fitting.records.items()))
-        return msgspec.structs.replace(record, overlays=overlays)
+
+    def share_of(self, overlay: str) -> list[FileRecord]:
+        """The files that an overlay adds or edits, with its own edits alone."""
+        records = (self.records[path] for path in sorted(self._paths[overlay]))
+        return [
+            msgspec.structs.replace(r, edits=tuple(e for e in r.edits if e.overlay == overlay))
+            for r in records
+        ]
 
     def plan_extra(self, path: str, file: File) -> None:
         real = self.guard.admit_extra(path)
@@ -120,18 +144,50 @@ class _Planner:
                 "No file of the vendor's is replaced. Choose another path.",
             )
 
+    def _plan_overlays(self, installation: Installation, fitting: Fitting) -> None:
+        catalog = self._selection.catalog
+        for reason in dict.fromkeys(fitting.unfit.values()):
+            names = tuple(name for name, why in fitting.unfit.items() if why == reason)
+            error = Misfit(f"{installation.path} ({', '.join(names)})\n  {reason}")
+            self.problems.append(Problem(names, installation.path, error))
+        work: dict[str, tuple[str, dict[Edit, str]]] = {}
+        for overlay, edits in fitting.edits.items():
+            with self._blaming(installation, overlay):
+                if payload := fitting.payload(overlay):
+                    for name, data in (_PACKAGE | payload).items():
+                        self._add(overlay, installation, name, data)
+                for name in filter(edits.get, edits):
+                    path = self.guard.admit(overlay, installation, name, catalog[overlay].guarded)
+                    self._paths[overlay].add(path)
+                    for edit in edits[name]:
+                        work.setdefault(path, (name, {}))[1].setdefault(edit, overlay)
+        for path, (name, owners) in work.items():
+            with self._blaming(installation, *dict.fromkeys(owners.values())):
+                self._edit(installation, name, path, owners)
+
+    @contextlib.contextmanager
+    def _blaming(self, installation: Installation, *overlays: str) -> Iterator[None]:
+        try:
+            yield
+        except (BadInput, DoesNotFit) as error:
+            self.problems.append(Problem(overlays, installation.path, error))
+
+    def _misfit(self, installation: Installation, overlay: str, path: str, detail: str) -> None:
+        error = Misfit(f"{path} ({overlay})\n{textwrap.indent(detail, '  ')}")
+        self.problems.append(Problem((overlay,), installation.path, error))
+
     def _add(self, overlay: str, installation: Installation, name: str, data: bytes) -> None:
         path, file = self.guard.admit(overlay, installation, name), File(data)
         if action := self._room_for(path, file):
             module = _module(installation, name)
             record = FileRecord(path, action, installation.path, module, sha256(data))
             self._record(record, file if action == "added" else None)
+            self._paths[overlay].add(path)
         else:
-            self.mismatches.append(
-                f"{self._obstacle(path) or path} ({overlay})\n"
-                "  sought: a free place for a file of ours\n"
-                "  found:  something that no receipt accounts for"
+            taken = Mismatch(
+                "a free place for a file of ours", "something that no receipt accounts for"
             )
+            self._misfit(installation, overlay, self._obstacle(path) or path, str(taken))
 
     def _room_for(self, path: str, file: File) -> receipts.Action | None:
         if not self._image.files.entry(path):
@@ -149,17 +205,14 @@ class _Planner:
         overlays = ", ".join(dict.fromkeys(owners.values()))
         before = self._image.files.load(path)
         if before is None:
-            self.mismatches.append(f"{path} ({overlays})\n  sought: this file\n  found:  none")
-            return
+            raise Misfit(f"{path} ({overlays})\n  sought: this file\n  found:  none")
         try:
             source, outcomes = edit_source(before.data, list(owners), path)
         except (ValueError, SyntaxError) as error:
             raise BadInput(f"Overlay {overlays} has a malformed edit of {name}: {error}") from None
-        self.mismatches += [
-            f"{path} ({owners[edit]})\n{textwrap.indent(problem, '  ')}"
-            for edit, state, problem in outcomes
-            if state is State.MISMATCH
-        ]
+        for edit, state, problem in outcomes:
+            if state is State.MISMATCH:
+                self._misfit(installation, owners[edit], path, problem)
         changed = source != before.data
         record = FileRecord(
             path,

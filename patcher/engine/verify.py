@@ -2,7 +2,7 @@
 
 import ast
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from patcher.engine import receipt as receipts
 from patcher.engine import transaction
@@ -40,11 +40,11 @@ def verify(image: Image, receipt: Receipt) -> list[Check]:
         _protected(image, receipt),
         _originals(image.files, receipt),
         _bytecode(image.files, receipt),
-        *check_code(image, receipt),
+        *check_code(image, receipt.files),
     ]
 
 
-def check_code(image: Image, receipt: Receipt) -> list[Check]:
+def check_code(image: Image, records: Iterable[FileRecord]) -> list[Check]:
     """The checks that read Python. A plan must pass them too, before it is written."""
     edits = Check("edits", "edits in place")
     syntax = Check("syntax", "files compile for Python {}.{}".format(*image.python))
@@ -52,7 +52,7 @@ def check_code(image: Image, receipt: Receipt) -> list[Check]:
     registry = Check("registry", "registry entries lead to a class")
     modules = {found.path: found.modules for found in image.installations}
 
-    for record in receipt.files:
+    for record in records:
         source = _read(image.files, record.path) if record.module else None
         if source is None:  # The check of hashes names a missing file.
             continue

@@ -1,0 +1,166 @@
+"""What a run would make of each overlay, told without stopping at the first that doesn't fit."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from patcher.engine.catalog import Selection
+from patcher.engine.detect import Image, detect
+from patcher.engine.fitting import Fitting
+from patcher.engine.guard import Refused
+from patcher.engine.plan import Planner
+from patcher.engine.receipt import Receipt
+from patcher.engine.verify import check_code
+from patcher.errors import BadInput, DoesNotFit, PatcherError
+from patcher.tree.filesystem import Layered
+from patcher.tree.installation import Installation
+
+State = Literal[
+    "would apply",
+    "already applied",
+    "needless",
+    "skipped",
+    "withheld",
+    "mismatch",
+    "refused",  # By the guard.
+    "invalid",  # The fault is the overlay's own, whatever the tree.
+    "not selected",
+]
+STOPS_A_RUN: tuple[State, ...] = ("mismatch", "refused", "invalid")
+_Verdict = tuple[State, str]
+
+
+@dataclass(frozen=True)
+class Prospect:
+    overlay: str
+    installation: str | None  # None where the root lacks the overlay's package.
+    state: State
+    reason: str = ""
+    if_asked: State | None = None  # For one that is not selected. `reason` explains this too.
+
+
+def outlook(image: Image, selection: Selection, receipt: Receipt | None = None) -> list[Prospect]:
+    """Every overlay of the catalog on every installation of its package, sorted by name.
+
+    As for a plan, `image` is the vendor's tree. `receipt` tells what is applied to it already.
+    """
+    found: list[Prospect] = []
+    by_package: dict[str, list[str]] = {}
+    for name in selection.catalog:
+        try:
+            by_package.setdefault(selection.catalog[name].package, []).append(name)
+        except BadInput as error:
+            found.append(Prospect(name, None, "invalid", error.message))
+    for package, names in by_package.items():
+        for installation in image.installed(package):
+            applied = _applied(receipt, installation)
+            found += _prospects(image, installation, selection, names, applied)
+        if not image.installed(package):
+            reason = f"the root has no {package}"
+            found += [
+                Prospect(name, None, "skipped", reason)
+                if name in selection.wanted
+                else Prospect(name, None, "not selected", reason, "skipped")
+                for name in names
+            ]
+    return sorted(found, key=lambda prospect: prospect.overlay)
+
+
+def _prospects(
+    image: Image,
+    installation: Installation,
+    selection: Selection,
+    names: Collection[str],
+    applied: Collection[str],
+) -> Iterator[Prospect]:
+    wanted = [name for name in selection.wanted if name in names]
+    verdicts = _judge(image, installation, replace(selection, wanted=wanted))
+    for name in names:
+        if name in applied:
+            yield Prospect(name, installation.path, "already applied")
+        elif name in verdicts:
+            yield Prospect(name, installation.path, *verdicts[name])
+        else:
+            asking = replace(
+                selection,
+                wanted=[name],
+                requested=selection.requested | {name},
+                excluded=selection.excluded - {name},
+            )
+            state, reason = _judge(image, installation, asking)[name]
+            yield Prospect(name, installation.path, "not selected", reason, state)
+
+
+def _judge(image: Image, installation: Installation, selection: Selection) -> dict[str, _Verdict]:
+    """Of the wanted overlays, and of those that they bring along."""
+    verdicts: dict[str, _Verdict] = {}
+    needs: dict[str, set[str]] = {}  # What each overlay that would apply brings, itself included.
+    waiting = list(selection.wanted)
+    for name in waiting:
+        try:
+            alone = Fitting(installation, replace(selection, wanted=[name]), bool(image.kernels))
+        except (BadInput, DoesNotFit) as error:
+            verdicts[name] = _blame(error)
+            continue
+        waiting += sorted(alone.records.keys() - waiting)
+        record = alone.records[name]
+        if name in alone.unfit:
+            verdicts[name] = "mismatch", alone.unfit[name]
+        elif record.state == "applied":
+            needs[name] = set(alone.edits)
+        else:
+            verdicts[name] = record.state, record.reason
+
+    # One that doesn't fit leaves its files unedited, so the others are tried again without it.
+    while True:
+        tried = _try(image, installation, replace(selection, wanted=sorted(needs)))
+        failed = {name: verdict for name, verdict in tried.items() if verdict[0] in STOPS_A_RUN}
+        if not failed:
+            return verdicts | tried
+        for name in [name for name in needs if needs[name] & failed.keys()]:
+            cause = min(needs.pop(name) & failed.keys())
+            verdicts[name] = "mismatch", f"it needs {cause}, which doesn't fit"
+        verdicts |= failed
+
+
+def _try(image: Image, installation: Installation, selection: Selection) -> dict[str, _Verdict]:
+    """Plan these together, and check the result, as `apply` does before it writes."""
+    planner = Planner(image, selection)
+    planner.plan_installation(installation)
+    verdicts: dict[str, _Verdict] = {}
+    for problem in planner.problems:
+        state, reason = _blame(problem.error)
+        for name in problem.overlays:
+            earlier = verdicts.get(name)
+            verdicts[name] = (earlier[0], f"{earlier[1]}\n{reason}") if earlier else (state, reason)
+    if verdicts:
+        return verdicts
+    patched = detect(Layered(image.files, planner.files), image.target)
+    [planned] = planner.installations
+    for name in [record.name for record in planned.overlays if record.state == "applied"]:
+        share = planner.share_of(name)
+        faults = [fault for check in check_code(patched, share) for fault in check.faults]
+        if faults:
+            verdicts[name] = "mismatch", "\n".join(f"{f.file}: {f.problem}" for f in faults)
+        elif share and all(record.action == "unchanged" for record in share):
+            verdicts[name] = "already applied", "the tree has its changes, without a receipt"
+        else:
+            verdicts[name] = "would apply", ""
+    return verdicts
+
+
+def _blame(error: PatcherError) -> _Verdict:
+    if isinstance(error, Refused):
+        return "refused", error.message
+    return "invalid" if isinstance(error, BadInput) else "mismatch", error.message
+
+
+def _applied(receipt: Receipt | None, installation: Installation) -> set[str]:
+    """An upgrade of the package has taken an earlier patch away."""
+    return {
+        overlay.name
+        for record in (receipt.installations if receipt else ())
+        if (record.path, record.version) == (installation.path, installation.version)
+        for overlay in record.overlays
+        if overlay.state == "applied"
+    }
