@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# A file's tests stay together, since they share their servers.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# A file's tests stay together, since they share their servers. tests/conftest.py orders the files.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 INSTALLED := $(VENV)/.installed
+# Python's images set this, and then each process that a test starts would compile patcher anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test thorough images quick lint bench manual install
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from patcher.rehearsal.sandbox import SDK, make_sandbox
+from tests import shortcuts
 from tests.servers import Servers
 from tests.support import VLLM, copy_root, patcher, write
 
@@ -18,6 +19,9 @@ settings.load_profile("seeded")
 COREX_TREE = os.environ.get("PATCHER_TEST_COREX_TREE")
 TREES = ["sandbox", "corex"] if COREX_TREE else ["sandbox"]
 _THOROUGH = ("grammar", "smoke")  # Folders of hundreds of cases, which `make quick` leaves out.
+# These go first, so that no worker is left with one while the other has nothing to do.
+_LONGEST = ("test_state", "test_served", "test_known_launch", "test_trees", "test_traps")
+_LONGEST += ("test_rehearse", "test_hosts", "test_both_builders", "test_server_flags")
 
 
 def pytest_report_header():
@@ -28,6 +32,25 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "roots" in item.fixturenames or item.path.parent.name in _THOROUGH:
             item.add_marker(pytest.mark.slow)
+    if os.environ.get("PYTEST_XDIST_WORKER"):
+        items.sort(key=lambda item: item.path.stem not in _LONGEST)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shortcuts(tmp_path_factory, worker_id):
+    own = tmp_path_factory.getbasetemp()
+    of_all_workers = own if worker_id == "master" else own.parent
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        shortcuts.rewrite_each_file_once(monkeypatch)
+        shortcuts.link_stages(monkeypatch)
+        shortcuts.start_servers_sooner(monkeypatch, of_all_workers / "compiled")
+        yield
+
+
+@pytest.fixture
+def as_shipped(monkeypatch):
+    for (owner, name), shipped in shortcuts.SHIPPED.items():
+        monkeypatch.setattr(owner, name, shipped)
 
 
 @pytest.fixture(scope="session", params=TREES)

@@ -101,7 +101,8 @@ def run_inside(root, program, *arguments):
     """Run a program with the root's packages on stand-in kernels. It sets `result`."""
     with tempfile.TemporaryDirectory() as folder:
         stage = set_stage(Path(folder), root, "cpu", [])
-        ending = "\nimport json; print(); print(json.dumps(result, default=str))"
+        # Tearing torch down in good order would take another second.
+        ending = "\nimport json, os; print(); print(json.dumps(result, default=str)); os._exit(0)"
         with stage.lifeline():
             ran = subprocess.run(
                 [rehearsal_python(print), "-c", program + ending, *map(str, arguments)],

@@ -9,6 +9,7 @@ import pytest
 
 from patcher.serving.speculation.metrics import Snapshot
 from tests.servers import IN_PROCESS, PARSERS, assembled, parts, started
+from tests.shortcuts import sooner_python
 from tests.speculation.reciter import write_reciter
 from tests.support import patcher, patcher_json
 from tests.sweep.plans import rows, sweep
@@ -95,6 +96,7 @@ def test_the_mtp_plan_runs_and_a_replay_of_its_answers_agrees_with_the_counters(
 ):
     source = "--root", roots(tree, patched=True), "--model", checkpoints("moe")
     settings = "--set=workload.count=4", "--set=workload.max_tokens=64", "--set=workload.warmup=1"
+    settings += (f"--set=server.python={sooner_python(tmp_path)}",)
     report = sweep(
         *("--rehearse", *source, "--output", tmp_path / "out", *settings, "--", IN_PROCESS, *SMALL),
         plan="mtp",

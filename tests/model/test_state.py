@@ -1,6 +1,7 @@
 """The engine's answers against transformers', in fp32, with and without drafts."""
 
 import contextlib
+import os
 
 import pytest
 
@@ -15,10 +16,13 @@ from tests.model.situations import (
 )
 
 NETWORK = "vllm._overlays.qwen3_5_model.network"
+ON_REQUEST = pytest.mark.skipif(
+    not os.environ.get("PATCHER_TEST_EVERY_SETTING"), reason="PATCHER_TEST_EVERY_SETTING is not set"
+)
 
 
-def setting(kind, drafts, ranks=1, thorough=True):
-    marks = [pytest.mark.thorough] * thorough
+def setting(kind, drafts, ranks=1, thorough=True, on_request=False):
+    marks = [pytest.mark.thorough] * thorough + [ON_REQUEST] * on_request
     return pytest.param(kind, drafts, ranks, marks=marks, id=f"{kind}-k{drafts}-tp{ranks}")
 
 
@@ -31,8 +35,14 @@ def setting(kind, drafts, ranks=1, thorough=True):
         setting("dense", 1),
         setting("dense", 3),
         setting("moe", 4),
-        *(setting(kind, 0, ranks) for kind in ("dense", "moe") for ranks in (2, 4)),
-        *(setting("moe" if drafts % 2 else "dense", drafts, 4) for drafts in (1, 2, 3, 4)),
+        # Between them, these have each pair of a kind, a number of ranks, and drafts or none.
+        setting("moe", 0, 2),
+        setting("dense", 2, 2),
+        setting("dense", 0, 4),
+        setting("moe", 3, 4),
+        setting("dense", 0, 2, on_request=True),
+        *(setting("moe", drafts, 4, on_request=True) for drafts in (0, 1)),
+        *(setting("dense", drafts, 4, on_request=True) for drafts in (2, 4)),
     ],
 )
 def test_each_situation_gives_transformers_answers(

@@ -6,7 +6,7 @@ from tests.model.reference import RemoteError
 from tests.model.situations import Trial, prompt, several_choices, speculating
 from tests.support import copy_root, patcher, snapshot
 
-pytestmark = pytest.mark.thorough
+pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("as_shipped")]
 
 THEIRS = (
     *("models/qwen3_5.py", "_custom_ops.py", "worker/model_runner.py"),

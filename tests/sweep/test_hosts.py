@@ -9,6 +9,7 @@ import pytest
 from tests.image.bases import command_line, import_runnable
 from tests.image.services import docker, engine, free_port, tool  # noqa: F401
 from tests.servers import IN_PROCESS
+from tests.shortcuts import sooner_python
 from tests.smoke.smoking import outcomes
 from tests.speculation import fake_vllm
 from tests.speculation.reciter import write_reciter
@@ -24,11 +25,12 @@ variant = [{ name = "ngram", method = "ngram", tokens = 3 }]
 """
 
 
-def test_ngram_speculation_on_the_rehearsed_tree(roots, tree):
+def test_ngram_speculation_on_the_rehearsed_tree(roots, tree, tmp_path):
     Path("plan.toml").write_text(NGRAM)
     # With no prompt to spare, the warm-up takes one of these.
     Path("prompts.txt").write_text("\n".join(f"{word} " * 12 for word in ("one", "two", "three")))
     source = "--rehearse", "--root", roots(tree, patched=True), "--prompts", "prompts.txt"
+    source += "--set", f"server.python={sooner_python(tmp_path)}"
     report = sweep(*source, "--", IN_PROCESS, "--enable-prefix-caching", *SMALL)
     assert [run["failure"] or run["window"]["doubt"] for run in report["runs"]] == [""] * 4
     row = rows(report)["ngram"]
