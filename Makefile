@@ -30,6 +30,7 @@ quick: $(INSTALLED)  ## The tests that need no download and no server
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo --no-cache
 	$(BIN)/mypy
 
 bench: $(INSTALLED)

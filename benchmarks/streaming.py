@@ -10,8 +10,8 @@ import socket
 import statistics
 import time
 
-from patcher.serving.smoke.client import connect
-from patcher.serving.smoke.endpoint import parse_endpoint
+from patcher.serving.client.endpoint import parse_endpoint
+from patcher.serving.client.http import connect
 from patcher.serving.sweep.load import Load
 from patcher.serving.sweep.plan import Workload
 from patcher.serving.sweep.prompts import Prompt

@@ -4,7 +4,7 @@ from typing import Any
 
 from patcher.cli.common import Console
 from patcher.errors import CheckFailed
-from patcher.serving.launch import LaunchCheck
+from patcher.launch import LaunchCheck
 
 
 def show_launch(out: Console, source: str, checks: list[LaunchCheck]) -> None:

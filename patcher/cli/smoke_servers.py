@@ -97,7 +97,7 @@ def _judge_mtp(out: Console, options: Options, plan: "Plan", report: "Report", m
 
 def _check_baseline(url: str | None) -> None:
     """An empty one, as from an unset variable, must not pass for none."""
-    from patcher.serving.smoke.endpoint import parse_endpoint
+    from patcher.serving.client.endpoint import parse_endpoint
 
     if url is not None:
         try:
@@ -125,7 +125,7 @@ def _launches(out: Console, options: Options, tokens: int) -> "Launches":
 def _subject(out: Console, options: Options, plan: "Plan") -> Iterator["Subject"]:
     from patcher.rehearsal.engines import Engine
     from patcher.rehearsal.server import Rehearsal, choose_engine
-    from patcher.serving.smoke.endpoint import parse_endpoint
+    from patcher.serving.client.endpoint import parse_endpoint
     from patcher.serving.smoke.judge import Subject
     from patcher.serving.smoke.subjects import rehearsed, script_for, why_no_kernels
 

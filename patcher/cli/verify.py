@@ -70,7 +70,7 @@ def command(
             return
 
         from patcher.cli.launches import launch_failure, launch_verdict, show_launch
-        from patcher.serving.launch import check_launch, read_launch
+        from patcher.launch import check_launch, read_launch
 
         launch = read_launch(launch_file)
         failure, target, checks = None, None, []

@@ -12,7 +12,7 @@ from patcher.image.formats import Settings
 from patcher.image.layer import write_layer
 from patcher.image.recipe import Recipe
 from patcher.image.starting import check_start
-from patcher.serving.launch import LaunchCheck
+from patcher.launch import LaunchCheck
 from patcher.targets import load_target
 from patcher.tree.filesystem import Filesystem, Layered
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from patcher.errors import BadInput
 from patcher.image.formats import Settings
 from patcher.image.recipe import SHELL, Recipe
-from patcher.serving.launch import Finding, Launch, LaunchCheck, check_launch, from_argv
-from patcher.serving.launch.command import MAX_BYTES
-from patcher.serving.launch.findings import Unchecked
+from patcher.launch import Finding, Launch, LaunchCheck, check_launch, from_argv
+from patcher.launch.command import MAX_BYTES
+from patcher.launch.findings import Unchecked
 from patcher.targets import load_target
 from patcher.tree.filesystem import Filesystem, Kind
 

@@ -4,7 +4,7 @@ import json
 import struct
 from functools import cached_property
 
-from patcher.serving.launch import check_launch, read_launch
+from patcher.launch import check_launch, read_launch
 from patcher.tree.filesystem import Directory, File, Layered
 from tests.support import write
 

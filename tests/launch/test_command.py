@@ -93,5 +93,5 @@ def test_secrets_stay_out_of_the_report(unpatched, text, status):
 
 
 def test_plain_verify_does_not_load_these_checks():
-    program = "import sys, patcher.cli.verify; sys.exit('patcher.serving.launch' in sys.modules)"
+    program = "import sys, patcher.cli.verify; sys.exit('patcher.launch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

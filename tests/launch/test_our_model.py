@@ -6,10 +6,10 @@ import shlex
 import numpy as np
 import pytest
 
+from patcher.launch import check_launch, from_argv
 from patcher.rehearsal.shrink import write_shrunken
 from patcher.rehearsal.tensor_file import write_tensors
 from patcher.rehearsal.tiny_model import write_tiny_model
-from patcher.serving.launch import check_launch, from_argv
 from patcher.tree.abilities import QWEN3_5_ARCHITECTURES
 from patcher.tree.filesystem import Directory
 from patcher.tree.traps import AVOIDED_BY_OUR_MODEL

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from patcher.errors import BadInput
-from patcher.serving.launch import from_argv, read_launch
-from patcher.serving.launch.command import has_gap
-from patcher.serving.launch.shell import Shell
+from patcher.launch import from_argv, read_launch
+from patcher.launch.command import has_gap
+from patcher.launch.shell import Shell
 from tests.launch.miniature import SERVER
 from tests.support import write
 

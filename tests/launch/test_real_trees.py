@@ -5,10 +5,10 @@ import shlex
 import shutil
 
 from patcher.engine.detect import detect
-from patcher.serving.launch import LaunchCheck, check_launch, from_argv
-from patcher.serving.launch.checks import situation
-from patcher.serving.launch.flags import read_flags
-from patcher.serving.launch.parsers import check_parsers
+from patcher.launch import LaunchCheck, check_launch, from_argv
+from patcher.launch.checks import situation
+from patcher.launch.flags import read_flags
+from patcher.launch.parsers import check_parsers
 from patcher.tree.filesystem import Directory
 from tests.launch.miniature import KNOWN, SERVER, Report
 from tests.servers import run_inside

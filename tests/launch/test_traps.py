@@ -1,6 +1,6 @@
 import pytest
 
-from patcher.serving.launch import traps
+from patcher.launch import traps
 from patcher.tree.traps import TRAPS
 from tests.launch.miniature import SERVER, SITE
 from tests.support import write

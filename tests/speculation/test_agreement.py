@@ -1,6 +1,6 @@
 import pytest
 
-from patcher.serving.smoke.wire import Rival, Token
+from patcher.serving.client.wire import Rival, Token
 from patcher.serving.speculation.agreement import Speech, compare
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from patcher.serving.smoke.wire import Rival, Token
+from patcher.serving.client.wire import Rival, Token
 from patcher.serving.speculation.agreement import Speech
 from patcher.serving.speculation.metrics import Acceptance, Window
 from patcher.serving.sweep.loading import load_plan

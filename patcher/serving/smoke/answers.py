@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from patcher.serving.smoke import wire
-from patcher.serving.smoke.client import CHAT, Request, Response
+from patcher.serving.client import wire
+from patcher.serving.client.faults import Fault
+from patcher.serving.client.http import CHAT, Request, Response
+from patcher.serving.client.wire import Json
 from patcher.serving.smoke.events import read_events
-from patcher.serving.smoke.results import Fault
-from patcher.serving.smoke.suite import Json
 
 
 @dataclass

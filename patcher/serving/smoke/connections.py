@@ -3,10 +3,10 @@
 import asyncio
 import re
 
+from patcher.serving.client.faults import Fault, Skip
+from patcher.serving.client.http import Client, Request
 from patcher.serving.smoke.answers import Answer
-from patcher.serving.smoke.client import Client, Request
 from patcher.serving.smoke.expectations import judge_text
-from patcher.serving.smoke.results import Fault, Skip
 from patcher.serving.smoke.session import Conversation
 from patcher.serving.smoke.suite import Expect, Step
 

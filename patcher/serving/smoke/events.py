@@ -1,7 +1,7 @@
 """Server-sent events, read as strictly as the clients that break on them."""
 
-from patcher.serving.smoke.client import Response
-from patcher.serving.smoke.results import Fault
+from patcher.serving.client.faults import Fault
+from patcher.serving.client.http import Response
 
 _DONE = b"[DONE]"
 _IGNORED = (b"", b"event", b"id", b"retry")  # The first is a comment, such as a keep-alive.

@@ -6,11 +6,12 @@ from typing import Any
 
 import msgspec
 
+from patcher.serving.client.faults import Fault
+from patcher.serving.client.http import Response
+from patcher.serving.client.wire import Json
 from patcher.serving.smoke.answers import Answer, Choice
-from patcher.serving.smoke.client import Response
 from patcher.serving.smoke.prose import find_flaw
-from patcher.serving.smoke.results import Fault
-from patcher.serving.smoke.suite import Expect, ExpectedCall, Json, listed
+from patcher.serving.smoke.suite import Expect, ExpectedCall, listed
 
 
 def judge_status(expect: Expect, response: Response) -> None:

@@ -4,8 +4,8 @@ import re
 
 from msgspec.structs import replace
 
+from patcher.serving.client.faults import Skip
 from patcher.serving.smoke.filler import tokens_a_sentence
-from patcher.serving.smoke.results import Skip
 from patcher.serving.smoke.session import GREETING, Conversation, Session
 from patcher.serving.smoke.suite import Expect, Feature, Step, Tool
 

@@ -4,7 +4,7 @@ import itertools
 import random
 import secrets
 
-from patcher.serving.smoke.results import Fault, Skip
+from patcher.serving.client.faults import Fault, Skip
 from patcher.serving.smoke.session import Conversation, Session
 from patcher.serving.smoke.suite import Expect, Step
 

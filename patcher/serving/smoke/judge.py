@@ -9,12 +9,14 @@ from pathlib import Path
 from patcher.errors import BadInput, Unavailable
 from patcher.progress import Progress
 from patcher.rehearsal.replies import Reply
-from patcher.serving.smoke import wire
-from patcher.serving.smoke.client import MODELS, Client, Request, Response, connect
-from patcher.serving.smoke.endpoint import KEY_VARIABLE, Endpoint
-from patcher.serving.smoke.logs import Findings, judge_log, read_log
-from patcher.serving.smoke.redaction import Redactor
-from patcher.serving.smoke.results import Fault, Owner, Result, Silence
+from patcher.serving.client import wire
+from patcher.serving.client.endpoint import KEY_VARIABLE, Endpoint
+from patcher.serving.client.faults import Fault, Owner, Silence
+from patcher.serving.client.http import MODELS, Client, Request, Response, connect
+from patcher.serving.client.logs import Findings, read_log
+from patcher.serving.client.redaction import Redactor
+from patcher.serving.smoke.logs import judge_log
+from patcher.serving.smoke.results import Result
 from patcher.serving.smoke.runner import Probe, Runner
 from patcher.serving.smoke.session import Session
 from patcher.serving.smoke.suite import Check, Suite
@@ -164,5 +166,5 @@ class _Judge:
         return read_log(self._subject.log, self._plan.lines) if self._subject.log else None
 
     def _add(self, result: Result) -> None:
-        self._report.results.append(self._redact.result(result))
+        self._report.results.append(result.redacted(self._redact))
         self._report.on_result(self._report.results[-1])

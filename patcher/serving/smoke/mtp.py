@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 import msgspec
 
 from patcher.errors import BadInput
+from patcher.serving.client.faults import Fault
+from patcher.serving.client.http import CHAT, Request
+from patcher.serving.client.wire import Json
 from patcher.serving.smoke.answers import Answer, read_answer
-from patcher.serving.smoke.client import CHAT, Request
 from patcher.serving.smoke.expectations import judge_prose, judge_status
-from patcher.serving.smoke.results import Doubt, Fault
+from patcher.serving.smoke.results import Doubt
 from patcher.serving.smoke.runner import Probe
 from patcher.serving.smoke.session import Session
-from patcher.serving.smoke.suite import Expect, Json, Tool
+from patcher.serving.smoke.suite import Expect, Tool
 from patcher.serving.speculation.agreement import Speech, compare
 from patcher.serving.speculation.checkpoint import mtp_depth
 from patcher.serving.speculation.metrics import Window, between

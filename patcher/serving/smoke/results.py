@@ -1,40 +1,18 @@
 """How a check ends."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from patcher.errors import CheckFailed, Inconclusive
+from patcher.serving.client.redaction import Redactor
 
 Status = Literal["passed", "scripted", "skipped", "failed", "not run"]
-Owner = Literal["server", "model", "run"]
 DOUBTED = "inconclusive: "
-
-
-class Fault(Exception):
-    """The server did something wrong. The texts are raw: a Redactor makes them fit to show."""
-
-    def __init__(self, expected: str, came: str) -> None:
-        super().__init__(expected)
-        self.expected, self.came = expected, came
-        self.repeat = ""  # The command that sends the request again.
-
-
-class Silence(Fault):
-    """No whole response came, so the server may be gone."""
 
 
 class Doubt(Exception):
     """What was seen can't be trusted, through no fault of the server."""
-
-
-class Skip(Exception):
-    """The check can't apply, for want of something in the server, its model or this run."""
-
-    def __init__(self, owner: Owner, reason: str) -> None:
-        super().__init__(reason)
-        self.owner, self.reason = owner, reason
-        self.repeat = ""
 
 
 @dataclass(frozen=True)
@@ -52,6 +30,16 @@ class Result:
     def details(self) -> list[tuple[str, str]]:
         texts = {"expected": self.expected, "came": self.came, "repeat": self.repeat}
         return [(label, text) for label, text in texts.items() if text]
+
+    def redacted(self, redact: Redactor) -> "Result":
+        return replace(
+            self,
+            about=redact(self.about),
+            reason=redact.excerpt(self.reason),
+            expected=redact.excerpt(self.expected),
+            came=redact.excerpt(self.came),
+            repeat=redact(self.repeat),
+        )
 
 
 def count(results: Sequence[Result]) -> dict[Status, int]:

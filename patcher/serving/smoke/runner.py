@@ -6,19 +6,11 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple
 
 from patcher.progress import Progress
+from patcher.serving.client.faults import Fault, Owner, Silence, Skip
 from patcher.serving.smoke.connections import drop, take_together
 from patcher.serving.smoke.features import require_feature, settle_hints
 from patcher.serving.smoke.filler import make_filler
-from patcher.serving.smoke.results import (
-    DOUBTED,
-    Doubt,
-    Fault,
-    Owner,
-    Result,
-    Silence,
-    Skip,
-    Status,
-)
+from patcher.serving.smoke.results import DOUBTED, Doubt, Result, Status
 from patcher.serving.smoke.session import GREETING, Conversation, Session
 from patcher.serving.smoke.suite import FILLER, Check, Feature, Suite
 

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from patcher.rehearsal.replies import Reply
-from patcher.serving.smoke import wire
+from patcher.serving.client import wire
+from patcher.serving.client.faults import Fault, Skip
+from patcher.serving.client.http import CHAT, COMPLETIONS, MODELS, Client, Request, Response
+from patcher.serving.client.wire import Json
 from patcher.serving.smoke.answers import Answer, read_answer
-from patcher.serving.smoke.client import CHAT, COMPLETIONS, MODELS, Client, Request, Response
 from patcher.serving.smoke.expectations import judge_answer, judge_prose, judge_status, judge_text
-from patcher.serving.smoke.results import Fault, Skip
-from patcher.serving.smoke.suite import NULL, WINDOW, Json, Step, fill
+from patcher.serving.smoke.suite import NULL, WINDOW, Step, fill
 
 GREETING = Step(ask="Say hello.", request={"max_tokens": 8})
 _PROMPT = Step(prompt="The days of the week are", request={"max_tokens": 8})

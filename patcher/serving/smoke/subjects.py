@@ -16,7 +16,7 @@ from patcher.image.container import Container, Run
 from patcher.progress import Progress
 from patcher.rehearsal.replies import Reply
 from patcher.rehearsal.server import Rehearsal, rehearse
-from patcher.serving.smoke.endpoint import parse_endpoint
+from patcher.serving.client.endpoint import parse_endpoint
 from patcher.serving.smoke.features import PROBES
 from patcher.serving.smoke.judge import Subject
 from patcher.serving.smoke.suite import Check, Step

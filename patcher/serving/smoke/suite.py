@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import NODEFAULT, Meta
 
-Json = dict[str, Any]
+from patcher.serving.client.wire import Json
+
 Text = Annotated[str, Meta(min_length=1)]
 Texts = Text | tuple[Text, ...]
 Status = Annotated[int, Meta(ge=200, le=599)] | Literal["4xx"]

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from patcher.serving.smoke.wire import Token
+from patcher.serving.client.wire import Token
 
 NEAR_TIE = 0.05  # In logits: three steps of fp16, at the size of a large model's top logit.
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 
 from patcher.errors import BadInput
-from patcher.serving.launch.findings import Fault
-from patcher.serving.launch.model import Model, read_json
+from patcher.launch.findings import Fault
+from patcher.launch.model import Model, read_json
 from patcher.tree.modules import Unknowable
 
 _BESIDE = "mtp_num_hidden_layers"  # The head's weights are named mtp.*.

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from patcher.serving.smoke.client import Client, Request
+from patcher.serving.client.http import Client, Request
 from patcher.serving.speculation.metrics import Snapshot, Window, between
 
 METRICS = Request("/metrics")

@@ -8,9 +8,9 @@ from typing import Any
 import httpx
 import msgspec
 
-from patcher.serving.smoke.client import CHAT, MAX_BYTES, Client, Request, describe
-from patcher.serving.smoke.wire import Logprobs, Message, Usage
-from patcher.serving.sweep.plan import Json, Workload
+from patcher.serving.client.http import CHAT, MAX_BYTES, Client, Request, describe
+from patcher.serving.client.wire import Json, Logprobs, Message, Usage
+from patcher.serving.sweep.plan import Workload
 from patcher.serving.sweep.prompts import Prompt
 from patcher.serving.sweep.records import Answer
 

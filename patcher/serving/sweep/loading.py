@@ -9,7 +9,8 @@ import msgspec
 
 from patcher.errors import BadInput
 from patcher.resources import data_folder
-from patcher.serving.sweep.plan import TABLES, Json, Plan
+from patcher.serving.client.wire import Json
+from patcher.serving.sweep.plan import TABLES, Plan
 from patcher.tomlfiles import convert, read_toml, require_json
 
 SHIPPED = data_folder("verify") / "sweep"

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
+from patcher.serving.client.faults import Fault
+from patcher.serving.client.http import Client, Request
 from patcher.serving.score.reference import Reference
 from patcher.serving.score.trace import Record
-from patcher.serving.smoke.client import Client, Request
-from patcher.serving.smoke.results import Fault
 from patcher.serving.speculation.watching import settled, take_snapshot, window_of
 from patcher.serving.sweep.images import as_url, blank_png
 from patcher.serving.sweep.load import Load

@@ -4,19 +4,19 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from patcher.serving.client.wire import Json
 from patcher.serving.speculation.agreement import NEAR_TIE
 from patcher.serving.speculation.arguments import values_of
 from patcher.serving.speculation.dialect import SPECULATING, Method
 
 BASELINE = "baseline"
 
-Json = dict[str, Any]
 Text = Annotated[str, Meta(pattern=r"^[^\x00]+\Z")]
 Words = tuple[Annotated[str, Meta(pattern=r"^[^\x00]*\Z")] | int | float, ...]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*\Z")]

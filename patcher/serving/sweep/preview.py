@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from patcher.serving.sweep.plan import Json
+from patcher.serving.client.wire import Json
 from patcher.serving.sweep.records import Run
 from patcher.serving.sweep.running import front_command
 from patcher.serving.sweep.schedule import Decision, Step, ladders, opening

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from patcher.serving.smoke.redaction import HIDDEN
+from patcher.serving.client.redaction import HIDDEN
 from patcher.serving.speculation.arguments import mentions
 from patcher.serving.sweep import keeper
 

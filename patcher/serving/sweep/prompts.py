@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from patcher.errors import BadInput, Unavailable
+from patcher.serving.client.wire import Json
 from patcher.serving.sweep.images import as_url, is_image
-from patcher.serving.sweep.plan import Json, Workload
+from patcher.serving.sweep.plan import Workload
 from patcher.textfiles import json_lines, read_text
 
 _TEXT_KEYS = ("messages", "prompt", "question", "instruction", "text")

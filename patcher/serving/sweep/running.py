@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
-from patcher.serving.smoke import wire
-from patcher.serving.smoke.client import MODELS, Client, Request, connect
-from patcher.serving.smoke.endpoint import KEY_VARIABLE, parse_endpoint
-from patcher.serving.smoke.logs import read_log
-from patcher.serving.smoke.redaction import Redactor
-from patcher.serving.smoke.results import Fault
+from patcher.serving.client import wire
+from patcher.serving.client.endpoint import KEY_VARIABLE, parse_endpoint
+from patcher.serving.client.faults import Fault
+from patcher.serving.client.http import MODELS, Client, Request, connect
+from patcher.serving.client.logs import read_log
+from patcher.serving.client.redaction import Redactor
 from patcher.serving.speculation.arguments import value_of
 from patcher.serving.sweep.measuring import Bench, Failure
 from patcher.serving.sweep.plan import Lane, spelt

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from patcher.errors import BadInput
 from patcher.progress import Progress
-from patcher.serving.smoke.endpoint import parse_endpoint
+from patcher.serving.client.endpoint import parse_endpoint
 from patcher.serving.speculation.arguments import values_of, without
 from patcher.serving.speculation.checkpoint import mtp_depth
 from patcher.serving.speculation.dialect import SPECULATING, TOKEN_IDS, Speculation

@@ -11,8 +11,8 @@ from typing import Literal, TypeVar
 import msgspec
 
 from patcher.errors import BadInput, Unavailable
+from patcher.serving.client.wire import Json
 from patcher.serving.sweep.locks import hold
-from patcher.serving.sweep.plan import Json
 from patcher.serving.sweep.records import Answer, Run
 
 ANSWERS, LOG = "answers.jsonl", "server.log"

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from patcher.serving.launch.command import Launch, has_gap, known, starts_with_gap
-from patcher.serving.launch.findings import Fault, LaunchCheck, Risk, listed, nearest, quoted
-from patcher.serving.launch.flags import Flag, Flags, Refused
+from patcher.launch.command import Launch, has_gap, known, starts_with_gap
+from patcher.launch.findings import Fault, LaunchCheck, Risk, listed, nearest, quoted
+from patcher.launch.flags import Flag, Flags, Refused
 from patcher.tree.modules import Unknowable
 
 _FLAG_LIKE = re.compile(r"(?!-\d+$|-\d*\.\d+$)-[^ =]+(=.*)?", re.S)

@@ -2,9 +2,9 @@
 
 import contextlib
 
-from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck
-from patcher.serving.launch.ourmodel import check_our_flags
-from patcher.serving.launch.situation import Situation
+from patcher.launch.findings import Fault, Irrelevant, LaunchCheck
+from patcher.launch.ourmodel import check_our_flags
+from patcher.launch.situation import Situation
 
 _COUNTS = (
     *("--tensor-parallel-size", "--pipeline-parallel-size"),

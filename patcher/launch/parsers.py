@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from patcher.serving.launch.findings import (
+from patcher.launch.findings import (
     Fault,
     Irrelevant,
     LaunchCheck,
@@ -11,8 +11,8 @@ from patcher.serving.launch.findings import (
     listed,
     quoted,
 )
-from patcher.serving.launch.model import read_bytes, read_json
-from patcher.serving.launch.situation import Situation
+from patcher.launch.model import read_bytes, read_json
+from patcher.launch.situation import Situation
 from patcher.syntax.names import strings
 from patcher.syntax.patterns import Pattern
 from patcher.syntax.source import BadSource, parse

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from patcher.serving.launch.command import MAX_BYTES, gap, has_gap
-from patcher.serving.launch.words import ASSIGNMENT, Part, Scanner, Word
+from patcher.launch.command import MAX_BYTES, gap, has_gap
+from patcher.launch.words import ASSIGNMENT, Part, Scanner, Word
 
 _REFERENCE = re.compile(r"([A-Za-z_]\w*|\d+|[@*])(\[[@*]\])?(?:(:?)([-=?+])(.*))?", re.S)
 # Marks that survive until a word is split: where it breaks, and that it counts though empty.

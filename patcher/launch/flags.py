@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from patcher.errors import DoesNotFit
-from patcher.serving.launch.findings import listed
+from patcher.launch.findings import listed
 from patcher.syntax.names import bindings
 from patcher.tree import abilities
 from patcher.tree.installation import Installation

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from patcher.engine.receipt import OverlayRecord, read_receipt
 from patcher.errors import DoesNotFit
-from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, Risk
-from patcher.serving.launch.model import read_json
-from patcher.serving.launch.situation import Situation
+from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, Risk
+from patcher.launch.model import read_json
+from patcher.launch.situation import Situation
 from patcher.tree import abilities
 from patcher.tree.installation import Installation
 from patcher.tree.modules import Unknowable

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, listed, nearest, quoted
-from patcher.serving.launch.situation import Situation
-from patcher.serving.launch.weights import tensor_shapes
+from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, listed, nearest, quoted
+from patcher.launch.situation import Situation
+from patcher.launch.weights import tensor_shapes
 from patcher.tree import abilities
 from patcher.tree.modules import Unknowable
 

@@ -1,9 +1,9 @@
 """Whether the tree can serve a model's config, at the sizes that the launch asks for."""
 
-from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, listed, quoted
-from patcher.serving.launch.model import read_json
-from patcher.serving.launch.ourmodel import check_our_config
-from patcher.serving.launch.situation import Situation
+from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, listed, quoted
+from patcher.launch.model import read_json
+from patcher.launch.ourmodel import check_our_config
+from patcher.launch.situation import Situation
 from patcher.syntax.names import strings
 from patcher.tree import abilities
 from patcher.tree.modules import Missing, Unknowable

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from patcher.errors import BadInput
-from patcher.serving.launch.command import MAX_BYTES, Entry, Launch, has_gap
-from patcher.serving.launch.variables import TooLarge, Variables
-from patcher.serving.launch.words import ASSIGNMENT, Command, Scanner, Unclosed, Word
+from patcher.launch.command import MAX_BYTES, Entry, Launch, has_gap
+from patcher.launch.variables import TooLarge, Variables
+from patcher.launch.words import ASSIGNMENT, Command, Scanner, Unclosed, Word
 
 _MODULE = "vllm.entrypoints.openai.api_server"
 _SERVER = re.compile(r"openai[./]api_server|\bvllm(\.scripts)? serve\b")

@@ -1,13 +1,10 @@
 """Make text from outside fit for any report: no secrets, no control characters, not too long."""
 
-import dataclasses
 import html
 import json
 import re
 from collections.abc import Iterable
 from urllib.parse import quote
-
-from patcher.serving.smoke.results import Result
 
 HIDDEN = "[hidden]"
 _PIECE = 8  # A secret may come back cut short, or spread over a stream's chunks.
@@ -32,16 +29,6 @@ class Redactor:
         """Secrets go first, since a cut through one would leave a part too short to know."""
         shown = self(text[: 50 * _LONGEST])
         return shown if len(shown) <= _LONGEST else f"{shown[:_LONGEST]} [...]"
-
-    def result(self, result: Result) -> Result:
-        return dataclasses.replace(
-            result,
-            about=self(result.about),
-            reason=self.excerpt(result.reason),
-            expected=self.excerpt(result.expected),
-            came=self.excerpt(result.came),
-            repeat=self(result.repeat),
-        )
 
     def _hide(self, text: str) -> str:
         spans = sorted(

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from patcher.engine.detect import Image
-from patcher.serving.launch.arguments import Options
-from patcher.serving.launch.command import Launch
-from patcher.serving.launch.model import Model
-from patcher.serving.launch.places import Places
+from patcher.launch.arguments import Options
+from patcher.launch.command import Launch
+from patcher.launch.model import Model
+from patcher.launch.places import Places
 from patcher.syntax.patterns import Pattern
 from patcher.tree import abilities
 from patcher.tree.installation import Installation

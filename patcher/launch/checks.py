@@ -5,21 +5,21 @@ from pathlib import Path
 
 from patcher.engine.detect import Image, detect
 from patcher.errors import BadInput
-from patcher.serving.launch.architecture import check_architecture
-from patcher.serving.launch.arguments import Options, judge_arguments
-from patcher.serving.launch.command import Launch
-from patcher.serving.launch.configfile import with_config
-from patcher.serving.launch.findings import Finding, LaunchCheck, Unchecked, listed
-from patcher.serving.launch.flags import Flags, read_flags
-from patcher.serving.launch.hazards import check_hazards, imported_vllm
-from patcher.serving.launch.model import Model
-from patcher.serving.launch.parsers import check_parsers, check_template
-from patcher.serving.launch.places import Places
-from patcher.serving.launch.settings import check_settings
-from patcher.serving.launch.situation import Situation
-from patcher.serving.launch.speculation import check_speculation
-from patcher.serving.launch.traps import check_traps
-from patcher.serving.launch.weights import check_weights
+from patcher.launch.architecture import check_architecture
+from patcher.launch.arguments import Options, judge_arguments
+from patcher.launch.command import Launch
+from patcher.launch.configfile import with_config
+from patcher.launch.findings import Finding, LaunchCheck, Unchecked, listed
+from patcher.launch.flags import Flags, read_flags
+from patcher.launch.hazards import check_hazards, imported_vllm
+from patcher.launch.model import Model
+from patcher.launch.parsers import check_parsers, check_template
+from patcher.launch.places import Places
+from patcher.launch.settings import check_settings
+from patcher.launch.situation import Situation
+from patcher.launch.speculation import check_speculation
+from patcher.launch.traps import check_traps
+from patcher.launch.weights import check_weights
 from patcher.targets import Target
 from patcher.tree.filesystem import Filesystem
 

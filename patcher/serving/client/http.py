@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import httpx
 
 from patcher.errors import BadInput
-from patcher.serving.smoke.endpoint import Endpoint
-from patcher.serving.smoke.results import Fault, Silence, Skip
-from patcher.serving.smoke.suite import Json
+from patcher.serving.client.endpoint import Endpoint
+from patcher.serving.client.faults import Fault, Silence, Skip
+from patcher.serving.client.wire import Json
 
 CHAT, COMPLETIONS, MODELS = "/v1/chat/completions", "/v1/completions", "/v1/models"
 MAX_BYTES = 32 * 1024 * 1024

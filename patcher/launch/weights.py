@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, listed
-from patcher.serving.launch.model import DOWNLOAD_AGAIN, read_bytes, read_json, require_content
-from patcher.serving.launch.situation import Situation
+from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, listed
+from patcher.launch.model import DOWNLOAD_AGAIN, read_bytes, read_json, require_content
+from patcher.launch.situation import Situation
 from patcher.tree.modules import Unknowable
 
 _MAX_HEADER_BYTES = 100_000_000  # As in the safetensors library.

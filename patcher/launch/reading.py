@@ -10,9 +10,9 @@ from pathlib import Path
 import yaml
 
 from patcher.errors import BadInput
-from patcher.serving.launch import documents
-from patcher.serving.launch.command import MAX_BYTES, Launch, gap
-from patcher.serving.launch.shell import Shell, from_argv
+from patcher.launch import documents
+from patcher.launch.command import MAX_BYTES, Launch, gap
+from patcher.launch.shell import Shell, from_argv
 from patcher.textfiles import read_text
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")

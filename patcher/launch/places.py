@@ -4,8 +4,8 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
-from patcher.serving.launch.command import Launch, known
-from patcher.serving.launch.findings import Fault, quoted
+from patcher.launch.command import Launch, known
+from patcher.launch.findings import Fault, quoted
 from patcher.tree.filesystem import MAX_READ_BYTES, Directory, Filesystem, Kind
 from patcher.tree.modules import Unknowable
 

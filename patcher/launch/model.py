@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from patcher.serving.launch.findings import Fault
+from patcher.launch.findings import Fault
 from patcher.tree.filesystem import MAX_READ_BYTES
 from patcher.tree.modules import Unknowable
 

@@ -1,12 +1,13 @@
 """OpenAI's formats, as far as clients rely on them. Other fields are let through."""
 
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
-from patcher.serving.smoke.results import Fault
+from patcher.serving.client.faults import Fault
 
+Json = dict[str, Any]
 Name = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=0)]
 Finish = Literal["stop", "length", "tool_calls", "content_filter", "function_call"]

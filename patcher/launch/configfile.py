@@ -3,10 +3,10 @@
 import yaml
 
 from patcher.errors import BadInput
-from patcher.serving.launch import documents
-from patcher.serving.launch.command import MAX_BYTES, gap, known
-from patcher.serving.launch.findings import Fault, LaunchCheck, quoted
-from patcher.serving.launch.places import Places
+from patcher.launch import documents
+from patcher.launch.command import MAX_BYTES, gap, known
+from patcher.launch.findings import Fault, LaunchCheck, quoted
+from patcher.launch.places import Places
 
 FLAG = "--config"
 

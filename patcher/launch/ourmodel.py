@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, quoted
-from patcher.serving.launch.situation import Situation
+from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, quoted
+from patcher.launch.situation import Situation
 
 _OURS = "for patcher's Qwen3.5 model"
 _UNQUANTISED = "Use the fp16 or bf16 checkpoint."

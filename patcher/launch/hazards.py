@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 
 from patcher.engine.detect import Image
-from patcher.serving.launch.command import Launch, has_gap
-from patcher.serving.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, quoted
-from patcher.serving.launch.situation import Situation
+from patcher.launch.command import Launch, has_gap
+from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, quoted
+from patcher.launch.situation import Situation
 from patcher.tree.abilities import ENGINE_FLAGS
 from patcher.tree.distributions import distribution_version
 from patcher.tree.filesystem import Kind

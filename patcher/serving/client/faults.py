@@ -1,0 +1,27 @@
+"""How a request ends without the answer that was wanted."""
+
+from typing import Literal
+
+Owner = Literal["server", "model", "run"]
+
+
+class Fault(Exception):
+    """The server did something wrong. The texts are raw: a Redactor makes them fit to show."""
+
+    def __init__(self, expected: str, came: str) -> None:
+        super().__init__(expected)
+        self.expected, self.came = expected, came
+        self.repeat = ""  # The command that sends the request again.
+
+
+class Silence(Fault):
+    """No whole response came, so the server may be gone."""
+
+
+class Skip(Exception):
+    """The check can't apply, for want of something in the server, its model or this run."""
+
+    def __init__(self, owner: Owner, reason: str) -> None:
+        super().__init__(reason)
+        self.owner, self.reason = owner, reason
+        self.repeat = ""
