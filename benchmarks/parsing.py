@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from overlays.chat_api.payload.answers import Rewriter
-from overlays.chat_api.payload.usage import Usage
+from overlays.chat_api.payload.tokens import Tokens
 from overlays.qwen3_output.payload import Parser
 
 RUNS = 7
@@ -82,8 +82,8 @@ async def tenths(events: list[str]) -> list[float]:
                 marks.append(time.process_time())
             yield event
 
-    rewriter = Rewriter(lambda: Parser(False, TOOLS), Usage(None), parallel=True)
-    async for _ in rewriter.stream(vendors(), None):
+    rewriter = Rewriter(lambda: Parser(False, TOOLS), Tokens(None), parallel=True)
+    async for _ in rewriter.stream(vendors()):
         pass
     marks.append(time.process_time())
     return [marks[index + 1] - marks[index] for index in range(10)]

@@ -1,14 +1,15 @@
 """All that an overlay.py needs."""
 
-from patcher.edits import AddDecorator, AddEntry, AddImport, Edit, Insert, Replace
+from patcher.edits import AddDecorator, AddEntry, AddImport, Append, Edit, Insert, Replace
 from patcher.engine.overlay import Edits, Needless, Overlay, Skipped, Unfit
-from patcher.tree import abilities
+from patcher.tree import abilities, layout
 from patcher.tree.installation import Installation
 
 __all__ = [
     "AddDecorator",
     "AddEntry",
     "AddImport",
+    "Append",
     "Edit",
     "Edits",
     "Insert",
@@ -19,4 +20,5 @@ __all__ = [
     "Skipped",
     "Unfit",
     "abilities",
+    "layout",
 ]

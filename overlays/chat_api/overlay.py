@@ -1,32 +1,117 @@
-from patcher.api import AddImport, Insert, Overlay, Replace
+import ast
+
+from patcher.api import (
+    AddDecorator,
+    AddImport,
+    Edit,
+    Edits,
+    Insert,
+    Installation,
+    Overlay,
+    Replace,
+    Unfit,
+    abilities,
+    layout,
+)
+
+OURS = "vllm._overlays.chat_api"
+MESSAGES = "entrypoints/chat_utils.py"
+GENERATORS = ("chat_completion_stream_generator", "chat_completion_full_generator")
+
+REASONING_IN_HISTORY = Insert(
+    'if "reasoning_content" in message:\n'
+    '    result[0]["reasoning_content"] = message["reasoning_content"]',
+    before="return result",
+    within="_parse_chat_message_content",
+)
+
+EARLY: Edits = {
+    "entrypoints/openai/api_server.py": [
+        AddImport(f"from {OURS}.early.request import ChatRequest"),
+        AddImport(f"from {OURS}.early.chat import chat_class"),
+        AddImport(f"from {OURS}.early.completion import completion_class"),
+        Replace("ChatCompletionRequest", "ChatRequest"),
+        Replace("OpenAIServingChat", "chat_class(args)", within="init_app_state"),
+        Replace("OpenAIServingCompletion", "completion_class(args)", within="init_app_state"),
+    ],
+    MESSAGES: [REASONING_IN_HISTORY],
+    "core/scheduler.py": [
+        AddImport(f"from {OURS}.early.usage import note_cache_hit"),
+        Insert(
+            "note_cache_hit(seq_group, common_computed_block_nums, self.cache_config)",
+            before="do_sample = True",
+            within="Scheduler.schedule",
+        ),
+    ],
+}
+LATER = {
+    layout.APP_STATE: ("handler", "reading_flags"),
+    layout.CHAT_REQUEST: ("request", "todays_request"),
+    layout.CHAT_HANDLER: ("handler", "with_chat_layer"),
+}
+
+
+def edits(vllm: Installation) -> Edits:
+    if sign := layout.too_old(vllm):
+        raise Unfit(f"this vLLM is too old: {sign}. The first release that fits is 0.6.3")
+    if layout.has_early_server(vllm):
+        return EARLY
+    hooks: dict[str, list[Edit]] = {}
+    for place, (module, decorator) in LATER.items():
+        hooks.setdefault(file_of(place, vllm), []).extend(
+            [
+                AddImport(f"from {OURS}.later.{module} import {decorator}"),
+                AddDecorator(decorator, to=place.definition),
+            ]
+        )
+    check_what_the_layer_uses(vllm)
+    passes_it_on = vllm.holds(MESSAGES, "result_msg['reasoning_content']")
+    if vllm.has(MESSAGES) and not passes_it_on:
+        hooks[MESSAGES] = [REASONING_IN_HISTORY]
+    return hooks
+
+
+def file_of(place: layout.Place, vllm: Installation) -> str:
+    file = place.find(vllm)
+    if file is None:
+        raise Unfit(f"no file under entrypoints/ defines {place.definition}")
+    return file
+
+
+def check_what_the_layer_uses(vllm: Installation) -> None:
+    """A decorator fits anything, so what it would miss while serving is sought now."""
+    needs = {(layout.APP_STATE, ""): {"args"}}
+    needs[layout.CHAT_HANDLER, "create_chat_completion"] = {"request"}
+    for name in GENERATORS:
+        needs[layout.CHAT_HANDLER, name] = {"request", "result_generator", "tokenizer"}
+    for (place, method), wanted in needs.items():
+        file, name = file_of(place, vllm), f"{place.definition}.{method}".rstrip(".")
+        found = vllm.definition(file, name)
+        if not isinstance(found, ast.FunctionDef | ast.AsyncFunctionDef):
+            raise Unfit(f"{file} has no function {name}")
+        if lacking := wanted - {item.arg for item in (*found.args.args, *found.args.kwonlyargs)}:
+            raise Unfit(f"{name} in {file} takes no {' and no '.join(sorted(lacking))}")
+
+    handler = file_of(layout.CHAT_HANDLER, vllm)
+    switches = [
+        f"self.{name}" for name in ("reasoning_parser", "reasoning_parser_cls", "parser_cls")
+    ]
+    if layout.REASONING_PARSERS.find(vllm) and not any(vllm.holds(handler, s) for s in switches):
+        raise Unfit(f"{handler} keeps its reasoning parser in none of {', '.join(switches)}")
+
+
+def payload(vllm: Installation) -> list[str]:
+    """Each form imports what only its own releases have."""
+    return ["*.py", "early/*" if layout.has_early_server(vllm) else "later/*"]
+
 
 OVERLAY = Overlay(
     summary="Take today's chat requests, and answer through our parser",
-    requires=["qwen3-output", "steering"],
-    edits={
-        "entrypoints/openai/api_server.py": [
-            AddImport("from vllm._overlays.chat_api.request import ChatRequest"),
-            AddImport("from vllm._overlays.chat_api.chat import chat_class"),
-            AddImport("from vllm._overlays.chat_api.completion import completion_class"),
-            Replace("ChatCompletionRequest", "ChatRequest"),
-            Replace("OpenAIServingChat", "chat_class(args)", within="init_app_state"),
-            Replace("OpenAIServingCompletion", "completion_class(args)", within="init_app_state"),
-        ],
-        "entrypoints/chat_utils.py": [
-            Insert(
-                'if "reasoning_content" in message:\n'
-                '    result[0]["reasoning_content"] = message["reasoning_content"]',
-                before="return result",
-                within="_parse_chat_message_content",
-            )
-        ],
-        "core/scheduler.py": [
-            AddImport("from vllm._overlays.chat_api.usage import note_cache_hit"),
-            Insert(
-                "note_cache_hit(seq_group, common_computed_block_nums, self.cache_config)",
-                before="do_sample = True",
-                within="Scheduler.schedule",
-            ),
-        ],
-    },
+    requires=lambda vllm: [
+        "qwen3-output",
+        *(["steering"] if layout.has_early_server(vllm) else []),
+    ],
+    yields_to=abilities.made_for_qwen3_5,
+    edits=edits,
+    payload=payload,
 )

@@ -6,6 +6,7 @@ from patcher.api import (
     Installation,
     Needless,
     Overlay,
+    Skipped,
     abilities,
 )
 
@@ -15,6 +16,8 @@ OURS = "vllm._overlays.qwen3_5_mtp"
 def edits(vllm: Installation) -> Edits:
     if abilities.has_flag(vllm, "--speculative-config"):
         raise Needless("the tree has a --speculative-config of its own")
+    if not abilities.takes_our_model(vllm):
+        raise Skipped("it drafts for our model, which is built on the engine of vLLM 0.6.3")
     return {
         "engine/arg_utils.py": [
             AddImport(f"from {OURS} import read_speculative_config"),

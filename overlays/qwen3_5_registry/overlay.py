@@ -13,6 +13,10 @@ def model_for(vllm: Installation, architecture: str) -> abilities.Model | None:
 
 
 def edits(vllm: Installation) -> Edits:
+    if reason := abilities.made_for_qwen3_5(vllm):
+        raise Needless(reason)
+    if not abilities.has_vendors_model(vllm):
+        raise Needless("the tree has no Qwen3.5 model of its own to register")
     working = abilities.qwen3_5_architectures(vllm)
     lacking = [name for name in abilities.QWEN3_5_ARCHITECTURES if name not in working]
     if not lacking:

@@ -1,5 +1,19 @@
-from patcher.api import Edits, Insert, Installation, Needless, Overlay, abilities
+import re
 
+from patcher.api import (
+    AddDecorator,
+    AddImport,
+    Append,
+    Edits,
+    Insert,
+    Installation,
+    Needless,
+    Overlay,
+    abilities,
+    layout,
+)
+
+OURS = "vllm._overlays.qwen3_reasoning_parser"
 # The flag has a `dest` of its own, by which the chat layer tells it from a vendor's.
 FLAG = """\
 parser.add_argument(
@@ -10,12 +24,41 @@ parser.add_argument(
 )"""
 
 
+def rival(vllm: Installation) -> str:
+    theirs = abilities.own_parsers(vllm, layout.REASONING_PARSERS, like="qwen3").get("qwen3")
+    if theirs is None:
+        return ""
+    wants_tag = re.search(rb"start_token not in model_output\s+or\b", vllm.read(theirs))
+    flaw = ", which misses reasoning that the prompt opens, as Qwen3.5's does" if wants_tag else ""
+    return f"the tree has a qwen3 parser{flaw}"
+
+
 def edits(vllm: Installation) -> Edits:
-    flag = Insert(FLAG, before="return parser", within="make_arg_parser")
-    is_ours = flag.proof.find(vllm.syntax(abilities.SERVER_FLAGS))
-    if abilities.has_flag(vllm, "--reasoning-parser") and not is_ours:
-        raise Needless("the tree has a --reasoning-parser of its own")
-    return {abilities.SERVER_FLAGS: [flag]}
+    flags = layout.SERVER_FLAGS.find(vllm) or layout.SERVER_FLAGS.usual[0]
+    package = layout.REASONING_PARSERS.package(vllm)
+    if package is None:
+        if abilities.has_flag(vllm, "--reasoning-parser") and not vllm.holds(flags, FLAG):
+            raise Needless("the tree has a --reasoning-parser of its own")
+        return {flags: [Insert(FLAG, before="return parser", within="make_arg_parser")]}
+    has_switch = vllm.holds(flags, "args.enable_reasoning", "validate_parsed_serve_args")
+    return {
+        package: [
+            AddImport(f"from {OURS} import offer_reasoning_parser"),
+            Append("offer_reasoning_parser(ReasoningParserManager)"),
+        ],
+        flags: [
+            AddImport(f"from {OURS} import needing_no_switch"),
+            AddDecorator("needing_no_switch", to="validate_parsed_serve_args"),
+        ]
+        if has_switch
+        else [],
+    }
 
 
-OVERLAY = Overlay(summary="Add --reasoning-parser qwen3", requires=["chat-api"], edits=edits)
+OVERLAY = Overlay(
+    summary="Add --reasoning-parser qwen3",
+    requires=["chat-api"],
+    yields_to=rival,
+    edits=edits,
+    payload=lambda vllm: ["*"] if layout.REASONING_PARSERS.find(vllm) else [],
+)

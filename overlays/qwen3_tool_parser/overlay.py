@@ -1,14 +1,42 @@
-from patcher.api import AddImport, Edits, Installation, Needless, Overlay, abilities
+from functools import partial
 
-PARSERS = f"{abilities.TOOL_PARSERS}/__init__.py"
-HOOK = "from vllm._overlays.qwen3_tool_parser import Qwen3OutputToolParser"
-
-
-def edits(vllm: Installation) -> Edits:
-    names = abilities.tool_parsers(vllm, like="qwen3_")
-    if {"qwen3_coder", "qwen3_xml"} <= set(names) and not vllm.holds(PARSERS, HOOK):
-        raise Needless("the tree has parsers of both names")
-    return {PARSERS: [AddImport(HOOK)]}
+from patcher.api import AddImport, Append, Edits, Installation, Overlay, Skipped, abilities, layout
 
 
-OVERLAY = Overlay(summary="Add --tool-call-parser qwen3_coder", requires=["chat-api"], edits=edits)
+def their_names(vllm: Installation) -> list[str]:
+    own = abilities.own_parsers(vllm, layout.TOOL_PARSERS, like="qwen3_")
+    return [name for name in abilities.QWEN3_TOOL_PARSERS if name in own]
+
+
+def rival(vllm: Installation) -> str:
+    has_all = len(their_names(vllm)) == len(abilities.QWEN3_TOOL_PARSERS)
+    return "the tree has parsers of both names" if has_all else ""
+
+
+def remark(vllm: Installation) -> str:
+    return "".join(
+        f"{name} stays the tree's own, unless you ask with --with; the other name is ours"
+        for name in their_names(vllm)
+    )
+
+
+def edits(vllm: Installation, options: str = "") -> Edits:
+    package = layout.TOOL_PARSERS.package(vllm)
+    if package is None:
+        raise Skipped("the tree has no ToolParserManager to add it to")
+    return {
+        package: [
+            AddImport("from vllm._overlays.qwen3_tool_parser import offer_tool_parser"),
+            Append(f"offer_tool_parser(ToolParserManager, ToolParser{options})"),
+        ]
+    }
+
+
+OVERLAY = Overlay(
+    summary="Add --tool-call-parser qwen3_coder",
+    requires=["chat-api"],
+    yields_to=rival,
+    remark=remark,
+    edits=edits,
+    on_request=partial(edits, options=", take_over=True"),
+)

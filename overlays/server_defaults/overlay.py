@@ -1,4 +1,4 @@
-from patcher.api import AddImport, Edits, Insert, Installation, Needless, Overlay, abilities
+from patcher.api import AddImport, Edits, Insert, Installation, Needless, Overlay, abilities, layout
 
 # Each has a `dest` of its own, by which the chat layer tells it from a vendor's.
 FLAGS = {
@@ -26,14 +26,15 @@ parser.add_argument(
 
 
 def edits(vllm: Installation) -> Edits:
+    file = layout.SERVER_FLAGS.find(vllm) or layout.SERVER_FLAGS.usual[0]
     lacking = [
         Insert(code, before="return parser", within="make_arg_parser")
         for flag, code in FLAGS.items()
-        if vllm.holds(abilities.SERVER_FLAGS, code) or not abilities.has_flag(vllm, flag)
+        if vllm.holds(file, code) or not abilities.has_flag(vllm, flag)
     ]
     if not lacking:
         raise Needless("the tree has these flags of its own")
-    return {abilities.SERVER_FLAGS: [AddImport("import json"), *lacking]}
+    return {file: [AddImport("import json"), *lacking]}
 
 
 OVERLAY = Overlay(

@@ -14,6 +14,9 @@ from patcher.api import (
 def edits(transformers: Installation) -> Edits:
     if abilities.reads_v5_tokenizers(transformers):
         raise Needless("this is transformers 5")
+    vllm = transformers.beside("vllm")
+    if vllm and (reason := abilities.made_for_qwen3_5(vllm)):
+        raise Needless(f"{reason}, and our configs would get in its way")
     if not transformers.has("models/auto/configuration_auto.py"):
         raise Skipped("this transformers has no Auto classes")
     return {

@@ -4,13 +4,13 @@ import click
 
 from patcher.cli import offers
 from patcher.cli.common import console, json_option, root_option
-from patcher.cli.phases import show_detect, show_init, show_patch, show_verify, verdict
+from patcher.cli.phases import show_detect, show_init, show_models, show_patch, show_verify, verdict
 from patcher.engine.history import History
 from patcher.engine.init import init
-from patcher.engine.survey import outline, unservable
+from patcher.engine.outcome import NEEDS_NOTHING, needs_nothing
+from patcher.engine.survey import outline
 from patcher.engine.verify import open_patched, verify
 from patcher.targets import load_target
-from patcher.tree.abilities import OUR_MODEL, QWEN3_5_ARCHITECTURES
 
 
 @click.command("apply")
@@ -68,13 +68,20 @@ def command(
         selection = select(image.require_target(), extra, without)
         changes = patch.prepare(history, image, selection, force=force)
         show_patch(out, changes, selection.catalog)
+        out.result["needs_nothing"] = is_whole = needs_nothing(changes.receipt)
         if dry_run:
             diff = patch.unified_diff(history, changes)
             out.result["diff"] = diff.decode(errors="replace")
             click.echo(b"" if as_json else diff, nl=False)
-            out.conclude("Dry run: nothing was written.")
+            out.conclude(f"{NEEDS_NOTHING}. " * is_whole + "Dry run: nothing was written.")
             return
         out.result["changed"] = changed = patch.write(history, changes)
+        if is_whole:
+            out.result["checks"] = []
+            undone = "An earlier patch is undone" if changed else "Nothing was written"
+            out.conclude(f"{NEEDS_NOTHING}. {undone}.", "green")
+            show_models(out, image)
+            return
 
         patched, receipt = open_patched(run.root)
         checks = verify(patched, receipt)
@@ -86,9 +93,4 @@ def command(
             else "Nothing to change: already patched"
         )
         out.conclude(f"{done}, and {verdict(checks)}.", "green")
-        out.result["unservable"] = lacking = unservable(patched)
-        if lacking:
-            whole = len(lacking) == len(QWEN3_5_ARCHITECTURES)
-            which = "Qwen3.5" if whole else " and ".join(lacking)
-            out.conclude(f"{which} can't be served yet: this tree has no such model.", "yellow")
-            out.conclude(f"`patcher apply --with {OUR_MODEL}` supplies one.", "yellow")
+        show_models(out, patched)

@@ -134,7 +134,7 @@ def show_published(out: Console, place: Reference, digest: str) -> None:
 def _make_patch(out: Console, job: Build, base: StoredImage) -> Patch:
     """What is verified is the layer as it was written, read back over the base's."""
     from patcher.cli.phases import show_verify
-    from patcher.engine.survey import unservable
+    from patcher.engine.outcome import unservable, why_unservable
     from patcher.engine.verify import open_patched, verify
     from patcher.image.lineage import check_against_base
     from patcher.image.rootfs import files_of, with_top_layer
@@ -148,7 +148,7 @@ def _make_patch(out: Console, job: Build, base: StoredImage) -> Patch:
             image, receipt = open_patched(result)
             against_base = check_against_base(stored, result, image, base)
             show_verify(out, [*verify(image, receipt), against_base])
-            out.result["unservable"] = unservable(image)
+            out.result.update(unservable=unservable(image), why_unservable=why_unservable(image))
     report = {key: value for key, value in out.result.items() if key not in before}
     return msgspec.structs.replace(patch, report=report)
 

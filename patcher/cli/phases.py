@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from patcher.cli.common import Console
+from patcher.engine.detect import Image
 from patcher.engine.init import Run
+from patcher.engine.outcome import unservable, why_unservable
 from patcher.engine.report import Check
 from patcher.engine.survey import Facts
 from patcher.errors import CheckFailed
@@ -82,10 +84,12 @@ def show_patch(out: Console, changes: "ChangeSet", catalog: "Catalog") -> None:
     actions = [record.action for record in receipt.files]
     counts = f"{actions.count('edited')} vendor files edited, {actions.count('added')} added"
     out.phase("Patch", f"{counts}, {len(receipt.protected)} protected")
-    for name, state, reason in dict.fromkeys(
-        (o["name"], o["state"], o["reason"]) for o in overlays
-    ):
-        out.item(state, f"{name}: {reason or catalog[name].summary}", _OVERLAY_COLOURS.get(state))
+    names: dict[tuple[str, str], dict[str, None]] = {}
+    for o in overlays:
+        told = o["state"], o["reason"] or catalog[o["name"]].summary
+        names.setdefault(told, {})[o["name"]] = None
+    for (state, reason), sharing in names.items():
+        out.item(state, f"{', '.join(sharing)}: {reason}", _OVERLAY_COLOURS.get(state))
     for found in receipt.installations:
         if not found.overlays:
             out.item("left alone", found.path, "yellow")
@@ -121,6 +125,12 @@ def show_verify(out: Console, checks: list[Check]) -> None:
     if faults := [fault for check in checks for fault in check.faults]:
         more = f" (and {len(faults) - 1} more, above)" if len(faults) > 1 else ""
         raise CheckFailed(f"Verification failed: {faults[0].file} {faults[0].problem}{more}")
+
+
+def show_models(out: Console, image: Image) -> None:
+    out.result.update(unservable=unservable(image), why_unservable=why_unservable(image))
+    if reason := out.result["why_unservable"]:
+        out.conclude(reason, "yellow")
 
 
 def verdict(checks: list[Check]) -> str:

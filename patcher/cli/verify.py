@@ -10,10 +10,11 @@ from patcher.cli.common import Console, console, json_option
 from patcher.cli.phases import show_detect, show_verify, verdict
 from patcher.cli.sources import Source, access_for, source_options
 from patcher.engine.detect import Image
+from patcher.engine.outcome import NEEDS_NOTHING, needs_nothing
 from patcher.engine.receipt import Receipt
 from patcher.engine.report import Check
 from patcher.engine.survey import outline
-from patcher.engine.verify import open_patched, verify
+from patcher.engine.verify import NotPatched, open_patched, verify
 from patcher.errors import BadInput, CheckFailed, DoesNotFit
 from patcher.tree.filesystem import Directory, Filesystem
 
@@ -66,7 +67,7 @@ def command(
         if launch_file is None:
             with subject as (files, further):
                 _, checks = _verify_patch(out, files, further)
-            out.conclude(f"The patch is {verdict(checks)}.", "green")
+            out.conclude(_conclusion(out, checks), "green")
             return
 
         from patcher.cli.launches import launch_failure, launch_verdict, show_launch
@@ -87,7 +88,7 @@ def command(
         show_launch(out, launch.source, findings)
         if failure := failure or launch_failure(findings):
             raise failure
-        out.conclude(f"The patch is {verdict(checks)}. {launch_verdict(findings)}", "green")
+        out.conclude(f"{_conclusion(out, checks)} {launch_verdict(findings)}", "green")
 
 
 @contextlib.contextmanager
@@ -123,10 +124,26 @@ def _subject(
 def _verify_patch(
     out: Console, files: Filesystem, further: _Further | None
 ) -> tuple[Image, list[Check]]:
-    image, receipt = open_patched(files)
+    try:
+        image, receipt = open_patched(files)
+    except NotPatched:
+        from patcher.engine.patch import without_needs
+
+        if (whole := without_needs(files)) is None:
+            raise
+        show_detect(out, outline(whole))
+        out.result.update(needs_nothing=True, checks=[])
+        return whole, []
+    out.result["needs_nothing"] = needs_nothing(receipt)
     show_detect(out, outline(image))
     checks = verify(image, receipt)
     if further:
         checks.append(further(image, receipt))
     show_verify(out, checks)
     return image, checks
+
+
+def _conclusion(out: Console, checks: list[Check]) -> str:
+    return (
+        f"{NEEDS_NOTHING}." if out.result["needs_nothing"] else f"The patch is {verdict(checks)}."
+    )

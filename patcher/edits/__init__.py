@@ -2,12 +2,13 @@
 
 from patcher.edits.base import Edit, Mismatch, State
 from patcher.edits.rewrite import Edited, Outcome, edit_source
-from patcher.edits.vocabulary import AddDecorator, AddEntry, AddImport, Insert, Replace
+from patcher.edits.vocabulary import AddDecorator, AddEntry, AddImport, Append, Insert, Replace
 
 __all__ = [
     "AddDecorator",
     "AddEntry",
     "AddImport",
+    "Append",
     "Edit",
     "Edited",
     "Insert",

@@ -80,6 +80,27 @@ class Insert(Edit):
 
 
 @dataclass(frozen=True)
+class Append(Edit):
+    """Add one statement at the end of the file, where all of its names are there."""
+
+    code: str
+
+    @property
+    def proof(self) -> Pattern:
+        return Pattern(self.code)
+
+    def locate(self, module: ast.Module) -> ast.stmt | None:
+        if any(match.statement in module.body for match in self.proof.find(module)):
+            return None
+        if not module.body:
+            raise Mismatch("a statement to follow", "a file without code")
+        return module.body[-1]
+
+    def neighbours(self) -> tuple[list[str], list[str]]:
+        return [], [self.code]
+
+
+@dataclass(frozen=True)
 class Replace(Edit):
     """Put one statement or expression in the place of another."""
 

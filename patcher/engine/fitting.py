@@ -37,7 +37,7 @@ class Fitting:
             for owner in (name, *catalog[name].payloads_of)
             for patterns in [self._for_tree(owner, catalog[owner].payload)]
             for path, data in catalog.payload(owner).items()
-            if any(fnmatch.fnmatchcase(path.split("/", 2)[2], pattern) for pattern in patterns)
+            if any(_is_below(path.split("/", 2)[2], pattern) for pattern in patterns)
         }
 
     def _consider(self, name: str, dependants: tuple[str, ...]) -> OverlayRecord:
@@ -59,7 +59,9 @@ class Fitting:
         overlay = self.selection.catalog[name]
         mends = tuple(trap for trap in overlay.mends if TRAPS[trap].is_present(self.installation))
         if overlay.mends and not mends:
-            raise Needless("the tree doesn't have this fault")
+            if any(TRAPS[trap].concerns(self.installation) for trap in overlay.mends):
+                raise Needless("the tree doesn't have this fault")
+            raise Needless("for the engine of 0.6.3 only")
         rival = self._for_tree(name, overlay.yields_to or "")
         self._yielded.discard(name)
         if rival and not self._is_asked_for(name, *dependants):
@@ -87,8 +89,9 @@ class Fitting:
             if state in ("skipped", "withheld"):
                 raise Skipped(f"it requires {required}, which is {state}")
         self.edits[name] = edits
+        remark = "" if self._is_asked_for(name) else self._for_tree(name, overlay.remark)
         # Only the literal () is left out of a receipt, and Python 3.10 has other empty tuples.
-        return OverlayRecord(name, "applied", mends=mends or ())
+        return OverlayRecord(name, "applied", remark, mends=mends or ())
 
     def _is_asked_for(self, *names: str) -> bool:
         return not self.selection.requested.isdisjoint(names)
@@ -100,3 +103,8 @@ class Fitting:
             raise
         except Exception as error:
             raise BadInput(f"Overlay {name} raised {type(error).__name__}: {error}") from None
+
+
+def _is_below(path: str, pattern: str) -> bool:
+    """A pattern that matches a folder takes all that is in it."""
+    return all(map(fnmatch.fnmatchcase, path.split("/"), pattern.split("/")))

@@ -41,4 +41,5 @@ class Overlay:
     mends: Sequence[str] = ()  # Traps. Where none of them is present, the overlay is needless.
     # Names what the tree has that does this job. Then the overlay is applied only on request.
     yields_to: Callable[[Installation], str] | None = None
+    remark: ByTree[str] = ""  # Reported in the place of the summary, unless it was asked for.
     guarded: Sequence[str] = ()  # The guarded files that it edits.

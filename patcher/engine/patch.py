@@ -3,14 +3,16 @@
 import difflib
 from collections.abc import Iterator, Mapping
 
-from patcher.engine.catalog import Selection
+from patcher.engine.catalog import Selection, select
 from patcher.engine.detect import Image, detect
+from patcher.engine.fitting import Fitting
 from patcher.engine.history import History
+from patcher.engine.outcome import all_needless, needs_nothing
 from patcher.engine.plan import ChangeSet, plan
 from patcher.engine.receipt import STATE, Receipt
 from patcher.engine.verify import check_code
 from patcher.errors import DoesNotFit
-from patcher.tree.filesystem import File, Layered
+from patcher.tree.filesystem import File, Filesystem, Layered
 
 
 def prepare(
@@ -41,18 +43,37 @@ def prepare(
     return changes
 
 
+def without_needs(files: Filesystem) -> Image | None:
+    """The tree, if `apply` would find every overlay needless. It then writes no receipt."""
+    try:
+        image = detect(files)
+        selection = select(image.require_target())
+        fittings = [
+            Fitting(found, selection, bool(image.kernels))
+            for found in image.installations
+            if found in image.installed(found.package)
+        ]
+    except DoesNotFit:
+        return None
+    return image if all_needless(r for f in fittings for r in f.records.values()) else None
+
+
 def write(history: History, changes: ChangeSet) -> list[str]:
-    return history.move_to(changes.files)
+    return history.move_to(_wanted(changes))
 
 
 def unified_diff(history: History, changes: ChangeSet) -> bytes:
     """What `write` would do to the source files, in the form that `patch -p1` reads."""
     lines: list[bytes] = []
-    for path, after in sorted(history.steps_to(changes.files).items()):
+    for path, after in sorted(history.steps_to(_wanted(changes)).items()):
         if not path.startswith(f"{STATE}/") and not path.endswith(".pyc"):
             before = history.root.load(path)
             lines += _diff(path, before.data if before else None, after.data if after else None)
     return b"".join(lines)
+
+
+def _wanted(changes: ChangeSet) -> Mapping[str, File | None]:
+    return {} if needs_nothing(changes.receipt) else changes.files
 
 
 def _diff(path: str, before: bytes | None, after: bytes | None) -> Iterator[bytes]:

@@ -100,12 +100,6 @@ def survey(root: Filesystem, target: Target | None = None) -> Facts:
     return facts
 
 
-def unservable(image: Image) -> list[str]:
-    """The Qwen3.5 architectures that some vLLM here has no model for."""
-    served = [abilities.qwen3_5_architectures(vllm) for vllm in image.installed("vllm")]
-    return [name for name in abilities.QWEN3_5_ARCHITECTURES if any(name not in s for s in served)]
-
-
 def _abilities(vllm: Installation) -> Facts:
     models = abilities.registered_models(vllm)
     served = abilities.qwen3_5_architectures(vllm)

@@ -19,13 +19,17 @@ from patcher.tree.filesystem import Filesystem
 from patcher.tree.modules import Missing, Modules, Unknowable, is_standard
 
 
+class NotPatched(CheckFailed):
+    pass
+
+
 def open_patched(files: Filesystem) -> tuple[Image, Receipt]:
     """Whatever keeps a tree from being checked is a failed check."""
     try:
         transaction.refuse_if_interrupted(files)
         receipt = receipts.read_receipt(files)
         if receipt is None:
-            raise CheckFailed(
+            raise NotPatched(
                 f"This tree is not patched: it has no {receipts.RECEIPT}", "Run `patcher apply`."
             )
         return detect(files, load_target(receipt.target)), receipt

@@ -64,6 +64,11 @@ def table(module: ast.Module, name: str) -> dict[str, ast.expr]:
                     found.update(entries(value))
                 elif isinstance(key, ast.Constant) and isinstance(key.value, str):
                     found[key.value] = value
+        elif isinstance(node, ast.Call):  # dict(key=value), or a subclass.
+            for keyword in node.keywords:
+                found.update(
+                    {keyword.arg: keyword.value} if keyword.arg else entries(keyword.value)
+                )
         return found
 
     for statement in statements(module, enter_definitions=False):

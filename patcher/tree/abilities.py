@@ -1,19 +1,22 @@
 """What a vLLM tree can do already, read from its source."""
 
 import ast
+import posixpath
+import re
 from typing import NamedTuple
 
 from patcher.syntax.names import imported_by, strings, table
 from patcher.syntax.patterns import Pattern
+from patcher.tree import layout
 from patcher.tree.installation import Installation
+from patcher.tree.layout import CONFIG_LOADER as CONFIG_LOADER
+from patcher.tree.layout import ENGINE_FLAGS as ENGINE_FLAGS
+from patcher.tree.layout import MODEL_REGISTRY as MODEL_REGISTRY
 from patcher.tree.modules import Missing, Unknowable
 
-MODEL_REGISTRY = "model_executor/models/registry.py"
-CONFIG_LOADER = "transformers_utils/config.py"
-ENGINE_FLAGS = "engine/arg_utils.py"
+# As 0.6.3 has them. `layout` finds them in any release.
 SERVER_FLAGS = "entrypoints/openai/cli_args.py"
 TOOL_PARSERS = "entrypoints/openai/tool_parsers"
-_TOOL_PACKAGE = "vllm.entrypoints.openai.tool_parsers"
 
 OUR_MODEL = "qwen3-5-model"  # The overlay.
 QWEN3_5_ARCHITECTURES = (
@@ -23,17 +26,19 @@ QWEN3_5_ARCHITECTURES = (
     "Qwen3_5MoeForConditionalGeneration",
 )
 QWEN3_5_MODEL_TYPES = ("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text")
+QWEN3_TOOL_PARSERS = ("qwen3_coder", "qwen3_xml")
 
 
 class Model(NamedTuple):
-    """A registry entry: a module under `models/`, and a class in it."""
+    """A registry entry: a module, by default under `models/`, and a class in it."""
 
     module: str
     name: str
 
     @property
     def full_module(self) -> str:
-        return f"vllm.model_executor.models.{self.module}"
+        is_whole = self.module.startswith("vllm.")
+        return self.module if is_whole else f"vllm.model_executor.models.{self.module}"
 
     def exists(self, vllm: Installation) -> bool:
         try:
@@ -49,6 +54,11 @@ def registered_models(vllm: Installation) -> dict[str, Model]:
         for architecture, value in table(vllm.syntax(MODEL_REGISTRY), "_VLLM_MODELS").items()
         if isinstance(value, ast.Tuple) and len(strings(value)) == 2
     }
+
+
+def takes_our_model(vllm: Installation) -> bool:
+    """Whether the engine is the one that it was shown to work in. 0.6.3.post1's is not."""
+    return layout.has_early_server(vllm) and vllm.has("core/block_manager_v2.py")
 
 
 def has_our_model(vllm: Installation) -> bool:
@@ -86,7 +96,8 @@ def qwen3_5_configs(vllm: Installation) -> list[str]:
     """The Qwen3.5 model types for which vLLM, or a model folder of transformers, has a config."""
     known = own_configs(vllm)
     if transformers := vllm.beside("transformers"):
-        listing = transformers.read("models/auto/configuration_auto.py")
+        files = ("configuration_auto.py", "auto_mappings.py")
+        listing = b"".join(transformers.read(f"models/auto/{file}") for file in files)
         known.update(
             model_type
             for model_type in QWEN3_5_MODEL_TYPES
@@ -101,30 +112,73 @@ def reads_v5_tokenizers(transformers: Installation) -> bool:
 
 
 def tool_parsers(vllm: Installation, like: str = "register_module") -> list[str]:
-    """The names that `--tool-call-parser` takes, from the files that hold the word `like`.
+    """The names that `--tool-call-parser` takes. Only files that hold the word `like` are read."""
+    ours = QWEN3_TOOL_PARSERS if _offers(vllm, layout.TOOL_PARSERS, "offer_tool_parser") else ()
+    return sorted({*ours, *own_parsers(vllm, layout.TOOL_PARSERS, like)})
 
-    A parser's file registers nothing unless the package imports it.
-    """
-    imported = {
-        f"{item.module}.{item.name}" if item.module == _TOOL_PACKAGE else item.module
-        for statement in vllm.syntax(f"{TOOL_PARSERS}/__init__.py").body
-        for item in imported_by(statement, _TOOL_PACKAGE)
-    }
-    files = (vllm.file_of(module) for module in imported)
-    registration = Pattern("ToolParserManager.register_module(...)")
+
+def reasoning_parsers(vllm: Installation) -> list[str]:
+    """The names that `--reasoning-parser` takes."""
+    flags = layout.SERVER_FLAGS.find(vllm)
+    has_our_flag = flags and b"overlay_reasoning_parser" in vllm.read(flags)
+    is_offered = has_our_flag or _offers(vllm, layout.REASONING_PARSERS, "offer_reasoning_parser")
     return sorted(
-        {
-            name
-            for file in files
-            if file and like.encode() in vllm.read(file)
-            for match in registration.find(vllm.syntax(file))
-            for name in strings(match.node)
-        }
+        {*(["qwen3"] if is_offered else []), *own_parsers(vllm, layout.REASONING_PARSERS)}
     )
+
+
+def own_parsers(
+    vllm: Installation, manager: layout.Place, like: str = "register"
+) -> dict[str, str]:
+    """Each name that a manager's package registers, with the parser's file.
+
+    A file registers nothing unless the package imports it, or lists it in a lazy table.
+    """
+    init = manager.package(vllm)
+    if init is None:
+        return {}
+    folder, module = posixpath.dirname(init), vllm.syntax(init)
+    package = f"vllm.{folder.replace('/', '.')}"
+    found = {
+        name: f"{folder}/{strings(entry)[0]}.py"
+        for lazy in ("_TOOL_PARSERS_TO_REGISTER", "_REASONING_PARSERS_TO_REGISTER")
+        for name, entry in table(module, lazy).items()
+        if strings(entry)
+    }
+    imported = {
+        f"{item.module}.{item.name}" if item.module == package else item.module
+        for statement in module.body
+        for item in imported_by(statement, package)
+    }
+    registration = Pattern(f"{manager.definition}.register_module(...)")
+    for file in filter(None, map(vllm.file_of, sorted(imported))):
+        if like.encode() in vllm.read(file):
+            for match in registration.find(vllm.syntax(file)):
+                found |= dict.fromkeys(strings(match.node), file)
+    return found
+
+
+def _offers(vllm: Installation, manager: layout.Place, hook: str) -> bool:
+    init = manager.package(vllm)
+    return bool(init and vllm.holds(init, f"{hook}(...)"))
 
 
 def has_flag(vllm: Installation, flag: str) -> bool:
-    return any(
-        flag.encode() in vllm.read(file) and vllm.holds(file, repr(flag))
-        for file in (SERVER_FLAGS, ENGINE_FLAGS)
+    files = filter(None, (layout.SERVER_FLAGS.find(vllm), ENGINE_FLAGS))
+    if any(flag.encode() in vllm.read(file) and vllm.holds(file, repr(flag)) for file in files):
+        return True
+    # From 0.10, each field of a dataclass there becomes a flag.
+    source = vllm.read(layout.SERVER_FLAGS.find(vllm) or SERVER_FLAGS)
+    field = re.escape(flag.removeprefix("--").replace("-", "_"))
+    return b"FrontendArgs" in source and bool(re.search(rf"^\s+{field}\s*:".encode(), source, re.M))
+
+
+def made_for_qwen3_5(vllm: Installation) -> str:
+    """Says so if the tree has the model, the parsers and the flags itself, as from 0.17."""
+    is_whole = (
+        has_flag(vllm, "--default-chat-template-kwargs")
+        and "qwen3" in own_parsers(vllm, layout.REASONING_PARSERS, "qwen3")
+        and {*QWEN3_TOOL_PARSERS} <= {*own_parsers(vllm, layout.TOOL_PARSERS, "qwen3_")}
+        and "Qwen3_5ForConditionalGeneration" in registered_models(vllm)
     )
+    return "this vLLM supports Qwen3.5 itself" if is_whole else ""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from patcher.syntax.patterns import Pattern
+from patcher.syntax.patterns import Pattern, definitions
 from patcher.syntax.source import parse
 from patcher.tree.distributions import Distribution, distribution_version, distributions
 from patcher.tree.filesystem import Filesystem
@@ -74,6 +74,10 @@ class Installation:
     def holds(self, name: str, code: str, within: str = "") -> bool:
         """Whether a file of the package has code that matches the pattern."""
         return bool(Pattern(code, within).find(self.syntax(name)))
+
+    def definition(self, name: str, dotted: str) -> ast.stmt | None:
+        """The class or function of a file that has a name such as `Class.method`."""
+        return dict(definitions(self.syntax(name))).get(dotted)
 
     def file_of(self, module: str) -> str | None:
         """The source file of one of the package's modules."""

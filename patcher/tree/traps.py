@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from patcher.syntax.names import bound_by
 from patcher.syntax.patterns import Pattern, statements
-from patcher.tree import abilities
+from patcher.tree import abilities, layout
 from patcher.tree.installation import Installation
 
 
@@ -13,7 +13,15 @@ class Trap(NamedTuple):
     name: str
     file: str
     effect: str
-    is_present: Callable[[Installation], bool]
+    shows: Callable[[Installation, str], bool]
+    # Most were reproduced on 0.6.3. In a later engine, the same lines prove nothing.
+    in_any_release: bool
+
+    def concerns(self, vllm: Installation) -> bool:
+        return self.in_any_release or layout.has_early_engine(vllm)
+
+    def is_present(self, vllm: Installation) -> bool:
+        return self.concerns(vllm) and vllm.has(self.file) and self.shows(vllm, self.file)
 
 
 TRAPS: dict[str, Trap] = {}
@@ -25,9 +33,11 @@ AVOIDED_BY_OUR_MODEL = (
 _Test = Callable[[Installation, str], bool]
 
 
-def _trap(name: str, file: str, effect: str) -> Callable[[_Test], _Test]:
+def _trap(
+    name: str, file: str, effect: str, *, in_any_release: bool = False
+) -> Callable[[_Test], _Test]:
     def register(test: _Test) -> _Test:
-        TRAPS[name] = Trap(name, file, effect, lambda vllm: vllm.has(file) and test(vllm, file))
+        TRAPS[name] = Trap(name, file, effect, test, in_any_release)
         return test
 
     return register
@@ -199,18 +209,23 @@ def _binds_everywhere(vllm: Installation, file: str) -> bool:
     "v5-tokenizer",
     "transformers_utils/tokenizer.py",
     "tokenizers that transformers 5 saved don't load",
+    in_any_release=True,
 )
 def _old_transformers(vllm: Installation, file: str) -> bool:
-    transformers = vllm.beside("transformers")
-    return not (transformers and abilities.reads_v5_tokenizers(transformers))
+    if transformers := vllm.beside("transformers"):
+        return not abilities.reads_v5_tokenizers(transformers)
+    return not abilities.made_for_qwen3_5(vllm)
 
 
 @_trap(
     "qwen3-5-config",
     abilities.CONFIG_LOADER,
     "Qwen3.5's config doesn't load, so the engine can't size its cache",
+    in_any_release=True,
 )
 def _config_unknown(vllm: Installation, file: str) -> bool:
+    if not vllm.beside("transformers") and abilities.made_for_qwen3_5(vllm):
+        return False  # The newest take the configs from a transformers that they require.
     return not {"qwen3_5", "qwen3_5_moe"} <= set(abilities.qwen3_5_configs(vllm))
 
 

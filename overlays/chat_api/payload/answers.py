@@ -6,25 +6,30 @@ import json
 import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from typing import Any, Callable, Protocol
+from typing import Any, Callable
+
+from .tokens import Tokens
 
 Json = dict[str, Any]
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-class Counts(Protocol):
-    def so_far(self) -> Json: ...
-    def final(self, reasoned: set[int]) -> Json: ...
-
-
 class Rewriter:
     """For one request. Each of its choices gets a parser of its own."""
 
-    def __init__(self, new_parser: Callable[[], Any], usage: Counts, *, parallel: bool) -> None:
+    def __init__(
+        self,
+        new_parser: Callable[[], Any],
+        usage: Tokens,
+        *,
+        parallel: bool,
+        shows_reasoning: bool = True,
+    ) -> None:
         self._parsers: dict[int, Any] = defaultdict(new_parser)
         self._usage = usage
         self._parallel = parallel
+        self._shows_reasoning = shows_reasoning
         self._reasoned: set[int] = set()
 
     def whole(self, body: Json) -> Json:
@@ -33,39 +38,36 @@ class Rewriter:
             message = choice["message"]
             text = message["content"] or ""
             message.update({"content": None, **self._parse(choice, text, streamed=False)})
-        return {**body, "usage": self._usage.final(self._reasoned)}
+        return {**body, "usage": self._usage.final(body["usage"], self._reasoned)}
 
-    async def stream(self, events: AsyncIterator[str], options: Any) -> AsyncIterator[str]:
-        """`options` are the request's stream_options."""
-        wants_total = bool(options and options.include_usage)
-        # The vendor's model has this on by default, and OpenAI has no such thing.
-        wants_running = wants_total and options.model_dump(exclude_unset=True).get(
-            "continuous_usage_stats"
-        )
+    async def stream(
+        self, events: AsyncIterator[str], so_far: Callable[[], Json | None] | None = None
+    ) -> AsyncIterator[str]:
+        """With `so_far`, each chunk gets what it returns as its usage, and a total follows."""
         last: Json = {}
         async for event in events:
             if not event.startswith("data: {"):
-                if wants_total and "choices" in last:
-                    total = self._usage.final(self._reasoned)
+                if so_far and "choices" in last:
+                    total = self._usage.final({}, self._reasoned)
                     yield _event({**last, "choices": [], "usage": total})
                 yield event
                 continue
             last = chunk = json.loads(event.removeprefix("data: "))
             if "choices" not in chunk:
                 yield event
-                continue
-            chunk["choices"] = list(filter(self._rewrite_delta, chunk["choices"]))
-            if chunk["choices"]:
-                if wants_total:
-                    chunk["usage"] = self._usage.so_far() if wants_running else None
-                yield _event(chunk)
+            elif not chunk["choices"] and chunk.get("usage"):
+                yield _event({**chunk, "usage": self._usage.final(chunk["usage"], self._reasoned)})
+            elif choices := list(filter(self._rewrite_delta, chunk["choices"])):
+                usage = {"usage": so_far()} if so_far else {}
+                yield _event({**chunk, "choices": choices, **usage})
 
     def _rewrite_delta(self, choice: Json) -> bool:
         """Returns whether the choice still has anything to say."""
         delta = choice["delta"]
         delta.update(self._parse(choice, delta.pop("content", None) or "", streamed=True))
         logprobs = choice.get("logprobs") or {}
-        return bool(delta or choice.get("finish_reason") or logprobs.get("content"))
+        extras = logprobs.get("content") or choice.get("token_ids")
+        return bool(delta or choice.get("finish_reason") or extras)
 
     def _parse(self, choice: Json, text: str, *, streamed: bool) -> Json:
         parser = self._parsers[choice["index"]]
@@ -76,9 +78,12 @@ class Rewriter:
             found = parser.feed(text)
 
         parts: Json = {}
-        if found.reasoning:  # Older clients read the first name, and newer ones the second.
-            parts["reasoning_content"] = parts["reasoning"] = found.reasoning
+        theirs = choice["delta" if streamed else "message"]  # Their parser may have split it off.
+        if found.reasoning or theirs.get("reasoning_content") or theirs.get("reasoning"):
             self._reasoned.add(choice["index"])
+        if found.reasoning and self._shows_reasoning:
+            # Older clients read the first name, and newer ones the second.
+            parts["reasoning_content"] = parts["reasoning"] = found.reasoning
         if found.content:
             parts["content"] = found.content
         if calls := [call for call in found.calls if self._parallel or call.index == 0]:

@@ -16,6 +16,17 @@ def checked_messages(messages: list[Message]) -> list[Message]:
     return [_checked(message, f"messages[{index}]") for index, message in enumerate(messages)]
 
 
+def check_parts(messages: list[Message]) -> None:
+    """Later releases take shorter forms as well, and check them themselves."""
+    for index, message in enumerate(messages):
+        for part in _parts(message):
+            kind = part.get("type") if isinstance(part, dict) else None
+            if kind is None or (kind == "text" and not isinstance(part.get("text"), str)):
+                raise ValueError(
+                    f"Each part of messages[{index}].content needs a `type`, and a text its `text`."
+                )
+
+
 def refuse_media(messages: list[Message]) -> None:
     for index, message in enumerate(messages):
         for part in _parts(message):
@@ -24,6 +35,11 @@ def refuse_media(messages: list[Message]) -> None:
                     f"messages[{index}] has a part of type {part['type']}, "
                     "but this model is served for text only."
                 )
+
+
+def may_need_rearranging(messages: list[Message]) -> bool:
+    roles = [message["role"] for message in messages]
+    return "developer" in roles or "system" in roles[1:]
 
 
 def for_template(messages: list[Message], tokenizer: Any, template: str | None) -> list[Message]:
@@ -59,16 +75,14 @@ def _checked(given: Message, place: str) -> Message:
         raise ValueError(f"{place} needs a `role`.")
     if not isinstance(message.get("content", ""), (str, list)):
         raise ValueError(f"{place}.content must be text, a list of parts, or null.")
-    for part in _parts(message):
-        kind = part.get("type") if isinstance(part, dict) else None
-        if kind is None or (kind == "text" and not isinstance(part.get("text"), str)):
-            raise ValueError(f"Each part of {place}.content needs a `type`, and a text its `text`.")
 
     newer = message.pop("reasoning", None)
     if newer is not None and not message.get("reasoning_content"):
         message["reasoning_content"] = newer
     if not isinstance(message.get("reasoning_content", ""), str):
         raise ValueError(f"The reasoning of {place} must be text.")
+    if "reasoning_content" in message:  # From 0.16, vLLM reads only the newer name.
+        message["reasoning"] = message["reasoning_content"]
     if "tool_calls" in message:
         if not isinstance(message["tool_calls"], list):
             raise ValueError(f"{place}.tool_calls must be a list.")
@@ -108,8 +122,7 @@ def _parts(message: Message) -> list[Any]:
 
 def _text(message: Message) -> str:
     content = message.get("content", "")
-    return (
-        content
-        if isinstance(content, str)
-        else "\n".join(p["text"] for p in content if p["type"] == "text")
-    )
+    if isinstance(content, str):
+        return content
+    texts = (part.get("text") if isinstance(part, dict) else part for part in content)
+    return "\n".join(text for text in texts if isinstance(text, str))

@@ -20,6 +20,16 @@ async def open_stream(events: AsyncIterator[str]) -> AsyncIterator[str] | dict[s
     return _with_comments(first, events)
 
 
+async def kept_alive(events: AsyncIterator[str]) -> AsyncIterator[str]:
+    first = asyncio.ensure_future(events.__anext__())
+    try:
+        await asyncio.wait([first], timeout=_FIRST_WAIT_S)
+        async for event in _with_comments(first, events):
+            yield event
+    finally:
+        first.cancel()
+
+
 async def _with_comments(
     coming: asyncio.Future[str], events: AsyncIterator[str]
 ) -> AsyncIterator[str]:

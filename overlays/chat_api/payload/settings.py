@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from transformers.utils.hub import cached_file
-from vllm.entrypoints.openai.tool_parsers import ToolParserManager
 from vllm.sampling_params import SamplingParams
+
+from . import claims
 
 _FILE = "generation_config.json"
 _SAMPLING = (
@@ -25,6 +26,7 @@ class Settings:
     parses_calls: bool
     parses_reasoning: bool
     separates_reasoning: bool  # By our parser, or by one that the vendor has.
+    engine_knows_reasoning: bool  # Then its grammars wait for the reasoning to end.
     template_kwargs: dict[str, Any]
     sampling: dict[str, Any]
     max_tokens: int | None  # For chats that set none.
@@ -35,23 +37,29 @@ class Settings:
                 setattr(request, name, value)
 
 
+OFF = Settings(False, False, False, False, False, {}, {}, None)
+
+
 def read_settings(args: argparse.Namespace) -> Settings:
     ours = {name: value for name, value in vars(args).items() if name.startswith("overlay_")}
-    parser = args.enable_auto_tool_choice and ToolParserManager.get_tool_parser(
-        args.tool_call_parser
+    claim = args.enable_auto_tool_choice and claims.tool_parsers.get(args.tool_call_parser)
+    parses_calls = bool(claim and claim())
+    theirs = getattr(args, "reasoning_parser", None) or getattr(
+        getattr(args, "structured_outputs_config", None), "reasoning_parser", None
     )
-    parses_calls = getattr(parser, "is_qwen3_output", False)
-    parses_reasoning = bool(ours.get("overlay_reasoning_parser"))
-    is_on = parses_calls or any(value is not None for value in ours.values())
-    # Where the tree has a --generation-config of its own, the defaults are its business.
-    has_defaults = is_on and "overlay_generation_config" in ours
-    sampling = _sampling(args) if has_defaults else {}
+    parses_reasoning = (
+        bool(ours.get("overlay_reasoning_parser")) or theirs in claims.reasoning_parsers
+    )
+    is_on = parses_calls or parses_reasoning or any(value is not None for value in ours.values())
+    sampling = _sampling(args) if is_on else {}
     max_tokens = sampling.pop("max_tokens", None)
     return Settings(
         is_on,
         parses_calls,
         parses_reasoning,
-        parses_reasoning or bool(getattr(args, "reasoning_parser", None)),
+        parses_reasoning or bool(theirs),
+        # 0.7 and 0.8 have a switch besides, which is false unless given. 0.9 leaves it at None.
+        bool(theirs) and getattr(args, "enable_reasoning", None) is not False,
         _object(ours.get("overlay_template_kwargs"), "--default-chat-template-kwargs"),
         sampling,
         max_tokens,
@@ -77,7 +85,8 @@ def _sampling(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _generation_config(args: argparse.Namespace) -> dict[str, Any]:
-    source = args.overlay_generation_config or "auto"
+    # Where the tree has a --generation-config of its own, the file is its business.
+    source = getattr(args, "overlay_generation_config", "vllm") or "auto"
     if source == "vllm":
         return {}
     try:

@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from typing import Any
 
+from vllm._overlays.chat_api import claims
 from vllm._overlays.qwen3_output import Parser
-from vllm.entrypoints.openai.protocol import ExtractedToolCallInformation, FunctionCall, ToolCall
-from vllm.entrypoints.openai.tool_parsers.abstract_tool_parser import ToolParser, ToolParserManager
 
 
-def _unclaimed(*names: str) -> list[str]:
-    """A vendor's own parser keeps its name."""
-    return [name for name in names if name not in ToolParserManager.tool_parsers]
+def offer_tool_parser(manager: Any, base: type, take_over: bool = False) -> None:
+    """A name that the tree has keeps its class. With `take_over`, ours parses its chats."""
+    ours = type("Qwen3OutputToolParser", (_WholeOutputs, base), {"__module__": base.__module__})
+
+    def still_means_ours(name: str) -> bool:  # A --tool-parser-plugin may take it later.
+        return take_over or manager.get_tool_parser(name) is ours
+
+    for name in ("qwen3_coder", "qwen3_xml"):
+        if name not in {**manager.tool_parsers, **getattr(manager, "lazy_parsers", {})}:
+            manager.register_module(name, module=ours)
+        claims.tool_parsers[name] = functools.partial(still_means_ours, name)
 
 
-@ToolParserManager.register_module(_unclaimed("qwen3_coder", "qwen3_xml"))
-class Qwen3OutputToolParser(ToolParser):
-    """The server drives the parser itself when it sees `is_qwen3_output`.
+class _WholeOutputs:
+    """For those who use the `LLM` class. In the server, the chat layer drives the parser.
 
     vLLM's streaming interface can't: it never says that the output has ended, and shares one
-    parser among a request's choices. The method below is for those who use the `LLM` class.
+    parser among a request's choices.
     """
-
-    is_qwen3_output = True
 
     def extract_tool_calls(self, model_output: str, request: Any) -> Any:
         tools = [tool.model_dump() for tool in request.tools or ()]
         answer, _ = Parser(False, tools).finish(text=model_output)
         calls = [
-            ToolCall(function=FunctionCall(name=call.name, arguments=call.arguments))
-            for call in answer.calls
+            {"function": {"name": call.name, "arguments": call.arguments}} for call in answer.calls
         ]
-        return ExtractedToolCallInformation(
-            tools_called=bool(calls), tool_calls=calls, content=answer.content or None
-        )
+        # It moves between releases, but the base class's module always imports it.
+        result = sys.modules[type(self).__module__].ExtractedToolCallInformation
+        return result(tools_called=bool(calls), tool_calls=calls, content=answer.content or None)

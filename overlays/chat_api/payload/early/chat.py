@@ -11,11 +11,11 @@ from typing import Any, Callable
 from vllm.entrypoints.openai.protocol import ChatCompletionResponse, ErrorResponse
 from vllm.entrypoints.openai.serving_chat import OpenAIServingChat
 
-from . import history
-from .answers import Rewriter
+from .. import history
+from ..answers import Rewriter
+from ..keep_alive import open_stream
+from ..settings import Settings, read_settings
 from .bounds import check_bounds
-from .keep_alive import open_stream
-from .settings import Settings, read_settings
 from .turn import Turn
 from .usage import Usage
 
@@ -83,9 +83,14 @@ class Chat(OpenAIServingChat):
         generate = super().chat_completion_stream_generator
         if not self._settings.is_on:
             return generate(request, results, name, conversation, tokenizer, *rest)
-        theirs, results, rewriter = _take_over(request, results, tokenizer)
+        theirs, results, rewriter, usage = _take_over(request, results, tokenizer)
         events = generate(theirs, results, name, conversation, tokenizer, *rest)
-        return rewriter.stream(events, request.stream_options)
+        options = request.stream_options
+        if not (options and options.include_usage):
+            return rewriter.stream(events)
+        # The vendor's model has this on by default, and OpenAI has no such thing.
+        is_running = options.model_dump(exclude_unset=True).get("continuous_usage_stats")
+        return rewriter.stream(events, usage.so_far if is_running else lambda: None)
 
     async def chat_completion_full_generator(
         self, request: Any, results: Any, name: str, conversation: Any, tokenizer: Any, *rest: Any
@@ -93,14 +98,14 @@ class Chat(OpenAIServingChat):
         generate = super().chat_completion_full_generator
         if not self._settings.is_on:
             return await generate(request, results, name, conversation, tokenizer, *rest)
-        theirs, results, rewriter = _take_over(request, results, tokenizer)
+        theirs, results, rewriter, _ = _take_over(request, results, tokenizer)
         response = await generate(theirs, results, name, conversation, tokenizer, *rest)
         if not isinstance(response, ChatCompletionResponse):
             return response
         return _Rewritten(**rewriter.whole(response.model_dump()))
 
 
-def _take_over(request: Any, results: Any, tokenizer: Any) -> tuple[Any, Any, Rewriter]:
+def _take_over(request: Any, results: Any, tokenizer: Any) -> tuple[Any, Any, Rewriter, Usage]:
     turn, usage = request._turn, Usage(tokenizer)
     rewriter = Rewriter(turn.new_parser, usage, parallel=turn.is_parallel)
-    return turn.without_our_part(request), usage.counting(results), rewriter
+    return turn.without_our_part(request), usage.counting(results), rewriter, usage

@@ -8,7 +8,7 @@ from vllm._overlays.grammar import ToolCalls
 from vllm._overlays.qwen3_output import Parser, starts_thinking
 from vllm._overlays.steering import Steering, format_grammar
 
-from .settings import Settings
+from ..settings import Settings
 
 _GUIDES = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
 

@@ -2,17 +2,13 @@
 
 # pydantic evaluates these annotations, so they are written as Python 3.9 can.
 
-from typing import Annotated, Any, Literal, Optional, TypeVar, Union
+from typing import Any, Literal, Optional, Union
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 from vllm.entrypoints.openai import protocol
 
-from .history import checked_messages
-
-_SWITCH_WORDS = {"enabled": True, "disabled": False, "adaptive": None, "auto": None}
-_Word = Literal["enabled", "disabled", "adaptive", "auto"]
-_T = TypeVar("_T")
-_Budget = Optional[Annotated[int, Field(ge=-1)]]  # -1 is no limit.
+from ..history import check_parts, checked_messages
+from ..thinking import Thinking
 
 
 class _Function(protocol.FunctionDefinition):
@@ -27,13 +23,7 @@ class _StreamOptions(protocol.StreamOptions):
     include_obfuscation: Optional[Literal[False]] = None
 
 
-class _Thinking(protocol.OpenAIBaseModel):
-    type: Optional[_Word] = None
-    enable: Optional[bool] = None
-    budget_tokens: _Budget = None
-
-
-class ChatRequest(protocol.ChatCompletionRequest):
+class ChatRequest(Thinking, protocol.ChatCompletionRequest):
     messages: list[dict[str, Any]]
     tools: Optional[list[_Tool]] = None
     tool_choice: Union[
@@ -42,14 +32,6 @@ class ChatRequest(protocol.ChatCompletionRequest):
     parallel_tool_calls: Optional[bool] = None
     stream_options: Optional[_StreamOptions] = None
     max_completion_tokens: Optional[int] = None
-
-    enable_thinking: Optional[bool] = None
-    thinking: Union[bool, _Word, _Thinking, None] = None
-    reasoning_effort: Optional[
-        Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-    ] = None
-    thinking_token_budget: _Budget = None
-    thinking_budget: _Budget = None
 
     # These are for a provider's own bookkeeping, and ask nothing of the answer.
     store: Optional[bool] = None
@@ -95,6 +77,7 @@ class ChatRequest(protocol.ChatCompletionRequest):
     @field_validator("messages")
     @classmethod
     def _check_messages(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        check_parts(messages)
         return checked_messages(messages)
 
     @property
@@ -109,31 +92,9 @@ class ChatRequest(protocol.ChatCompletionRequest):
             if self.tool_choice != "none" and self.named_tool in (None, tool.function.name)
         ]
 
-    @property
-    def thinking_switch(self) -> Optional[bool]:
-        """Of the ways to say it, the first that the request uses."""
-        nested = self.thinking if isinstance(self.thinking, _Thinking) else _Thinking()
-        word = self.thinking if isinstance(self.thinking, str) else nested.type
-        return _first(
-            self.enable_thinking,
-            self.thinking if isinstance(self.thinking, bool) else nested.enable,
-            _SWITCH_WORDS.get(word or ""),
-            self.reasoning_effort != "none" if self.reasoning_effort else None,
-        )
-
-    @property
-    def budget(self) -> Optional[int]:
-        nested = self.thinking.budget_tokens if isinstance(self.thinking, _Thinking) else None
-        budget = _first(self.thinking_token_budget, self.thinking_budget, nested)
-        return None if budget == -1 else budget
-
     def to_sampling_params(self, *args: Any, **options: Any) -> Any:
         params = super(ChatRequest, self._turn.without_our_part(self)).to_sampling_params(
             *args, **options
         )
         self._turn.steer(params)
         return params
-
-
-def _first(*values: Optional[_T]) -> Optional[_T]:
-    return next((value for value in values if value is not None), None)

@@ -10,8 +10,8 @@ from typing import Any, Callable
 
 from vllm.entrypoints.openai.serving_completion import OpenAIServingCompletion
 
+from ..settings import Settings, read_settings
 from .bounds import check_bounds
-from .settings import Settings, read_settings
 
 
 def completion_class(args: argparse.Namespace) -> Callable[..., Any]:

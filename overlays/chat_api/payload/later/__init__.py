@@ -1,0 +1,1 @@
+"""For every later release: one decorator each on its start-up, its request and its handler."""

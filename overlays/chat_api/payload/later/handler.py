@@ -1,0 +1,112 @@
+"""The release's chat handler, with our steps before and after its own."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any, Callable
+
+from pydantic import create_model
+
+from .. import history
+from ..keep_alive import kept_alive
+from ..settings import OFF, read_settings
+from .turn import Turn
+
+_Function = Callable[..., Any]
+_settings = OFF  # Until a server starts. A batch runner never does.
+
+
+def reading_flags(init_app_state: _Function) -> _Function:
+    @functools.wraps(init_app_state)
+    def start(*args: Any, **options: Any) -> Any:
+        global _settings
+        _settings = read_settings(_bound(init_app_state, *args, **options).arguments["args"])
+        return init_app_state(*args, **options)  # In most releases, a coroutine for the caller.
+
+    return start
+
+
+def with_chat_layer(handler: Any) -> Any:
+    """No argument of theirs is named by position, since releases keep adding some."""
+    for name, around in (
+        ("create_chat_completion", _preparing),
+        ("chat_completion_stream_generator", _rewriting_stream),
+        ("chat_completion_full_generator", _rewriting_whole),
+    ):
+        method = getattr(handler, name)
+        setattr(handler, name, functools.wraps(method)(around(method)))
+    return handler
+
+
+def _preparing(create: _Function) -> _Function:
+    async def prepared(self: Any, request: Any, *args: Any, **options: Any) -> Any:
+        if history.may_need_rearranging(request.messages):
+            # Never the request's own template, which they may be about to refuse.
+            tokenizer, template = await _tokenizer(self), self.chat_template
+            request.messages = history.for_template(request.messages, tokenizer, template)
+        _settings.fill_in(request)
+        if _settings.max_tokens and not getattr(request, "max_completion_tokens", None):
+            request.max_tokens = request.max_tokens or _settings.max_tokens
+        if _settings.template_kwargs:
+            values = request.chat_template_kwargs or {}
+            request.chat_template_kwargs = {**_settings.template_kwargs, **values}
+        return await create(self, request, *args, **options)
+
+    return prepared
+
+
+def _rewriting_stream(generate: _Function) -> _Function:
+    def rewritten(*args: Any, **options: Any) -> Any:
+        turn = Turn(_settings, _bound(generate, *args, **options))
+        events = turn.run(generate)
+        return kept_alive(turn.rewriter.stream(events)) if turn.is_ours else events
+
+    return rewritten
+
+
+def _rewriting_whole(generate: _Function) -> _Function:
+    async def rewritten(*args: Any, **options: Any) -> Any:
+        turn = Turn(_settings, _bound(generate, *args, **options))
+        response = await turn.run(generate)
+        if not (turn.is_ours and hasattr(response, "choices")):
+            return response
+        body = turn.rewriter.whole(response.model_dump())
+        parts = {name: _with_attributes(body[name]) for name in ("choices", "usage")}
+        return _loosened(response.__class__).model_construct(**{**dict(response), **parts})
+
+    return rewritten
+
+
+def _bound(function: _Function, /, *args: Any, **options: Any) -> inspect.BoundArguments:
+    return inspect.signature(function).bind(*args, **options)
+
+
+async def _tokenizer(handler: Any) -> Any:
+    """Up to 0.14 the engine has it, at first by LoRA adapter, and then the renderer."""
+    if renderer := getattr(handler, "renderer", None):
+        return renderer.tokenizer
+    get = handler.engine_client.get_tokenizer
+    return await (get(None) if inspect.signature(get).parameters else get())
+
+
+@functools.cache
+def _loosened(response: Any) -> Any:
+    """Their class has no place for some of our fields."""
+    loose: dict[str, Any] = {"choices": (list[Any], ...), "usage": (Any, ...)}
+    return create_model(response.__name__, __base__=response, **loose)
+
+
+class _Fields(dict[str, Any]):
+    """The handler of Anthropic's API reads a chat's answer by attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self.get(name, [] if name == "tool_calls" else None)
+
+
+def _with_attributes(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _Fields({key: _with_attributes(item) for key, item in value.items()})
+    return list(map(_with_attributes, value)) if isinstance(value, list) else value

@@ -1,0 +1,59 @@
+"""Translate a request as today's clients send it into the release's own words."""
+
+# pydantic evaluates these annotations, so they are written as Python 3.9 can.
+
+from typing import Any
+
+from pydantic import model_validator
+
+from ..history import checked_messages
+from ..thinking import Thinking
+
+# These are for a provider's own bookkeeping, and ask nothing of the answer.
+_BOOKKEEPING = (
+    *("store", "metadata", "service_tier", "safety_identifier"),
+    *("prompt_cache_key", "prompt_cache_retention"),
+)
+
+
+def todays_request(theirs: Any) -> Any:
+    class Request(theirs):
+        __module__, __qualname__, __doc__ = theirs.__module__, theirs.__qualname__, theirs.__doc__
+
+        messages: list[dict[str, Any]]  # Theirs checks lazily, and refuses an `index` in a call.
+
+        @model_validator(mode="wrap")
+        @classmethod
+        def _translate(cls, data: Any, validate: Any) -> Any:
+            if not isinstance(data, dict):
+                return validate(data)
+            request = validate(_in_their_words(data, theirs.model_fields))
+            request.messages = checked_messages(request.messages)
+            return request
+
+    Request.__name__ = theirs.__name__
+    return Request
+
+
+def _in_their_words(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    wish = Thinking.model_validate(given)
+    data = {
+        key: value
+        for key, value in given.items()
+        if key not in Thinking.model_fields
+        and (key in fields or (value is not None and key not in _BOOKKEEPING))
+    }
+    effort = fields.get("reasoning_effort")
+    if wish.reasoning_effort and effort and repr(wish.reasoning_effort) in str(effort.annotation):
+        data["reasoning_effort"] = wish.reasoning_effort
+
+    values = data.get("chat_template_kwargs") or {}
+    if wish.thinking_switch is not None and isinstance(values, dict):
+        data["chat_template_kwargs"] = {"enable_thinking": wish.thinking_switch, **values}
+    if wish.budget is not None and wish.thinking_switch is not False:
+        if "thinking_token_budget" not in fields:
+            raise ValueError("This release of vLLM can't hold thinking to a budget.")
+        data["thinking_token_budget"] = wish.budget
+    if "max_completion_tokens" in data and "max_completion_tokens" not in fields:
+        data["max_tokens"] = data.pop("max_completion_tokens")
+    return data

@@ -1,0 +1,95 @@
+"""Which part of one answer we parse, and how the release is kept from parsing that part too."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import AsyncIterator
+from typing import Any, Callable
+
+from vllm._overlays.qwen3_output import Parser, starts_thinking
+
+from ..answers import Rewriter
+from ..settings import Settings
+from ..tokens import Tokens
+
+_GUIDES = (
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+    *("structural_tag", "structured_outputs"),
+)
+_TAIL = 1024  # Tokens at the end of a prompt, in which to look for the last turn.
+
+
+class Turn:
+    """`call` holds the arguments for one of the handler's two generators."""
+
+    def __init__(self, settings: Settings, call: inspect.BoundArguments) -> None:
+        self._call = call
+        self._handler, self._request = call.args[0], call.arguments["request"]
+        request = self._request
+        is_free = request.tool_choice in ("auto", "none", None)
+        # A call that must come is held to their grammar, in their format, so they parse it.
+        is_auto = settings.parses_calls and request.tool_choice in ("auto", None)
+        self._tools = [tool.model_dump() for tool in request.tools or ()] if is_auto else []
+        # Before 0.9, a grammar holds from the first token, and leaves no room for reasoning.
+        waits = settings.engine_knows_reasoning
+        self._reasons = settings.parses_reasoning and (waits or (is_free and not _is_held(request)))
+        self._they_split = self._reasons and not is_free
+        self._thinking: bool | None = None
+        self._has_prompt = False
+
+        self.is_ours = bool(self._tools or self._reasons)
+        self._tokens = Tokens(call.arguments["tokenizer"])
+        is_set = "parallel_tool_calls" in request.model_fields_set  # Its default was once false.
+        self.rewriter = Rewriter(
+            lambda: Parser(self._thinking if self._reasons else False, self._tools),
+            self._tokens,
+            parallel=not is_set or request.parallel_tool_calls is not False,
+            shows_reasoning=getattr(request, "include_reasoning", True),
+        )
+
+    def run(self, generate: Callable[..., Any]) -> Any:
+        arguments = self._call.arguments
+        if self.is_ours:
+            results = self._reading_prompt(arguments["result_generator"])
+            arguments["result_generator"] = self._tokens.counting(results)
+        if self._tools:
+            arguments["request"] = self._request.model_copy(update={"tool_choice": "none"})
+        if self._reasons and not self._they_split:
+            self._switch_off_their_reasoning()
+        return generate(*self._call.args, **self._call.kwargs)
+
+    async def _reading_prompt(self, results: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        async for result in results:
+            if result.prompt_token_ids and not self._has_prompt:
+                tail = list(result.prompt_token_ids[-_TAIL:])
+                text = self._call.arguments["tokenizer"].decode(tail, skip_special_tokens=False)
+                self._thinking, self._has_prompt = starts_thinking(text), True
+            if self._they_split and self._thinking and not self._request.stream:
+                for output in result.outputs:  # Up to 0.16, theirs needs to see the tag.
+                    output.text = "<think>" + output.text.removeprefix("<think>")
+            yield result
+
+    def _switch_off_their_reasoning(self) -> None:
+        """On a copy of the handler, since other requests are using it."""
+        arguments, handler = self._call.arguments, copy.copy(self._handler)
+        arguments[next(iter(arguments))] = handler
+        handler.reasoning_parser = handler.reasoning_parser_cls = None
+        if "reasoning_parser" in arguments:
+            arguments["reasoning_parser"] = None
+
+        # The newest have one parser for both jobs.
+        both = getattr(handler, "parser_cls", None)
+        keeps_tools = bool(self._request.tools and not self._tools)
+        if both and keeps_tools:
+            handler.parser_cls = type(both.__name__, (both,), {"reasoning_parser_cls": None})
+        else:
+            handler.parser_cls = None
+        if arguments.get("parser") is not None:
+            tokenizer, tools = arguments["tokenizer"], self._request.tools
+            arguments["parser"] = handler.parser_cls and handler.parser_cls(tokenizer, tools)
+
+
+def _is_held(request: Any) -> bool:
+    has_format = request.response_format and request.response_format.type != "text"
+    return bool(has_format or any(getattr(request, name, None) for name in _GUIDES))

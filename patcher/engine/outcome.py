@@ -1,0 +1,50 @@
+"""What a tree's state means for its user: whether it needs a patch, and can serve Qwen3.5."""
+
+from collections.abc import Iterable
+
+from patcher.engine.detect import Image
+from patcher.engine.receipt import OverlayRecord, Receipt
+from patcher.tree import abilities
+from patcher.tree.abilities import OUR_MODEL, QWEN3_5_ARCHITECTURES
+
+NEEDS_NOTHING = "This tree needs nothing: it has all that the overlays would add"
+
+
+def all_needless(records: Iterable[OverlayRecord]) -> bool:
+    return {record.state for record in records} == {"needless"}
+
+
+def needs_nothing(receipt: Receipt) -> bool:
+    records = (record for found in receipt.installations for record in found.overlays)
+    return not receipt.files and all_needless(records)
+
+
+def unservable(image: Image) -> list[str]:
+    """The Qwen3.5 architectures that some vLLM here has no model for."""
+    served = [abilities.qwen3_5_architectures(vllm) for vllm in image.installed("vllm")]
+    return [name for name in QWEN3_5_ARCHITECTURES if any(name not in s for s in served)]
+
+
+def why_unservable(image: Image) -> str:
+    """A paragraph for the report, or nothing where every architecture has a model."""
+    lacking, vllms = unservable(image), image.installed("vllm")
+    if not lacking:
+        return ""
+    which = "Qwen3.5" if len(lacking) == len(QWEN3_5_ARCHITECTURES) else " and ".join(lacking)
+    if all(map(abilities.made_for_qwen3_5, vllms)):
+        return f"It has a Qwen3.5 model, but none for checkpoints that name {which}."
+    if not all(map(abilities.takes_our_model, vllms)):
+        return (
+            f"{which} can't be served: this vLLM has no such model, and ours is built on the "
+            "engine of 0.6.3. It takes vLLM 0.17 or later, or a model from the vendor."
+        )
+    target = image.require_target()
+    if OUR_MODEL not in target.overlays:
+        return (
+            f"{which} can't be served: this vLLM has no such model, and ours has not been shown "
+            f"to work on the target {target.name}. `--with {OUR_MODEL}` tries it all the same."
+        )
+    return (
+        f"{which} can't be served yet: this tree has no such model. "
+        f"`patcher apply --with {OUR_MODEL}` supplies one."
+    )
