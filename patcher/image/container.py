@@ -18,7 +18,7 @@ import msgspec
 
 from patcher.engine.receipt import RECEIPT, Receipt
 from patcher.errors import BadInput, Unavailable
-from patcher.image import daemon
+from patcher.image import cards, daemon
 from patcher.image.reference import Reference
 from patcher.image.transfer import Access, in_engine
 from patcher.progress import Progress
@@ -49,7 +49,7 @@ class Container:
     url: str
     command: list[str] = field(repr=False)
     environment: dict[str, str] = field(repr=False)
-    devices: list[str]  # Those of the target's that this machine has.
+    devices: list[str]  # Those of the target's that this machine has, or what brings them.
     receipt: Receipt | None
     _logger: threading.Thread
 
@@ -66,7 +66,8 @@ class Container:
 def started(run: Run, progress: Progress) -> Iterator[Container]:
     """The container, just started. Its server may take minutes more to answer."""
     needs = run.target.container
-    devices = [path for path in needs.devices if Path(path).exists()]
+    given = cards.granted(run.target)
+    devices = list(given.devices or cards.runtime_options(given)[:1]) if given else []
     binds = _binds(run)
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(_open_log(run.log))
@@ -80,16 +81,14 @@ def started(run: Run, progress: Progress) -> Iterator[Container]:
         port = port_of(whole, needs.port)
 
         # Only the card needs the privileges, so a machine without one grants none.
-        if devices:
+        if given:
             progress(f"Starting a container with {', '.join(devices)}")
-            binds += [f"{path}:{path}" for path in needs.mounts if Path(path).exists()]
+            binds += given.volumes
         else:
             progress("Starting a container with no card: this machine has none of the target's")
         host_config = client.create_host_config(
             binds=binds,
-            devices=devices,
-            privileged=bool(devices) and needs.privileged,
-            ipc_mode=needs.ipc if devices else None,
+            **(cards.host_settings(given) if given else {}),
             **_network(client, port),
         )
         name = stack.enter_context(
@@ -97,7 +96,7 @@ def started(run: Run, progress: Progress) -> Iterator[Container]:
                 client,
                 image["Id"],
                 command=command,
-                environment=dict(run.environment),
+                environment={**(given.environment if given else {}), **run.environment},
                 ports=[port],
                 host_config={**host_config, "LogConfig": {"Type": "json-file"}},
             )

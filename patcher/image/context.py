@@ -13,7 +13,7 @@ import msgspec
 import yaml
 
 from patcher.errors import BadInput
-from patcher.image import labels, tool
+from patcher.image import cards, labels, tool
 from patcher.image.container import port_of
 from patcher.image.formats import Platform, Settings
 from patcher.image.recipe import NEWLINE, Job, Recipe
@@ -51,6 +51,7 @@ def render(
         "labels": recipe.labels | labels.evidence(base.lineage, overlays),
         "image": image,
         "needs": needs,
+        "runtime_options": cards.runtime_options(needs),
         "port": port_of([*entrypoint, *recipe.cmd], needs.port),
         # Flags alone make sense only after the base's ENTRYPOINT.
         "hosted_command": [*entrypoint, *recipe.cmd] if recipe.cmd[0][:1] == "-" else recipe.cmd,

@@ -91,12 +91,13 @@ def _lost_packages(case: Situation) -> None:
 
 def _cards(case: Situation) -> None:
     flag, needed = "--tensor-parallel-size", case.tensor_parallel * case.pipeline_parallel
-    visible = case.launch.variable("CUDA_VISIBLE_DEVICES")
+    target = case.image.target
+    visible = case.launch.variable(variable := target.cards.variable)
     if visible is None:
-        if needed <= _REPORTED_CARDS:
+        if needed <= _REPORTED_CARDS or target.name != "corex":
             raise Irrelevant
         expected = f"at most the {_REPORTED_CARDS} cards that such machines are reported to have"
-        hint = "Check with ixsmi, and list them in CUDA_VISIBLE_DEVICES."
+        hint = f"Check with {target.cards.tool}, and list them in {variable}."
         raise Risk(case.source, flag, expected, f"a need for {needed}", hint)
     count = len({card.strip() for card in visible.split(",")} - {"", "-1"})
     if needed > count:
@@ -105,7 +106,7 @@ def _cards(case: Situation) -> None:
         raise (Risk if uses_ray else Fault)(
             case.source,
             flag,
-            f"at most the {count} cards of CUDA_VISIBLE_DEVICES={quoted(visible)}",
+            f"at most the {count} cards of {variable}={quoted(visible)}",
             f"a need for {needed}",
             "List more cards, or lower -tp.",
         )

@@ -37,7 +37,11 @@ def test_the_targets_devices_and_mounts_are_given_and_an_interrupt_removes_all(d
     needs = msgspec.structs.replace(
         corex.container,
         devices=("/dev/zero", "/dev/absent"),
-        mounts=(str(tmp_path),),
+        mounts=(f"{tmp_path}:ro", "/absent"),
+        groups=("44",),
+        capabilities=("SYS_NICE",),
+        runtime="runc",
+        environment={"CARDS": "all"},
         privileged=False,
     )
     program = "import signal, sys; signal.signal(15, lambda *_: sys.exit('bye')); signal.pause()"
@@ -54,6 +58,7 @@ def test_the_targets_devices_and_mounts_are_given_and_an_interrupt_removes_all(d
         with started(run, print) as container:
             seen.update(docker.api.inspect_container(container.id)["HostConfig"])
             assert container.exit_status() is None
+            assert container.environment["CARDS"] == "all"
             assert container.receipt.target == "corex"
             container.client.kill(container.id)
             raise KeyboardInterrupt
@@ -61,7 +66,9 @@ def test_the_targets_devices_and_mounts_are_given_and_an_interrupt_removes_all(d
     with pytest.raises(KeyboardInterrupt):
         interrupted()
     assert [device["PathOnHost"] for device in seen["Devices"]] == ["/dev/zero"]
-    assert seen["Binds"] == [f"{tmp_path}:/model:ro", f"{tmp_path}:{tmp_path}"]
+    assert seen["Binds"] == [f"{tmp_path}:/model:ro", f"{tmp_path}:{tmp_path}:ro"]
+    assert (seen["GroupAdd"], seen["Runtime"]) == (["44"], "runc")
+    assert seen["CapAdd"][0].endswith("SYS_NICE")
     assert seen["IpcMode"] == "host"
     assert docker.containers.list(all=True) == []
 

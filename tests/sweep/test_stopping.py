@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import signal
 import subprocess
 import threading
@@ -17,6 +18,7 @@ from patcher.serving.sweep import sweeping
 from patcher.serving.sweep.locks import hold, machine_lock
 from patcher.serving.sweep.running import Runner
 from tests.image.services import free_port
+from tests.support import write
 from tests.sweep.plans import (
     FAKE,
     in_background,
@@ -224,3 +226,14 @@ def test_the_next_server_waits_for_the_memory_to_come_back(monkeypatch):
     report = sweep("--set", "devices.release_timeout=1.5", status=4)
     assert names(report) == ORDER[:2]
     assert "20000 MiB in use, 1.5 s after our server ended" in report["error"]["message"]
+
+
+def test_the_targets_tool_and_variable_tell_the_devices(monkeypatch, tmp_path):
+    ixsmi(0, 5000)
+    write(tmp_path / "bin/xpu-smi", "#!/bin/sh\ncat table\n").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    write_plan("[[lane]]\ndevices = [1]", variant("v"))
+    kunlun = ("--set", "server.target='kunlun'")
+    assert "device 1 has 5000 MiB in use" in refusal(*kunlun, status=4)
+    monkeypatch.setenv("XPU_VISIBLE_DEVICES", "0")
+    assert "device 1 is not in XPU_VISIBLE_DEVICES=0" in refusal(*kunlun)

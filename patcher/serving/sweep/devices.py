@@ -10,16 +10,16 @@ import time
 from collections.abc import Sequence
 
 from patcher.errors import BadInput, Unavailable
-from patcher.serving.sweep.plan import Devices, Lane, spelt
+from patcher.serving.sweep.plan import Lane, Plan, spelt
+from patcher.targets import GENERIC, load_target
 
-_TOOLS = ("ixsmi", "nvidia-smi")
 _INDEX = re.compile(r"\|\s*(\d+)\s\s")
 _MEMORY = re.compile(r"(\d+) ?MiB\s*/\s*\d+ ?MiB")
 _TIME_WAIT_S = 65
 
 
 def used_memory(table: str) -> dict[int, int]:
-    """MiB by device, from the table that both tools print."""
+    """MiB by device, from a table like nvidia-smi's and ixsmi's."""
     used: dict[int, int] = {}
     device = None
     for line in table.splitlines():
@@ -30,17 +30,24 @@ def used_memory(table: str) -> dict[int, int]:
     return used
 
 
+def variable_of(plan: Plan) -> str:
+    return plan.devices.variable or load_target(plan.server.target).cards.variable
+
+
 class Cards:
-    def __init__(self, settings: Devices, *, are_stand_ins: bool) -> None:
-        self._settings, self._are_stand_ins = settings, are_stand_ins
-        found = [] if are_stand_ins else [tool for tool in _TOOLS if shutil.which(tool)][:1]
-        self._tool = spelt(settings.command) or found
+    def __init__(self, plan: Plan) -> None:
+        self._settings, self._are_stand_ins = plan.devices, bool(plan.server.rehearse)
+        self._variable = variable_of(plan)
+        tools = (load_target(name).cards.tool for name in (plan.server.target, GENERIC))
+        self._usual = list(dict.fromkeys(filter(None, tools)))
+        found = [] if self._are_stand_ins else list(filter(shutil.which, self._usual))[:1]
+        self._tool = spelt(plan.devices.command) or found
 
     def of(self, lane: Lane) -> list[int]:
         """A lane that names no device takes all that this process may use."""
         if self._are_stand_ins and not self._tool:
             return []
-        variable = self._settings.variable
+        variable = self._variable
         allowed = os.environ.get(variable)
         visible = None if allowed is None else [part.strip() for part in allowed.split(",")]
         if not lane.devices:
@@ -48,7 +55,7 @@ class Cards:
             return [device for device in listed if visible is None or str(device) in visible]
         if not self._tool:
             raise Unavailable(
-                f"Lane {lane.name} has devices, but there is no {' or '.join(_TOOLS)} to ask",
+                f"Lane {lane.name} has devices, but there is no {' or '.join(self._usual)} to ask",
                 "Name a command that prints such a table in `devices.command`.",
             )
         listed = self._memory()
@@ -56,7 +63,9 @@ class Cards:
             if device not in listed:
                 raise BadInput(
                     f"Lane {lane.name}: {self._tool[0]} doesn't list device {device}",
-                    f"It lists: {', '.join(map(str, listed)) or 'none'}.",
+                    f"It lists: {', '.join(map(str, listed))}."
+                    if listed
+                    else "Give a `devices.command` whose table is laid out like nvidia-smi's.",
                 )
             if visible is not None and str(device) not in visible:
                 raise BadInput(f"Lane {lane.name}: device {device} is not in {variable}={allowed}")

@@ -1,6 +1,5 @@
 """Where servers run: as a local command, in a container, or in a rehearsal."""
 
-import glob
 import hashlib
 import os
 import shutil
@@ -11,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from patcher.errors import BadInput, Unavailable
+from patcher.image import cards
 from patcher.progress import Progress
 from patcher.serving.speculation.arguments import values_of
 from patcher.serving.speculation.dialect import Dialect
@@ -74,13 +74,11 @@ class Contained(Host):
 
         if not shutil.which("docker"):
             raise Unavailable("A sweep of an image needs the `docker` command")
-        self._needs = needs = load_target(server.target).container
+        self._target = load_target(server.target)
         reference = parse_reference(server.image or "")
         with daemon.connect() as client, in_engine(client, reference, Access(progress)) as image:
             self.identity = image["Id"]
-            self.dialect = dialect_in_image(
-                client, image, str(reference), load_target(server.target)
-            )
+            self.dialect = dialect_in_image(client, image, str(reference), self._target)
         self._image = next(iter(image.get("RepoTags") or ()), self.identity)
         config = image.get("Config") or {}
         words = spelt(server.command) or [
@@ -95,7 +93,7 @@ class Contained(Host):
         others = dict.fromkeys(m for m in models if os.path.isabs(m) and m != server.model)
         self._paths = {m: f"/drafter-{n}" for n, m in enumerate(others, 1) if os.path.exists(m)}
         if server.model and os.path.exists(server.model):
-            self._paths[server.model] = needs.model
+            self._paths[server.model] = self._target.container.model
         self._volumes = [*(f"{m}:{seen}:ro" for m, seen in self._paths.items()), *server.volumes]
         self.program = _with_model(words, server.model and self.path(server.model))
 
@@ -109,25 +107,14 @@ class Contained(Host):
         self, words: list[str], environment: Mapping[str, str], port: int | None, name: str | None
     ) -> Command:
         options = ["--rm", *(("--name", name) if name else ()), "--network", "host"]
-        options += self._for_the_card()
+        if given := cards.granted(self._target):
+            options += cards.run_options(given, overridden=environment)
         options += (word for volume in self._volumes for word in ("--volume", volume))
         # By name alone, so that no value is on a command line.
         options += (word for variable in environment for word in ("--env", variable))
         image = self.identity if name else self._image
         run = ["docker", "run", *options, "--entrypoint", words[0], image, *words[1:]]
         return Command([*run, *_address(port)], environment, self.cleanup(name) if name else ())
-
-    def _for_the_card(self) -> list[str]:
-        needs = self._needs
-        devices = sorted(path for pattern in needs.devices for path in glob.glob(pattern))
-        if not devices:
-            return []
-        return [
-            *(f"--device={path}" for path in devices),
-            *(f"--volume={path}:{path}" for path in needs.mounts if os.path.exists(path)),
-            *(["--privileged"] if needs.privileged else ()),
-            *([f"--ipc={needs.ipc}"] if needs.ipc else ()),
-        ]
 
 
 class Rehearsed(Host):

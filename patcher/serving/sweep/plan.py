@@ -150,8 +150,8 @@ class Lane(_Table, frozen=True):
 
 
 class Devices(_Table, frozen=True):
-    command: Words = ()  # By default, ixsmi or nvidia-smi.
-    variable: Variable = "CUDA_VISIBLE_DEVICES"
+    command: Words = ()  # By default, the target's tool or nvidia-smi.
+    variable: Variable | None = None  # By default, the target's.
     idle_mib: Annotated[int, Meta(ge=0)] = 1024
     release_timeout: Seconds = 120
 

@@ -17,6 +17,7 @@ from patcher.serving.client.endpoint import parse_endpoint
 from patcher.serving.speculation.arguments import values_of, without
 from patcher.serving.speculation.checkpoint import mtp_depth
 from patcher.serving.speculation.dialect import SPECULATING, TOKEN_IDS, Speculation
+from patcher.serving.sweep.devices import variable_of
 from patcher.serving.sweep.hosts import Host, open_host
 from patcher.serving.sweep.loading import SHIPPED
 from patcher.serving.sweep.plan import Devices, Lane, Plan, Server, Variant, Workload, spelt
@@ -66,7 +67,7 @@ class Setup:
         given = self.plan.server.environment | variant.environment
         if lane.devices:  # In the order in which the vendor's tool lists them.
             given["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-            given[self.plan.devices.variable] = ",".join(map(str, lane.devices))
+            given[variable_of(self.plan)] = ",".join(map(str, lane.devices))
         return {name: str(value) for name, value in given.items()}
 
     def inputs(self) -> dict[str, str]:
@@ -76,7 +77,7 @@ class Setup:
             server=_reset(plan.server, "start_timeout", "stop_timeout"),
             workload=_reset(plan.workload, "prompts", "timeout", "near_tie"),
             lanes=tuple(_reset(lane, "port", "lock", "delay") for lane in plan.lanes),
-            devices=Devices(),
+            devices=Devices(variable="CUDA_VISIBLE_DEVICES"),  # As in every stored hash.
         )
         parts = {
             "plan": msgspec.to_builtins(essence),

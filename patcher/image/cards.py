@@ -1,0 +1,59 @@
+"""What a container on this machine is given, so that it reaches the vendor's cards."""
+
+import glob
+import os
+import shutil
+from collections.abc import Collection
+from typing import Any
+
+from msgspec.structs import replace
+
+from patcher.targets import Container, Target
+
+
+def granted(target: Target) -> Container | None:
+    """What this machine has of the target's needs. Without a card it grants nothing."""
+    needs = target.container
+    patterns = (*needs.devices, *(f"{stem}[0-9]*" for stem in needs.numbered_devices))
+    devices = tuple(path for pattern in patterns for path in sorted(glob.glob(pattern)))
+    if patterns:  # A folder such as /dev/dri comes with any display.
+        has_card = not all(map(os.path.isdir, devices))
+    else:  # The runtime brings the devices, and the driver its tool.
+        has_card = bool(target.cards.tool and shutil.which(target.cards.tool))
+    mounts = tuple(mount for mount in needs.mounts if os.path.exists(mount.removesuffix(":ro")))
+    return replace(needs, devices=devices, numbered_devices=(), mounts=mounts) if has_card else None
+
+
+def run_options(given: Container, overridden: Collection[str] = ()) -> list[str]:
+    """For `docker run`. The caller sets the `overridden` variables itself."""
+    return [
+        *(f"--device={path}" for path in given.devices),
+        *(f"--volume={volume}" for volume in given.volumes),
+        *(["--privileged"] if given.privileged else ()),
+        *([f"--ipc={given.ipc}"] if given.ipc else ()),
+        *runtime_options(given, overridden),
+    ]
+
+
+def runtime_options(needs: Container, overridden: Collection[str] = ()) -> list[str]:
+    return [
+        *([f"--runtime={needs.runtime}"] if needs.runtime else ()),
+        *(["--gpus=all"] if needs.gpus else ()),
+        *(f"--group-add={group}" for group in needs.groups),
+        *(f"--cap-add={capability}" for capability in needs.capabilities),
+        *(f"--env={name}={v}" for name, v in needs.environment.items() if name not in overridden),
+    ]
+
+
+def host_settings(given: Container) -> dict[str, Any]:
+    """For the SDK's `create_host_config`, which takes volumes and variables apart from these."""
+    every_gpu = {"Count": -1, "Capabilities": [["gpu"]]}
+    return {
+        "devices": list(given.devices),
+        "privileged": given.privileged,
+        "ipc_mode": given.ipc,
+        "runtime": given.runtime,
+        "device_requests": [every_gpu] if given.gpus else None,
+        "group_add": list(given.groups),
+        "cap_add": list(given.capabilities),
+    }

@@ -1,0 +1,87 @@
+"""Each target's devices, in the files that run an image and in the containers that we start."""
+
+import json
+import os
+import subprocess
+
+import pytest
+from msgspec.structs import replace
+
+from patcher.image import cards, context, labels
+from patcher.image.formats import Settings
+from patcher.image.recipe import Recipe
+from patcher.image.tool import Runtime
+from patcher.targets import all_targets, load_target
+from tests.image.services import tool
+from tests.support import write
+
+
+@pytest.fixture
+def rendered(tmp_path, monkeypatch):
+    """The words that run.sh gives to docker, for a target."""
+    monkeypatch.setattr(context.tool, "pack_tool", lambda *_: b"")  # It would download libraries.
+    write(tmp_path / "bin/docker", '#!/bin/sh\nprintf "%s\\n" "$@"\n').chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("MODEL", "/weights")
+
+    def render(name):
+        runtime, lineage = Runtime("python3", (3, 11), "amd64"), labels.Lineage("base", "")
+        base = context.Base("base", runtime, Settings(), lineage)
+        recipe = Recipe("a", origin="a.toml", target=name, command=("serve",))
+        context.write(context.render(recipe, base, "", "ours:1", print), tmp_path)
+        return subprocess.check_output([tmp_path / "run.sh"], text=True).splitlines()
+
+    return render
+
+
+@pytest.mark.slow  # Compose is downloaded.
+@pytest.mark.parametrize(
+    ("name", "words", "service"),
+    [
+        ("dcu", ["--group-add=video", "/opt/hyhal:/opt/hyhal:ro"], {"group_add": ["video"]}),
+        ("gaudi", ["--runtime=habana"], {"runtime": "habana", "cap_add": ["SYS_NICE"]}),
+        (
+            "musa",
+            ["--env=MTHREADS_VISIBLE_DEVICES=all"],
+            {"environment": {"MTHREADS_VISIBLE_DEVICES": "all"}},
+        ),
+        ("kunlun", ["/dev/xpuctrl"], {"devices": ["/dev/xpuctrl", "/dev/xpu0"]}),
+        ("generic", ["--gpus=all"], {"gpus": [{"capabilities": ["gpu"], "count": -1}]}),
+    ],
+)
+def test_run_sh_and_compose_ask_for_the_vendors_needs(rendered, tmp_path, name, words, service):
+    assert set(words) <= set(rendered(name))
+    compose = [tool("docker-compose"), "-f", tmp_path / "compose.yaml", "config", "--format=json"]
+    found = json.loads(subprocess.check_output(compose))["services"]["vllm"]
+    found["devices"] = [device["source"] for device in found.get("devices", ())]
+    found["gpus"] = "deploy" in found and found["deploy"]["resources"]["reservations"]["devices"]
+    assert {key: found[key] for key in service} == service
+
+
+def test_as_many_cards_as_the_machine_has(rendered, tmp_path, monkeypatch):
+    ascend, stem = load_target("ascend"), f"{tmp_path}/my dev/davinci"
+    needs = replace(ascend.container, devices=(), numbered_devices=(stem,))
+    monkeypatch.setitem(all_targets(), "ascend", ascend := replace(ascend, container=needs))
+    assert "--device" not in rendered("ascend")
+    assert cards.granted(ascend) is None
+
+    for ending in ("0", "11", "_other"):
+        write(tmp_path / f"my dev/davinci{ending}", "")
+    assert {word for word in rendered("ascend") if stem in word} == {f"{stem}0", f"{stem}11"}
+    options = cards.run_options(cards.granted(ascend))
+    assert options == [f"--device={stem}0", f"--device={stem}11", "--ipc=host"]
+
+
+def test_a_folder_of_displays_is_no_card(tmp_path):
+    rocm = load_target("rocm")
+    needs = replace(rocm.container, devices=(f"{tmp_path}/kfd", str(tmp_path)))
+    assert cards.granted(replace(rocm, container=needs)) is None
+
+
+def test_a_runtime_is_asked_for_where_the_drivers_tool_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert cards.granted(load_target("gaudi")) is None
+    write(tmp_path / "hl-smi", "").chmod(0o755)
+    options = cards.run_options(cards.granted(load_target("gaudi")), ["HABANA_VISIBLE_DEVICES"])
+    assert "--runtime=habana" in options
+    assert "--env=HABANA_VISIBLE_DEVICES=all" not in options
