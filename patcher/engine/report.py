@@ -1,7 +1,7 @@
 """What verification found."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 
 class Finding(NamedTuple):
@@ -9,19 +9,17 @@ class Finding(NamedTuple):
     problem: str
 
 
+_Fault = TypeVar("_Fault")
+_Gap = TypeVar("_Gap")
+
+
 @dataclass
-class Check:
+class Tally(Generic[_Fault, _Gap]):
     name: str
     what: str  # What is counted, as in "12 edits in place".
     passed: int = 0
-    faults: list[Finding] = field(default_factory=list)
-    unchecked: list[Finding] = field(default_factory=list)
-
-    def judge(self, holds: bool, file: str, problem: str) -> None:
-        if holds:
-            self.passed += 1
-        else:
-            self.faults.append(Finding(file, problem))
+    faults: list[_Fault] = field(default_factory=list)
+    unchecked: list[_Gap] = field(default_factory=list)
 
     @property
     def status(self) -> Literal["failed", "passed", "not checked", "nothing to check"]:
@@ -30,3 +28,11 @@ class Check:
         if self.passed:
             return "passed"
         return "not checked" if self.unchecked else "nothing to check"
+
+
+class Check(Tally[Finding, Finding]):
+    def judge(self, holds: bool, file: str, problem: str) -> None:
+        if holds:
+            self.passed += 1
+        else:
+            self.faults.append(Finding(file, problem))

@@ -19,6 +19,8 @@ def check_architecture(case: Situation) -> LaunchCheck:
     file = case.given_model.config_file if case.given_model else case.source
     with check.rule(file, "the model's config"):
         read_json(case.model.folder / "config.json")
+        if case.changes_config:
+            raise Unknowable("the launch overrides the model's config")
     if not check.passed:
         return check
     for subject, rule in (
@@ -46,8 +48,13 @@ def _served(case: Situation) -> None:
             return case.vllm.modules.require_class(entry.full_module, entry.name)
         except Missing as problem:
             found = f"{name}, whose entry leads to no class: {problem}"
+    case.unless_plugins_add("more architectures")
+    if not model.is_qwen3_5 and any(name.startswith("Transformers") for name in registered):
+        raise Unknowable("this release may fall back on transformers' own class")
     hint = "Use a model that this vLLM has a class for."
-    if model.is_qwen3_5:
+    if model.is_qwen3_5 and not (case.has_our_model or abilities.takes_our_model(case.vllm)):
+        hint = "Our Qwen3.5 model fits vLLM 0.6.3 alone. vLLM has its own from 0.17."
+    elif model.is_qwen3_5:
         hint = "Run `patcher apply`, which supplies a model."
         if case.has_our_model:
             hint = f"Name one of {listed(abilities.QWEN3_5_ARCHITECTURES)}."
@@ -69,6 +76,7 @@ def _config_class(case: Situation) -> None:
     listings = ("models/auto/configuration_auto.py", "models/auto/auto_mappings.py")
     if transformers and any(model_type in strings(transformers.syntax(f)) for f in listings):
         return
+    case.unless_plugins_add("more model types")
     hint = "Run `patcher apply`." if model.is_qwen3_5 else "It needs a newer transformers."
     own_code = model.config.get("auto_map")
     if isinstance(own_code, dict) and "AutoConfig" in own_code:
@@ -88,12 +96,13 @@ def _window(case: Situation) -> None:
     limit = max(case.model_window, case.model.size("model_max_length") or 0)
     if asked > limit:
         is_allowed = (case.launch.variable(_ALLOW_LONG) or "").strip().lower() in ("1", "true")
+        way = "--rope-scaling" if case.has_early_engine else "--hf-overrides"
         raise (Risk if is_allowed else Fault)(
             case.model.config_file,
             flag,
             f"at most the model's {limit}",
             f"{asked}, which {_ALLOW_LONG} lets through" if is_allowed else str(asked),
-            "Lower it, or extend the model with --rope-scaling.",
+            f"Lower it, or extend the model with {way}.",
         )
 
 

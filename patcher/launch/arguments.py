@@ -15,7 +15,7 @@ _FLAG_LIKE = re.compile(r"(?!-\d+$|-\d*\.\d+$)-[^ =]+(=.*)?", re.S)
 _SECRET = re.compile(r"key$|token$|secret|password")
 _OURS = (
     *("--reasoning-parser", "--default-chat-template-kwargs"),
-    *("--generation-config", "--override-generation-config", "--speculative-config"),
+    *("--generation-config", "--override-generation-config"),
 )
 _HELP = Flag(("--help", "-h"), "store_true")
 _CONFIG = Flag(("--config",))
@@ -105,6 +105,9 @@ class _Judge:
 
     def settle_served_model(self) -> None:
         with self._check.rule(self._source, "MODEL"):
+            is_plain = self._model is not None and "--model" not in self.options.given
+            if not (is_plain or self.options.flags.complete):
+                raise Unknowable("later releases find the model in more than one way")
             hint = "Write `vllm serve MODEL`, and the flags after it."
             default = getattr(self._flags.get("--model"), "default", None)
             if self.options.given.get("--model", default) != default:
@@ -121,10 +124,14 @@ class _Judge:
         for found, values in vars(parsed).items():
             return self._flags[found], values, strays
         if not self.options.flags.complete:
-            raise Unknowable("the tree computes the names of some flags")
+            reason = Unknowable("the tree computes the names of some flags")
+            self.options.given[name.partition(".")[0]] = reason  # As in --hf-overrides.KEY.
+            raise reason
         self.options.given[name] = Unknowable(f"{name} was refused")
         hint = nearest(name, (name for flag in self._flags.values() for name in flag.names))
         hint = "`patcher apply` adds it." if name in _OURS else hint
+        if name == "--speculative-config":
+            hint = "`patcher apply` adds it where our Qwen3.5 model fits, which is on vLLM 0.6.3."
         raise Fault(self._source, name, "a flag that this tree knows", "an unknown one", hint)
 
     def _misuse(self, name: str, message: str) -> Fault:
@@ -153,6 +160,7 @@ class _Judge:
         if flag.is_switch:
             self.options.given[flag.name] = not written.startswith("--no-")
         elif isinstance(values, list):
+            self._lacks_secret = not values and bool(_SECRET.search(flag.name))
             self._note_hidden(values[1:])
             self._remember(flag.name, lambda: [self._convert(flag, text) for text in values])
         else:

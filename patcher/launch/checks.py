@@ -8,9 +8,10 @@ from patcher.errors import BadInput
 from patcher.launch.architecture import check_architecture
 from patcher.launch.arguments import Options, judge_arguments
 from patcher.launch.command import Launch
-from patcher.launch.configfile import with_config
+from patcher.launch.configfile import unread, with_config
+from patcher.launch.declarations import read_flags
 from patcher.launch.findings import Finding, LaunchCheck, Unchecked, listed
-from patcher.launch.flags import Flags, read_flags
+from patcher.launch.flags import Flags
 from patcher.launch.hazards import check_hazards, imported_vllm
 from patcher.launch.model import Model
 from patcher.launch.parsers import check_parsers, check_template
@@ -22,6 +23,7 @@ from patcher.launch.traps import check_traps
 from patcher.launch.weights import check_weights
 from patcher.targets import Target
 from patcher.tree.filesystem import Filesystem
+from patcher.tree.layout import has_early_engine
 
 
 def check_launch(
@@ -62,7 +64,8 @@ def situation(
     arguments = list(launch.arguments)
     if "--config" in arguments:  # Its file may lie in the model's folder, or name that folder.
         first = judge_arguments(launch, arguments, flags, LaunchCheck("", ""))
-        arguments = with_config(Places(launch, files, _mount(first), model), check)
+        places = Places(launch, files, _mount(first), model)
+        arguments = with_config(places, check) if has_early_engine(vllm) else unread(launch)
     options = judge_arguments(launch, arguments, flags, check)
     places = Places(launch, files, _mount(options), model)
     return Situation(launch, image, vllm, options, places, Model(model) if model else None)

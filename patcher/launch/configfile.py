@@ -1,14 +1,15 @@
-"""`--config FILE`, spliced into the arguments as vLLM 0.6's FlexibleArgumentParser does it."""
+"""`--config FILE`, spliced into the arguments as vLLM 0.6.3's FlexibleArgumentParser does it."""
 
 import yaml
 
 from patcher.errors import BadInput
 from patcher.launch import documents
-from patcher.launch.command import MAX_BYTES, gap, known
+from patcher.launch.command import MAX_BYTES, Launch, gap, known
 from patcher.launch.findings import Fault, LaunchCheck, quoted
 from patcher.launch.places import Places
 
 FLAG = "--config"
+_UNREAD = gap(f"the file of {FLAG}")
 
 
 def with_config(places: Places, check: LaunchCheck) -> list[str]:
@@ -28,7 +29,14 @@ def with_config(places: Places, check: LaunchCheck) -> list[str]:
             raise Fault(launch.source, FLAG, "one complete argument to come first", found, hint)
         rest[1:1] = loaded
         return rest
-    return [*rest, gap(f"the file of {FLAG}")] if not check.faults else rest
+    return [*rest, _UNREAD] if not check.faults else rest
+
+
+def unread(launch: Launch) -> list[str]:
+    """Later releases each read the file in their own way, so it may stand for any flags."""
+    arguments = list(launch.arguments)
+    index = arguments.index(FLAG)
+    return [*arguments[:index], *arguments[index + 2 :], _UNREAD]
 
 
 def _is_cut_off(first: str, second: str) -> bool:

@@ -4,8 +4,9 @@ import contextlib
 import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from patcher.engine.report import Tally
 from patcher.tree.modules import Unknowable
 
 
@@ -44,13 +45,8 @@ class Irrelevant(Exception):
 
 
 @dataclass
-class LaunchCheck:
-    name: str
-    what: str  # What is counted, as in "17 flags are accepted".
-    passed: int = 0
-    faults: list[Finding] = field(default_factory=list)
+class LaunchCheck(Tally[Finding, Unchecked]):
     warnings: list[Finding] = field(default_factory=list)
-    unchecked: list[Unchecked] = field(default_factory=list)
 
     @contextlib.contextmanager
     def rule(self, file: str, subject: str) -> Iterator[None]:
@@ -67,14 +63,6 @@ class LaunchCheck:
             pass
         else:
             self.passed += 1
-
-    @property
-    def status(self) -> Literal["failed", "passed", "not checked", "nothing to check"]:
-        if self.faults:
-            return "failed"
-        if self.passed:
-            return "passed"
-        return "not checked" if self.unchecked else "nothing to check"
 
 
 def quoted(value: object, width: int = 80) -> str:

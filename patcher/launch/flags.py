@@ -1,26 +1,37 @@
-"""The server's flags, read from the `add_argument` calls of a tree."""
+"""A server's flags, and the values that each takes."""
 
-import ast
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from patcher.errors import DoesNotFit
 from patcher.launch.findings import listed
-from patcher.syntax.names import bindings
-from patcher.tree import abilities
-from patcher.tree.installation import Installation
-from patcher.tree.modules import Missing, Unknowable
+from patcher.tree.modules import Unknowable
 
 _SWITCHES = {"store_true", "store_false", "store_const", "count", "BooleanOptionalAction"}
+OWN_CODE = "own code"  # In place of a type that only the tree's code can read.
+
+
+def _optional(text: str) -> str | None:
+    return None if text in ("", "None") else text
+
+
+def _digits(text: str) -> int:
+    """Some fields also take 32k, auto or -1."""
+    if not (text.isascii() and text.isdigit()):
+        raise Unknowable("the tree reads this value with code of its own")
+    return int(text)
+
+
 _TYPES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "str": ("text", str),
     "int": ("a whole number", int),
     "float": ("a number", float),
     "json.loads": ("JSON", json.loads),
     "read_speculative_config": ("JSON", json.loads),
-    "nullable_str": ("text", lambda text: None if text in ("", "None") else text),
+    "nullable_str": ("text", _optional),
+    "optional_type(str)": ("text", _optional),
+    "human_readable_int": ("a whole number", _digits),
 }
 
 
@@ -73,94 +84,3 @@ class Flag:
 class Flags:
     by_name: dict[str, Flag]
     complete: bool  # False if the tree computes some names.
-
-
-def read_flags(vllm: Installation) -> Flags:
-    found, complete = {}, True
-    for file in (abilities.ENGINE_FLAGS, abilities.SERVER_FLAGS):
-        source = _Source(vllm, file)
-        for call in ast.walk(vllm.syntax(file)):
-            if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "add_argument":
-                if flag := source.flag(call):
-                    found[flag.name] = flag
-                else:
-                    complete = False
-    if not found:
-        raise DoesNotFit(
-            f"{vllm.path}/{abilities.SERVER_FLAGS}: expected the server's flags, found none",
-            "Launches can be checked on a vLLM that declares its flags with add_argument.",
-        )
-    return Flags(found, complete)
-
-
-class _Source:
-    def __init__(self, vllm: Installation, file: str) -> None:
-        self._vllm = vllm
-        self._module = "vllm." + file.removesuffix(".py").replace("/", ".")
-        self._names = bindings(vllm.syntax(file))
-        self._members: dict[str, dict[str, ast.expr]] = {}
-
-    def flag(self, call: ast.Call) -> Flag | None:
-        names = [self._settled(argument) for argument in call.args]
-        given = {keyword.arg: keyword.value for keyword in call.keywords}
-        if None in given or not names or not all(str(name).startswith("-") for name in names):
-            return None
-        nargs, const, default, choices = (
-            self._settled(given[key]) if key in given else None
-            for key in ("nargs", "const", "default", "choices")
-        )
-        action = ast.unparse(given["action"]) if "action" in given else "store"
-        action = action.strip("'").rpartition(".")[2]
-        if action == "BooleanOptionalAction":
-            names += [f"--no-{name[2:]}" for name in names if name.startswith("--")]
-        kind = ast.unparse(given["type"]) if "type" in given else "str"
-        nargs = "*" if isinstance(nargs, Unknowable) else nargs
-        return Flag(tuple(names), action, kind, nargs, const, default, choices)
-
-    def _settled(self, node: ast.expr) -> Any:
-        try:
-            return self._value(node)
-        except (Missing, Unknowable, ValueError, TypeError, KeyError, RecursionError):
-            return Unknowable(f"the tree computes `{ast.unparse(node)}` when it starts")
-
-    def _value(self, node: ast.expr) -> Any:
-        """A literal, or one of the few ways in which vLLM names one."""
-        match node:
-            case ast.List(items) | ast.Tuple(items):
-                return [
-                    value
-                    for item in items
-                    for value in (
-                        self._value(item.value)
-                        if isinstance(item, ast.Starred)
-                        else [self._value(item)]
-                    )
-                ]
-            case ast.Dict(keys) if all(keys):
-                return dict.fromkeys(self._value(key) for key in keys if key)
-            case ast.Name(name) if value := getattr(self._definition(name), "value", None):
-                return self._value(value)
-            case ast.Attribute(ast.Name(owner), member):
-                return self._value(self._members_of(owner)[member])
-            case ast.ListComp(
-                ast.Attribute(attr="value"), [ast.comprehension(iter=ast.Name(enum), ifs=[])]
-            ):
-                return [self._value(member) for member in self._members_of(enum).values()]
-        return ast.literal_eval(node)
-
-    def _definition(self, name: str) -> ast.stmt | None:
-        if isinstance(self._names[name], ast.ImportFrom):
-            return self._vllm.modules.definition(self._module, name)
-        return self._names[name]
-
-    def _members_of(self, name: str) -> dict[str, ast.expr]:
-        if name not in self._members:
-            definition = self._definition(name)
-            if not isinstance(definition, ast.ClassDef):
-                raise Missing(name)
-            self._members[name] = {
-                member: statement.value
-                for member, statement in bindings(ast.Module(definition.body, [])).items()
-                if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value
-            }
-        return self._members[name]

@@ -14,7 +14,6 @@ from patcher.tree.filesystem import Kind
 from patcher.tree.installation import Installation
 from patcher.tree.modules import Unknowable
 
-_REPORTED_CARDS = 4
 _PLATFORM_PORT = 8000
 _TIMEOUT = "VLLM_ENGINE_ITERATION_TIMEOUT_S"
 
@@ -34,15 +33,15 @@ def check_hazards(case: Situation, check: LaunchCheck) -> None:
         ("--guided-decoding-backend", _format_enforcer),
         ("--port", _platform_port),
         ("concurrency", _platform_concurrency),
+        ("PYTHONPATH", _lost_packages),
     ]
-    if case.image.target.name == "corex":
-        rules += [
-            ("PYTHONPATH", _lost_packages),
-            ("--gpu-memory-utilization", _utilisation),
-            ("--dtype", _bfloat16),
-            ("expandable_segments", _expandable_segments),
-            (_TIMEOUT, _step_timeout),
-        ]
+    reported = {
+        "high-utilisation": ("--gpu-memory-utilization", _utilisation),
+        "bfloat16": ("--dtype", _bfloat16),
+        "expandable-segments": ("expandable_segments", _expandable_segments),
+        "step-timeout": (_TIMEOUT, _step_timeout),
+    }
+    rules += [reported[name] for name in case.image.target.cards.hazards]
     for subject, rule in rules:
         with check.rule(case.source, subject):
             rule(case)
@@ -94,16 +93,17 @@ def _cards(case: Situation) -> None:
     target = case.image.target
     visible = case.launch.variable(variable := target.cards.variable)
     if visible is None:
-        if needed <= _REPORTED_CARDS or target.name != "corex":
+        if target.cards.count is None or needed <= target.cards.count:
             raise Irrelevant
-        expected = f"at most the {_REPORTED_CARDS} cards that such machines are reported to have"
-        hint = f"Check with {target.cards.tool}, and list them in {variable}."
+        expected = f"at most the {target.cards.count} cards that such machines are reported to have"
+        hint = f"Check with {target.cards.tool or 'their tool'}, and list them in {variable}."
         raise Risk(case.source, flag, expected, f"a need for {needed}", hint)
     count = len({card.strip() for card in visible.split(",")} - {"", "-1"})
     if needed > count:
-        # Ray can reach the cards of other machines.
-        uses_ray = case.options["--distributed-executor-backend"] == "ray"
-        raise (Risk if uses_ray else Fault)(
+        # These can reach the cards of other machines.
+        has_more = case.options["--distributed-executor-backend"] == "ray"
+        has_more = has_more or "--nnodes" in case.options.given
+        raise (Risk if has_more else Fault)(
             case.source,
             flag,
             f"at most the {count} cards of {variable}={quoted(visible)}",
@@ -123,7 +123,7 @@ def _graphs(case: Situation) -> None:
 
 def _format_enforcer(case: Situation) -> None:
     flag, package = "--guided-decoding-backend", "lm_format_enforcer"
-    if case.options[flag] != "lm-format-enforcer":
+    if not case.has_early_engine or case.options[flag] != "lm-format-enforcer":
         raise Irrelevant
     versions = (distribution_version(case.image.files, site, package) for site in case.vllm.sites)
     version = next(filter(None, versions), "0.10.6")  # What this vLLM pins.

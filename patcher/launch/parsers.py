@@ -16,11 +16,11 @@ from patcher.launch.situation import Situation
 from patcher.syntax.names import strings
 from patcher.syntax.patterns import Pattern
 from patcher.syntax.source import BadSource, parse
-from patcher.tree import abilities
+from patcher.tree import abilities, layout
 from patcher.tree.modules import Unknowable
 
 _PARSER, _AUTO, _PLUGIN = "--tool-call-parser", "--enable-auto-tool-choice", "--tool-parser-plugin"
-_TEMPLATE, _REASONING = "--chat-template", "--reasoning-parser"
+_TEMPLATE, _REASONING, _SWITCH = "--chat-template", "--reasoning-parser", "--enable-reasoning"
 
 _XML, _JSON = "XML tool calls (<function=NAME>)", "JSON inside <tool_call>"
 _READS = {"qwen3_coder": _XML, "qwen3_xml": _XML, "hermes": _JSON}
@@ -34,7 +34,12 @@ class _Template(NamedTuple):
 
 def check_parsers(case: Situation) -> LaunchCheck:
     check = LaunchCheck("launch-parsers", "parser and template settings hold")
-    for subject, rule in ((_PARSER, _registered), (_AUTO, _paired), (_TEMPLATE, _template_exists)):
+    for subject, rule in (
+        (_PARSER, _registered),
+        (_AUTO, _paired),
+        (_REASONING, _reasons),
+        (_TEMPLATE, _template_exists),
+    ):
         with check.rule(case.source, subject):
             rule(case)
     return check
@@ -64,6 +69,7 @@ def _registered(case: Situation) -> None:
         return
     if case.options[_PLUGIN] and not added:
         raise Unknowable("the plugin's source doesn't show which names it registers")
+    case.unless_plugins_add("more parsers")
     hint = "`patcher apply` adds it." if _READS.get(name) == _XML else "Choose one of those."
     expected = f"a registered parser ({listed(names) or 'there are none'})"
     raise Fault(case.source, _PARSER, expected, quoted(name), hint)
@@ -91,6 +97,25 @@ def _paired(case: Situation) -> None:
         raise Irrelevant
 
 
+def _reasons(case: Situation) -> None:
+    """Before 0.7, the flag is ours or a vendor's, and its own choices say what it takes."""
+    if not layout.REASONING_PARSERS.find(case.vllm) or not (name := case.options[_REASONING]):
+        raise Irrelevant
+    if name not in (names := abilities.reasoning_parsers(case.vllm)):
+        if f"{_REASONING}-plugin" in case.options.given:
+            raise Unknowable("the reasoning parser's plugin is not read")
+        case.unless_plugins_add("more parsers")
+        hint = "`patcher apply` adds it." if name == "qwen3" else "Choose one of those."
+        expected = f"a registered parser ({listed(names)})"
+        raise Fault(case.source, _REASONING, expected, quoted(name), hint)
+    flags = layout.SERVER_FLAGS.find(case.vllm) or ""
+    has_switch = case.vllm.holds(flags, "args.enable_reasoning", "validate_parsed_serve_args")
+    is_ours = name == "qwen3" and b"needing_no_switch" in case.vllm.read(flags)
+    if has_switch and not is_ours and _SWITCH not in case.options.given:
+        found = "none, so the parser is never used"
+        raise Risk(case.source, _REASONING, f"{_SWITCH} with it", found, f"Add {_SWITCH}.")
+
+
 def _template_exists(case: Situation) -> None:
     if _given_template(case) is None:
         raise Irrelevant
@@ -102,6 +127,8 @@ def _given_template(case: Situation) -> _Template | None:
         return None
     if any(character in value for character in "{}\n"):  # How vLLM tells a template from a path.
         return _Template(case.source, value)
+    if "/" not in value and case.vllm.has(f"transformers_utils/chat_templates/{value}"):
+        raise Unknowable("the name may be that of one of vLLM's own templates")
     return _Template(value, case.places.read(_TEMPLATE, value))
 
 

@@ -5,6 +5,7 @@ import contextlib
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck
 from patcher.launch.ourmodel import check_our_flags
 from patcher.launch.situation import Situation
+from patcher.tree.modules import Unknowable
 
 _COUNTS = (
     *("--tensor-parallel-size", "--pipeline-parallel-size"),
@@ -82,6 +83,8 @@ def _json_object(case: Situation, flag: str) -> None:
 def _generation_config(case: Situation, flag: str) -> None:
     if (path := case.options[flag]) in (None, "auto", "vllm"):
         return
+    if not (case.has_early_engine or path.startswith("/")):
+        raise Unknowable("the value may name a model on a hub")
     with contextlib.suppress(Fault):  # It may name the file, or its folder.
         case.places.read(flag, path)
         return

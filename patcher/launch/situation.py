@@ -12,7 +12,7 @@ from patcher.launch.command import Launch
 from patcher.launch.model import Model
 from patcher.launch.places import Places
 from patcher.syntax.patterns import Pattern
-from patcher.tree import abilities
+from patcher.tree import abilities, layout
 from patcher.tree.installation import Installation
 from patcher.tree.modules import Missing, Unknowable
 
@@ -45,6 +45,16 @@ class Situation:
         return self.given_model
 
     @cached_property
+    def has_early_engine(self) -> bool:
+        """Defaults that an engine settles as it starts are known here for 0.6.3's alone."""
+        return layout.has_early_engine(self.vllm)
+
+    def unless_plugins_add(self, what: str) -> None:
+        """Call this before saying that the tree lacks something."""
+        if self.image.plugins:
+            raise Unknowable(f"a vendor's plugin may register {what}")
+
+    @cached_property
     def has_our_model(self) -> bool:
         return abilities.has_our_model(self.vllm)
 
@@ -55,6 +65,10 @@ class Situation:
         if self.given_model is None and "--speculative-config" in self.options.given:
             return abilities.has_our_speculation(self.vllm)  # No other model starts with it.
         return not set(self.model.architectures).isdisjoint(abilities.QWEN3_5_ARCHITECTURES)
+
+    @property
+    def changes_config(self) -> bool:
+        return bool(self.options.given.keys() & {"--hf-overrides", "--hf-config-path"})
 
     @property
     def tokenizer_folder(self) -> Path:
@@ -95,6 +109,8 @@ class Situation:
         options = self.options
         if (asked := options["--enable-chunked-prefill"]) is not None:
             return "--enable-chunked-prefill" if asked else None
+        if not self.has_early_engine:
+            raise Unknowable("this release's engine decides on chunked prefill as it starts")
         rivals = ("--speculative-model", "--enable-lora", "--enable-prompt-adapter")
         if self._long_context is None or any(options[flag] for flag in rivals):
             return None
@@ -112,6 +128,8 @@ class Situation:
     def model_window(self) -> int:
         """The length that the engine derives from the config."""
         model = self.model
+        if self.changes_config:
+            raise Unknowable("the launch overrides the model's config")
         length = min(filter(None, map(model.size, _LENGTH_KEYS)), default=None)
         if length is None:
             raise Unknowable("config.json gives no length")

@@ -15,6 +15,7 @@ Absolute = Annotated[str, Meta(pattern=r"^/[^:,$\x00-\x1f]+\Z", max_length=255)]
 Mount = Annotated[str, Meta(pattern=r"^/[^:,$\x00-\x1f]+(:ro)?\Z", max_length=255)]
 Setting = Annotated[str, Meta(pattern=r"^[^$\x00-\x1f]*\Z", max_length=1024)]
 Version = Annotated[str, Meta(pattern=r"^3\.[0-9][0-9]?\Z")]
+Hazard = Literal["high-utilisation", "bfloat16", "expandable-segments", "step-timeout"]
 
 IN_WORDS = {
     Line: "one line of text",
@@ -67,6 +68,8 @@ class Protect(_Table, frozen=True):
 class Cards(_Table, frozen=True):
     variable: Name = "CUDA_VISIBLE_DEVICES"  # Chooses the cards that a server sees.
     tool: Word | None = None  # Lists them.
+    count: Annotated[int, Meta(ge=1)] | None = None  # The most that a machine is known to have.
+    hazards: tuple[Hazard, ...] = ()  # What `verify --launch` warns of on these cards.
 
 
 class Container(_Table, frozen=True):

@@ -92,9 +92,12 @@ def check():
 FILES = {
     "__init__.py": "",
     "config.py": _CONFIG,
+    "core/scheduler.py": "",
+    "engine/llm_engine.py": "",
     "engine/arg_utils.py": _ENGINE_FLAGS,
     "entrypoints/openai/cli_args.py": _SERVER_FLAGS,
     "entrypoints/openai/tool_parsers/__init__.py": "from .all import Parser",
+    "entrypoints/openai/tool_parsers/abstract_tool_parser.py": "class ToolParserManager: ...",
     "entrypoints/openai/tool_parsers/all.py": (
         "@ToolParserManager.register_module(['hermes', 'mistral', 'qwen3_coder'])\n"
         "class Parser: ..."

@@ -7,7 +7,7 @@ import shutil
 from patcher.engine.detect import detect
 from patcher.launch import LaunchCheck, check_launch, from_argv
 from patcher.launch.checks import situation
-from patcher.launch.flags import read_flags
+from patcher.launch.declarations import read_flags
 from patcher.launch.parsers import check_parsers
 from patcher.tree.filesystem import Directory
 from tests.launch.miniature import KNOWN, SERVER, Report

@@ -14,7 +14,7 @@ def plant(monkeypatch):
     """Gives every tree one trap. How each is recognised is tested with `detect`."""
 
     def plant(name):
-        trap = TRAPS[name]._replace(is_present=lambda vllm: True)
+        trap = TRAPS[name]._replace(file="__init__.py", shows=lambda vllm, file: True)
         monkeypatch.setattr(traps, "TRAPS", {name: trap})
 
     return plant
