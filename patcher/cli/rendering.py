@@ -57,6 +57,9 @@ def render_context(
     runtime = f"Python {base.runtime.version} on {base.runtime.machine}"
     out.result.update(context=str(folder), written=list(files), run=files["run.sh"].decode())
     out.phase("Render", f"{', '.join(files)}: for {runtime}")
+    out.result["pinned"] = is_pinned = "@" in base.name
+    if not is_pinned:
+        out.line(f"FROM {base.name} is not pinned. --from NAME@DIGEST would pin it.", "yellow")
     if recipe.needs_newline:
         out.line(f"A value has a line break, so the build needs build.sh's {NEWLINE}.", "yellow")
     out.conclude(f"Build it with {folder / 'build.sh'}. {folder / 'run.sh'} then runs:", "green")

@@ -271,9 +271,13 @@ def test_an_output_that_is_a_loop_of_links(small, tmp_path):
     assert "Can't write" in small.refusal(4, output=f"oci:{tmp_path}/loop")
 
 
-def test_building_again_mends_a_damaged_patch_in_a_layout(small, tmp_path):
+@pytest.mark.parametrize("number", [0, -1], ids=["base", "patch"])
+def test_building_again_mends_a_damaged_layer_in_a_layout(small, tmp_path, number):
     small.build()
-    blob = making.blob_path(tmp_path / "out", making.manifest_of(small.out)["layers"][-1]["digest"])
-    blob.write_bytes(bytes(blob.stat().st_size))
+    digest = making.manifest_of(small.out)["layers"][number]["digest"]
+    blob = making.blob_path(tmp_path / "out", digest)
+    whole = blob.read_bytes()
+    blob.write_bytes(bytes(len(whole)))
     small.build()
+    assert blob.read_bytes() == whole
     patcher("verify", "--image", small.out, "--no-cache")

@@ -77,6 +77,11 @@ def test_it_suits_the_chosen_platforms_python_and_machine(small, tmp_path):
     assert "FROM --platform=linux/arm64 vendor:1" in (tmp_path / "context/Dockerfile").read_text()
 
 
+def test_a_base_that_is_not_pinned_is_pointed_out(small):
+    assert "FROM vendor:1 is not pinned" in render(small, "--from=vendor:1")
+    assert "not pinned" not in render(small, f"--from=vendor@sha256:{'a' * 64}")
+
+
 def test_a_base_that_cannot_be_reached_can_be_left_unseen_and_the_bytes_repeat(small, tmp_path):
     assert "--unseen" in render(small, base="127.0.0.1:1/vendor:1", status=4)
     contexts = []

@@ -1,17 +1,20 @@
 """An OCI image layout: a folder of blobs, and an index of tags."""
 
+import contextlib
+import hashlib
+import os
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from patcher.errors import BadInput
+from patcher.errors import BadInput, Unavailable
 from patcher.image import formats
 from patcher.image.formats import OCI, Damaged, Descriptor, Manifest, Platform
 from patcher.image.reference import LayoutImage
-from patcher.image.storage import write_whole
+from patcher.image.storage import image_cache, write_whole
 from patcher.image.stored import Blob, StoredImage, choose_platform, resolve
-from patcher.image.streams import Chunks, chunks_of
+from patcher.image.streams import Chunks, chunks_of, verified
 
 TAG = "org.opencontainers.image.ref.name"
 MARKER = b'{"imageLayoutVersion":"1.0.0"}'
@@ -61,9 +64,9 @@ def write(image: StoredImage, place: LayoutImage) -> str:
     write_whole(folder / "oci-layout", [MARKER])
     for blob in (*image.layers, image.config_blob, image.manifest_blob):
         path = folder / blob_name(blob.descriptor)
-        # One that is there may be damaged. The new image's own are cheap to write again.
-        if not blob.home or not _has(path, blob.descriptor):
+        if not _is_whole(path, blob.descriptor):
             write_whole(path, blob.read())
+            _note_as_whole(path)
     entry = msgspec.structs.replace(image.manifest_blob.descriptor, annotations={TAG: tag})
     write_whole(folder / "index.json", _index_with(folder, entry))
     return entry.digest
@@ -98,6 +101,33 @@ def _tag(entry: Descriptor) -> str:
 
 def _has(path: Path, descriptor: Descriptor) -> bool:
     return path.is_file() and path.stat().st_size == descriptor.size
+
+
+def _is_whole(path: Path, descriptor: Descriptor) -> bool:
+    """A vendor's layer is gigabytes, so it is hashed only if it was touched since we last did."""
+    if not _has(path, descriptor):
+        return False
+    note, stamp = _note_and_stamp(path)
+    if note.is_file() and note.read_bytes() == stamp:
+        return True
+    try:
+        for _ in verified(_fetch(path), descriptor.digest, str(path)):
+            pass
+    except Damaged:
+        return False
+    _note_as_whole(path)
+    return True
+
+
+def _note_as_whole(path: Path) -> None:
+    note, stamp = _note_and_stamp(path)
+    with contextlib.suppress(Unavailable):  # Without a cache, the next build hashes it again.
+        write_whole(note, [stamp])
+
+
+def _note_and_stamp(path: Path) -> tuple[Path, bytes]:
+    name, stat = hashlib.sha256(os.fsencode(path.resolve())).hexdigest(), path.stat()
+    return image_cache() / "layouts" / name, f"{stat.st_ino} {stat.st_ctime_ns}".encode()
 
 
 def _fetch(path: Path) -> Chunks:
