@@ -120,7 +120,9 @@ def test_gates_choose_their_ladders_for_lanes_that_run_side_by_side():
     assert len((RUNS / "a/gate=on-the-floor/answers.jsonl").read_text().splitlines()) == 2
     places = [(event["devices"], int(event["started"][-1])) for event in journal("started")]
     assert set(places) == {("0,2", ports[0]), ("1", ports[1])}
-    assert report["shown"].index("b/fallback: starting") < report["shown"].index("a/ladder in")
+    at = report["shown"].index
+    for lane, other in ("ab", "ba"):
+        assert at(f"{lane}/baseline=first: starting") < at(f"{other}/baseline=last in")
 
 
 def test_requests_go_through_the_front_and_images_only_to_a_model_that_takes_them():

@@ -6,7 +6,6 @@ import json
 import os
 import signal
 import subprocess
-import threading
 import time
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import pytest
 
 from patcher.errors import Unavailable
 from patcher.serving.sweep import sweeping
+from patcher.serving.sweep.devices import Cards
 from patcher.serving.sweep.locks import hold, machine_lock
 from patcher.serving.sweep.running import Runner
 from tests.image.services import free_port
@@ -211,17 +211,21 @@ def test_a_server_that_takes_the_port_meanwhile_is_not_measured(monkeypatch):
 @pytest.mark.thorough
 def test_the_next_server_waits_for_the_memory_to_come_back(monkeypatch):
     write_plan(ixsmi(0), "[[lane]]\ndevices = [0]", variant("v"))
-    run, timers = Runner.run, []
+    run, busy, seen = Runner.run, Cards.busy, []
 
     async def leave_memory_in_use(runner, step, port):
         assert "| 0MiB" in Path("table").read_text()
         result = await run(runner, step, port)
         ixsmi(20000)
-        if not timers:  # After the second server, it never comes back.
-            timers.append(threading.Timer(0.3, ixsmi, [0]))
-            timers[0].start()
         return result
 
+    def free_it_once_seen(devices, numbers):
+        if (found := busy(devices, numbers)) and not seen:  # The second time, it never comes back.
+            seen.append(found)
+            ixsmi(0)
+        return found
+
+    monkeypatch.setattr(Cards, "busy", free_it_once_seen)
     monkeypatch.setattr(Runner, "run", leave_memory_in_use)
     report = sweep("--set", "devices.release_timeout=1.5", status=4)
     assert names(report) == ORDER[:2]

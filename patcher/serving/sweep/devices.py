@@ -82,8 +82,11 @@ class Cards:
 
     async def require_idle(self, lane: Lane, devices: Sequence[int], patience: float = 0) -> None:
         deadline = time.monotonic() + patience
-        while busy := await asyncio.to_thread(self.busy, devices):
-            if time.monotonic() >= deadline:
+        while True:
+            is_last = time.monotonic() >= deadline  # A slow tool must not use up the patience.
+            if not (busy := await asyncio.to_thread(self.busy, devices)):
+                return
+            if is_last:
                 when = f", {patience:g} s after our server ended" if patience else ""
                 raise Unavailable(
                     f"Lane {lane.name} is busy: {busy}{when}",
