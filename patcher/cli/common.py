@@ -11,6 +11,8 @@ import click
 
 from patcher.errors import PatcherError, Unavailable
 
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
 root_option = click.option(
     "--root",
     type=click.Path(path_type=Path),
@@ -21,6 +23,16 @@ root_option = click.option(
 )
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Write JSON to stdout, and the rest to stderr."
+)
+device_option = click.option(
+    "--device",
+    type=click.Choice(["cpu", "cuda"], case_sensitive=False),
+    default="cpu",
+    show_default=True,
+    help="Where the stand-in kernels run. cuda needs --python.",
+)
+python_option = click.option(
+    "--python", type=FILE, help="Your own interpreter, in place of the cached one."
 )
 engine_option = click.option(
     "--engine",

@@ -3,9 +3,15 @@ from pathlib import Path
 
 import click
 
-from patcher.cli.common import console, engine_option, root_option, terminable
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+from patcher.cli.common import (
+    FILE,
+    console,
+    device_option,
+    engine_option,
+    python_option,
+    root_option,
+    terminable,
+)
 
 
 @click.command("rehearse")
@@ -25,17 +31,11 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 @click.option("--shrink", is_flag=True, help="Serve a small copy of --model, with random weights.")
 @click.option(
-    "--replies", type=_FILE, help='Script the answers: JSON Lines of {"when": TEXT, "say": TEXT}.'
+    "--replies", type=FILE, help='Script the answers: JSON Lines of {"when": TEXT, "say": TEXT}.'
 )
 @engine_option
-@click.option(
-    "--device",
-    type=click.Choice(["cpu", "cuda"], case_sensitive=False),
-    default="cpu",
-    show_default=True,
-    help="Where the stand-in kernels run. cuda needs --python.",
-)
-@click.option("--python", type=_FILE, help="Your own interpreter, in place of the cached one.")
+@device_option
+@python_option
 @click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")
 def command(
     root: Path,

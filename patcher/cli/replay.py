@@ -3,14 +3,12 @@ from pathlib import Path
 import click
 
 from patcher.cli import offers
-from patcher.cli.common import console, root_option, terminable
+from patcher.cli.common import FILE, console, device_option, python_option, root_option, terminable
 from patcher.cli.numbers import Seconds
-
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command("replay")
-@click.argument("sequences", type=_FILE)
+@click.argument("sequences", type=FILE)
 @click.argument("trace", type=click.Path(dir_okay=False, path_type=Path))
 @root_option
 @click.option(
@@ -37,14 +35,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option(
     "--deadline", type=Seconds(0), help="Stop after so long. The same command then resumes."
 )
-@click.option(
-    "--device",
-    type=click.Choice(["cpu", "cuda"], case_sensitive=False),
-    default="cpu",
-    show_default=True,
-    help="Where the stand-in kernels run. cuda needs --python.",
-)
-@click.option("--python", type=_FILE, help="Your own interpreter, in place of the cached one.")
+@device_option
+@python_option
 @click.argument("arguments", nargs=-1, metavar="[-- ENGINE ARGS]")
 def command(
     sequences: Path,

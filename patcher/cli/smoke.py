@@ -9,13 +9,13 @@ import click
 from patcher.cli import offers
 from patcher.cli.common import Console, console, engine_option, json_option, terminable
 from patcher.cli.numbers import Finite, Seconds
-from patcher.cli.smoke_servers import Options, judge_servers
+from patcher.cli.sources import Source
 from patcher.errors import BadInput
+from patcher.serving.smoke.options import Options, check_usage
 from patcher.serving.smoke.results import Result, count, require_success
 
 if TYPE_CHECKING:
-    from patcher.serving.smoke.judge import Plan, Report
-    from patcher.serving.smoke.mtp import Mtp
+    from patcher.serving.smoke.judge import Report
 
 _PATH = click.Path(path_type=Path)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -89,11 +89,10 @@ _LIMIT = Seconds(0, min_open=True)
 @click.option("--kernels", is_flag=True, help="The image has the vendor's kernels. Or give --root.")
 @click.option(
     "--target",
-    default="corex",
-    show_default=True,
+    default="",
     metavar="NAME",
     shell_complete=offers.targets,
-    help="The vendor whose log lines to look for.",
+    help="Whose log lines and devices to use. Default: the vendor of --root, or else corex.",
 )
 @click.option(
     "--wait", type=Seconds(0), help="How long to wait for start-up. Default: 600; with --url, 0."
@@ -141,87 +140,31 @@ def command(as_json: bool, **given: Any) -> None:
     a tree's server on the CPU. SERVER ARGS are added to the command of one that patcher starts.
     """
     from patcher.serving.smoke.judge import Report
+    from patcher.serving.smoke.planning import mtp_for, plan_for, with_target
+    from patcher.serving.smoke.servers import judge_servers
 
     options = Options(**given)
     with console(as_json) as out, terminable():
-        _check_usage(options)
-        mtp = _mtp(options)
-        plan = _plan(options, mtp)
+        check_usage(options)
+        options = with_target(options)
+        mtp = mtp_for(options)
+        plan = plan_for(options, mtp)
         report = Report(out.line, lambda result: _show_result(out, result))
-        with _reporting(out, options, report):
-            judge_servers(out, options, plan, report, mtp)
+        with _reporting(out, options, report), _unpacked(out, options) as unpacked:
+            judge_servers(out, unpacked, plan, report, mtp)
         require_success(report.results)
 
 
-def _check_usage(options: Options) -> None:
-    is_ours = options.rehearse or options.image is not None
-    if (options.url is not None) == is_ours or (options.image and options.root):
-        raise BadInput("Give one of --url URL, --image IMAGE and --rehearse --root DIR")
-    if is_ours and (options.log or options.kernels):
-        raise BadInput("--log and --kernels go with --url", "A server of ours has its log read.")
-    is_container = is_ours and not options.rehearse
-    if not is_container and (options.keep_log or options.volumes or options.variables):
-        raise BadInput("--keep-log, --volume and --env go with --image, without --rehearse")
-    arguments = options.arguments and not is_container
-    if not options.rehearse and (options.python or options.scripted or arguments):
-        raise BadInput("--python, --scripted and SERVER ARGS go with --rehearse")
-    if (options.shrink or options.engine) and not options.rehearse:
-        raise BadInput(f"--{'shrink' if options.shrink else 'engine'} goes with --rehearse")
-    if options.kernels and not options.log:
-        raise BadInput("--kernels needs --log: only the log shows the kernels at work")
-    of_mtp = (options.floor, options.baseline, options.near_tie, options.checkpoint)
-    if not options.mtp and (options.random_weights or of_mtp != (None,) * len(of_mtp)):
-        raise BadInput(
-            "--floor, --baseline, --near-tie, --checkpoint and --random-weights go with --mtp"
-        )
-    if is_ours and options.baseline:
-        raise BadInput("--baseline goes with --url", "A server of ours is started both ways.")
-    inputs = [Path(name).resolve() for name in (options.log, options.suite) if name]
-    if options.junit and options.junit.resolve() in inputs:
-        raise BadInput(f"--junit would overwrite {options.junit}, which this run reads")
+@contextlib.contextmanager
+def _unpacked(out: Console, options: Options) -> Iterator[Options]:
+    """The options, with a root in place of an image that is to be rehearsed."""
+    from patcher.image.extracting import rehearsable
 
-
-def _mtp(options: Options) -> "Mtp | None":
-    from patcher.serving.smoke.mtp import FLOOR, Mtp
-    from patcher.serving.speculation.agreement import NEAR_TIE
-
-    if not options.mtp:
-        return None
-    return Mtp(
-        options.mtp,
-        FLOOR if options.floor is None else options.floor,
-        NEAR_TIE if options.near_tie is None else options.near_tie,
-        is_noise=options.random_weights or options.shrink,
-        is_rehearsal=options.rehearse,
-    )
-
-
-def _plan(options: Options, mtp: "Mtp | None") -> "Plan":
-    from patcher.serving.smoke.judge import Plan
-    from patcher.serving.smoke.loading import choose, load_suite
-    from patcher.serving.smoke.logs import log_checks
-    from patcher.serving.smoke.suite import Suite
-    from patcher.targets import load_target
-
-    name = options.suite or ("patched" if options.rehearse else "default")
-    suite = Suite(format=1) if mtp and not options.suite else load_suite(name)
-    probes = mtp.probes if mtp else []
-    lines = load_target(options.target).log
-    names = [
-        *(probe.name for probe in probes),
-        *(check.name for check in suite.checks),
-        *log_checks(lines),
-    ]
-    return Plan(
-        suite,
-        lines,
-        chosen=choose(names, options.only, options.skip),
-        required={"server", "model"} if options.strict else {"server"} if suite.strict else (),
-        wait=(600 if options.url is None else 0) if options.wait is None else options.wait,
-        timeout=options.timeout,
-        deadline=options.deadline,
-        probes=probes,
-    )
+    if options.image is None or not options.rehearse:
+        yield options
+    else:
+        with Source(image=options.image).files(out) as files, rehearsable(files) as root:
+            yield dataclasses.replace(options, root=root, image=None)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,8 @@
-"""What our Qwen3.5 model refuses at start-up. Each rule applies only where it is in charge."""
+"""What our Qwen3.5 model refuses at start-up. Each rule applies only where it is in charge.
+
+The model's own rules, in its payload's settings.py, read vLLM's config objects, which only a
+running engine has. A test holds the two to the same verdicts.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

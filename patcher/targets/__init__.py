@@ -17,6 +17,8 @@ __all__ += ["all_targets", "load_target", "read_target"]
 
 GENERIC = "generic"  # The target of a tree that has no vendor's marks.
 _ALWAYS = Protect(sealed=("*.so", "*.so.*", "torch", "triton"), guarded=("_custom_ops.py",))
+# vLLM, torch and argparse write these on any card. The first ends the name of each engine's error.
+_ALWAYS_BAD = ("EngineDeadError", "CUDA out of memory", "unrecognized arguments")
 _MANUAL = "docs/targets.md lists the keys."
 
 
@@ -39,6 +41,7 @@ def read_target(path: Path) -> Target:
         name=name,
         overlays=tuple(dict.fromkeys((*_common_overlays(), *own.overlays))),
         protect=own.protect.joined(vendors, _ALWAYS),
+        log=replace(own.log, bad=tuple(dict.fromkeys((*own.log.bad, *_ALWAYS_BAD)))),
     )
 
 

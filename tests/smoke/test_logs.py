@@ -43,6 +43,15 @@ def test_a_root_says_whether_kernels_are_expected(tmp_path):
     assert judged(tmp_path, "INFO Started", *root, status=1)["log-kernel-gdn"] == "failed"
 
 
+def test_a_root_says_whose_lines_to_look_for(tmp_path):
+    write(tmp_path / "root/usr/lib/python3/dist-packages/vllm/__init__.py", "")
+    write(tmp_path / "root/opt/maca/Version.txt", "")
+    root = ("--root", tmp_path / "root")
+    assert judged(tmp_path, "INFO Started", *root) == {"log-errors": "passed"}
+    assert "log-kernel-gdn" in judged(tmp_path, "INFO Started", *root, "--target", "corex")
+    assert judged(tmp_path, "AsyncEngineDeadError", *root, status=1) == {"log-errors": "failed"}
+
+
 def test_an_empty_log_proves_nothing(tmp_path):
     assert judged(tmp_path, "\n", status=5)["log-errors"] == "skipped"
 

@@ -1,0 +1,128 @@
+"""The servers that `smoke` judges: one that is given, a container, or a rehearsal."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+from patcher.errors import BadInput
+from patcher.image.container import Run, new_log, started
+from patcher.image.reference import parse_reference
+from patcher.progress import Reporter
+from patcher.rehearsal.engines import Engine
+from patcher.rehearsal.server import Rehearsal, choose_engine
+from patcher.serving.client.endpoint import parse_endpoint
+from patcher.serving.smoke.judge import Plan, Report, Subject, judge
+from patcher.serving.smoke.mtp import BASELINE, Mtp
+from patcher.serving.smoke.mtp_launch import Launches, depth_of, launches, launches_of_image
+from patcher.serving.smoke.options import Options
+from patcher.serving.smoke.subjects import contained, rehearsed, script_for, why_no_kernels
+from patcher.serving.speculation.dialect import RECENT
+from patcher.serving.speculation.sources import dialect_of_root
+from patcher.targets import load_target
+
+
+def judge_servers(
+    out: Reporter, options: Options, plan: Plan, report: Report, mtp: Mtp | None
+) -> None:
+    """For a rehearsal, an image must have been unpacked into `options.root`."""
+    if mtp:
+        _judge_mtp(out, options, plan, report, mtp)
+    else:
+        _judge(out, options, plan, report)
+
+
+def _judge(out: Reporter, options: Options, plan: Plan, report: Report) -> None:
+    with _subject(out, options, plan) as subject:
+        judge(subject, plan, report)
+
+
+def _judge_mtp(out: Reporter, options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
+    launches, replace = _launches(out, options, mtp.tokens), dataclasses.replace
+    if options.url is None:
+        model = Path(options.model) if options.model else None
+        mtp.depth = depth_of(options.checkpoint or launches.head or model, options.rehearse)
+        options = replace(options, image_command=launches.command)
+        plain = replace(options, arguments=launches.baseline)
+        options = replace(options, arguments=launches.speculating)
+    else:
+        _check_baseline(options.baseline)
+        mtp.depth = depth_of(options.checkpoint, must_be_here=bool(options.checkpoint))
+        plain = replace(options, url=options.baseline, log=None)
+    try:
+        if options.url is None or options.baseline:
+            _judge(out, plain, replace(plan, chosen={BASELINE}, probes=[mtp.recording]), report)
+        if all(result.status == "passed" for result in report.results):
+            _judge(out, options, plan, report)
+    finally:
+        out.result["mtp"] = mtp.facts
+
+
+def _check_baseline(url: str | None) -> None:
+    """An empty one, as from an unset variable, must not pass for none."""
+    if url is not None:
+        try:
+            parse_endpoint(url, None)
+        except BadInput as error:
+            raise BadInput(error.message.replace("--url", "--baseline"), error.hint) from None
+
+
+def _launches(out: Reporter, options: Options, tokens: int) -> Launches:
+    """Fails if the tree has no MTP."""
+    if options.image:
+        image, target = parse_reference(options.image), load_target(options.target)
+        return launches_of_image(image, target, tokens, options.arguments, out.line)
+    dialect = dialect_of_root(options.root) if options.root else RECENT
+    return launches(dialect, tokens, options.arguments)
+
+
+@contextlib.contextmanager
+def _subject(out: Reporter, options: Options, plan: Plan) -> Iterator[Subject]:
+    if options.url is not None:
+        endpoint = parse_endpoint(options.url, options.api_key)
+        no_kernels = "" if options.kernels else why_no_kernels(options.root)
+        out.phase("Smoke", "a running server")
+        yield Subject(endpoint, options.model, options.log, no_kernels)
+        return
+    model = Path(options.model) if options.model else None
+    if not options.rehearse:
+        with _container(out, options, model) as subject:
+            yield subject
+        return
+    rehearsal = Rehearsal(
+        options.root or Path("/"),
+        model=model,
+        python=options.python,
+        arguments=options.arguments,
+        shrink=options.shrink,
+        engine=Engine(options.engine) if options.engine else None,
+    )
+    engine = choose_engine(rehearsal)
+    is_scripted = options.scripted or options.shrink or not model or engine is Engine.SCRIPTED
+    script = script_for(plan.suite.checks) if is_scripted else None
+    out.phase("Smoke", engine.notice)
+    out.result["engine"] = engine.value
+    with rehearsed(rehearsal, script, bool(options.api_key), out.line) as subject:
+        yield subject
+
+
+@contextlib.contextmanager
+def _container(out: Reporter, options: Options, model: Path | None) -> Iterator[Subject]:
+    image, target = parse_reference(options.image or ""), load_target(options.target)
+    if not all("=" in variable for variable in options.variables):
+        raise BadInput("--env takes NAME=VALUE")
+    run = Run(
+        image,
+        target,
+        options.keep_log or new_log(),
+        model,
+        options.arguments,
+        options.image_command,
+        environment=dict(variable.partition("=")[::2] for variable in options.variables),
+        volumes=options.volumes,
+    )
+    out.phase("Smoke", str(image))
+    with started(run, out.line) as container:
+        out.result.update(image=str(image), devices=container.devices, log=str(run.log))
+        out.line(f"Waiting for the server to start. Its log is kept in {run.log}")
+        yield contained(container, run, options.api_key)
