@@ -1,6 +1,7 @@
 """All that an overlay.py needs."""
 
 from patcher.edits import AddDecorator, AddEntry, AddImport, Append, Edit, Insert, Replace
+from patcher.engine.diffs import Diff, combined
 from patcher.engine.overlay import Edits, Needless, Overlay, Skipped, Unfit
 from patcher.tree import abilities, layout
 from patcher.tree.installation import Installation
@@ -10,6 +11,7 @@ __all__ = [
     "AddEntry",
     "AddImport",
     "Append",
+    "Diff",
     "Edit",
     "Edits",
     "Insert",
@@ -20,5 +22,6 @@ __all__ = [
     "Skipped",
     "Unfit",
     "abilities",
+    "combined",
     "layout",
 ]

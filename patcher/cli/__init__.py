@@ -9,7 +9,7 @@ import click
 from patcher import __version__
 
 _COMMANDS = (
-    *("detect", "apply", "verify", "revert", "image"),
+    *("detect", "apply", "verify", "revert", "overlays", "image"),
     *("sandbox", "rehearse", "parse", "smoke", "sweep", "score", "replay", "completion"),
 )
 

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
-from patcher.cli import offers
-from patcher.cli.common import console, json_option, root_option
+from patcher.cli.common import console, extension_option, json_option, root_option
 from patcher.cli.phases import show_detect, show_init, show_models, show_patch, show_verify, verdict
+from patcher.cli.selecting import selection_options
 from patcher.engine.history import History
 from patcher.engine.init import init
 from patcher.engine.outcome import NEEDS_NOTHING, needs_nothing
@@ -14,34 +14,15 @@ from patcher.targets import load_target
 
 
 @click.command("apply")
-@click.option(
-    "--target",
-    metavar="NAME",
-    shell_complete=offers.targets,
-    help="The vendor, such as corex. Default: as detected.",
-)
+@selection_options
 @root_option
 @click.option("--dry-run", is_flag=True, help="Print a unified diff, and create nothing.")
-@click.option(
-    "--with",
-    "extra",
-    multiple=True,
-    metavar="OVERLAY",
-    shell_complete=offers.overlays,
-    help="Add an overlay, by its name or the path of its folder.",
-)
-@click.option(
-    "--without",
-    multiple=True,
-    metavar="OVERLAY",
-    shell_complete=offers.overlays,
-    help="Leave an overlay out.",
-)
 @click.option(
     "--force",
     is_flag=True,
     help="Discard later edits to patched files, and accept changed protected files.",
 )
+@extension_option
 @json_option
 def command(
     target: str | None,

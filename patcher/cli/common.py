@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import click
 
 from patcher.errors import PatcherError, Unavailable
+from patcher.extensions import VARIABLE
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -38,6 +40,27 @@ engine_option = click.option(
     "--engine",
     type=click.Choice(["rehearsed", "scripted"], case_sensitive=False),
     help="Behind a rehearsed server. Default: the tree's own where stand-in kernels can run it.",
+)
+
+
+def _extend(context: click.Context, _: click.Parameter, folders: tuple[Path, ...]) -> None:
+    """Through the variable, so that the runs of patcher which this one starts see them too."""
+    if any(os.pathsep in str(folder) for folder in folders):
+        raise click.BadParameter(f"an extension's path can't hold {os.pathsep!r}")
+    if folders:
+        earlier = os.environ.get(VARIABLE, "")
+        os.environ[VARIABLE] = os.pathsep.join(filter(None, (earlier, *map(str, folders))))
+        context.call_on_close(lambda: os.environ.update({VARIABLE: earlier}))
+
+
+extension_option = click.option(
+    "--extension",
+    multiple=True,
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    metavar="DIR",
+    expose_value=False,
+    callback=_extend,
+    help=f"A folder of your own overlays/, targets/ and images/. Also {VARIABLE}.",
 )
 
 _MARGIN = 8

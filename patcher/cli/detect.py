@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from patcher.cli.common import Console, console, json_option
+from patcher.cli.common import Console, console, extension_option, json_option
 from patcher.cli.phases import show_detect
 from patcher.cli.sources import Source, source_options
 from patcher.engine.survey import Facts, survey
@@ -10,6 +10,7 @@ from patcher.engine.survey import Facts, survey
 
 @click.command("detect")
 @source_options
+@extension_option
 @json_option
 def command(as_json: bool, **source: Any) -> None:
     """Show installations, vendor, kernels, abilities and traps."""

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from patcher.cli import offers
-from patcher.cli.common import Console, console, json_option, terminable
+from patcher.cli.common import Console, console, extension_option, json_option, terminable
 from patcher.cli.sources import access_for, image_options, no_cache_option
 from patcher.errors import BadInput
 from patcher.image.recipe import Recipe
@@ -56,6 +56,7 @@ def command() -> None:
     is_flag=True,
     help="Publish only if the image's tree passes a smoke test on the CPU.",
 )
+@extension_option
 @json_option
 @click.argument("smoke_options", nargs=-1, metavar="[-- SMOKE OPTIONS]")
 def build(
@@ -95,6 +96,7 @@ def build(
 @click.option("--from", "name", metavar="NAME", help="The base's name where the build will run.")
 @click.option("--unseen", is_flag=True, help="Don't read the base: take it to be the target's own.")
 @image_options
+@extension_option
 @json_option
 def render(
     wanted: str,

@@ -1,10 +1,12 @@
-"""What Tab offers for each kind of value. Each imports only what lists its own names."""
+"""What Tab offers for each kind of value."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import click
 from click.shell_completion import CompletionItem
 
+from patcher import extensions
 from patcher.errors import PatcherError
 
 _Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
@@ -23,41 +25,9 @@ def _or_paths(names: Callable[[], Iterable[str]]) -> _Completer:
     return complete
 
 
-@_or_paths
-def paths() -> Iterable[str]:
-    return ()
-
-
-@_or_paths
-def targets() -> Iterable[str]:
-    from patcher.targets import all_targets
-
-    return all_targets()
-
-
-@_or_paths
-def overlays() -> Iterable[str]:
-    from patcher.resources import data_folder
-
-    return (p.parent.name.replace("_", "-") for p in data_folder("overlays").glob("*/overlay.py"))
-
-
-@_or_paths
-def recipes() -> Iterable[str]:
-    from patcher.image.recipe_file import built_in_recipes
-
-    return built_in_recipes()
-
-
-@_or_paths
-def suites() -> Iterable[str]:
-    from patcher.serving.smoke.loading import shipped_suites
-
-    return shipped_suites()
-
-
-@_or_paths
-def plans() -> Iterable[str]:
-    from patcher.serving.sweep.loading import shipped_plans
-
-    return shipped_plans()
+paths = _or_paths(tuple)
+targets = _or_paths(partial(extensions.find, extensions.TARGETS))
+overlays = _or_paths(partial(extensions.find, extensions.OVERLAYS))
+recipes = _or_paths(partial(extensions.find, extensions.RECIPES))
+suites = _or_paths(partial(extensions.find, extensions.SUITES))
+plans = _or_paths(partial(extensions.find, extensions.PLANS))

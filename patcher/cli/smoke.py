@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from patcher.cli import offers
-from patcher.cli.common import Console, console, engine_option, json_option, terminable
+from patcher.cli.common import (
+    Console,
+    console,
+    engine_option,
+    extension_option,
+    json_option,
+    terminable,
+)
 from patcher.cli.numbers import Finite, Seconds
 from patcher.cli.sources import Source
 from patcher.errors import BadInput
@@ -131,6 +138,7 @@ _LIMIT = Seconds(0, min_open=True)
     help="With --mtp: where the MTP depth is read. Default: the served model's folder.",
 )
 @click.option("--random-weights", is_flag=True, help="With --mtp: judge tokens, but not prose.")
+@extension_option
 @json_option
 @click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")
 def command(as_json: bool, **given: Any) -> None:

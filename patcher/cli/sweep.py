@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from patcher.cli import offers
-from patcher.cli.common import Console, console, json_option, terminable
+from patcher.cli.common import Console, console, extension_option, json_option, terminable
 from patcher.cli.numbers import Seconds, shares
 from patcher.errors import BadInput, CheckFailed, Inconclusive
 
@@ -79,6 +79,7 @@ class _Options:
     "--deadline", type=Seconds(0), help="Stop the servers after so long, and report what there is."
 )
 @click.option("--retry", is_flag=True, help="Make the runs again that failed or were doubted.")
+@extension_option
 @json_option
 @click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")
 def command(as_json: bool, **given: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from patcher.cli.common import Console, console, json_option
+from patcher.cli.common import Console, console, extension_option, json_option
 from patcher.cli.phases import show_detect, show_verify, verdict
 from patcher.cli.sources import Source, access_for, source_options
 from patcher.engine.detect import Image
@@ -47,6 +47,7 @@ _Further = Callable[[Image, Receipt], Check]
     metavar="DIR",
     help="With --launch, also check this model's config, template and weight files.",
 )
+@extension_option
 @json_option
 def command(
     base: str | None,

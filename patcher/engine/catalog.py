@@ -1,62 +1,71 @@
-"""Load overlays from their folders, and choose among them."""
+"""Load overlays from their folders and diffs, and choose among them."""
 
 import difflib
+import re
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from patcher import extensions
+from patcher.engine.diffs import Diff
 from patcher.engine.overlay import Overlay
-from patcher.errors import BadInput
-from patcher.resources import data_folder
+from patcher.errors import BadInput, PatcherError
+from patcher.extensions import DECLARATION, Found, overlay_name
 from patcher.targets import Target
 from patcher.tree.modules import PACKAGES
 from patcher.tree.traps import TRAPS
 
 
 class Catalog:
-    """The built-in overlays, and any that the user names by folder."""
+    """The built-in overlays, those of extensions, and any that the user names by path."""
 
     def __init__(self) -> None:
-        built_in = data_folder("overlays").glob("*/overlay.py")
-        self._folders = {_name(path.parent.name): path.parent for path in sorted(built_in)}
+        self._found = extensions.find(extensions.OVERLAYS)
         self._loaded: dict[str, Overlay] = {}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._folders))
+        return iter(sorted(self._found))
 
     def identify(self, wanted: str) -> str:
-        """The name of the overlay that a user means, by its name or the path of its folder."""
-        if "/" in wanted:
-            return self._add(Path(wanted).resolve())
-        if _name(wanted) not in self._folders:
-            close = difflib.get_close_matches(_name(wanted), self._folders, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"Known: {', '.join(self._folders)}."
-            raise BadInput(f"There is no overlay {wanted!r}", hint)
-        return _name(wanted)
+        """The name of the overlay that a user means: by that name, its folder or its diff."""
+        if extensions.is_path(wanted):
+            return self._add(Path(wanted))
+        name = overlay_name(wanted)
+        if name not in self._found:
+            close = difflib.get_close_matches(name, self._found, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"Known: {', '.join(self._found)}."
+            raise BadInput(
+                f"There is no overlay {wanted!r}",
+                f"{hint}\nFor one of your own, write ./FOLDER, or pass --extension DIR.",
+            )
+        return name
 
     def __getitem__(self, name: str) -> Overlay:
         if name not in self._loaded:
-            self._loaded[name] = _load(self._folders[self.identify(name)] / "overlay.py")
+            path = self.origin(name).path
+            self._loaded[name] = _load(path) if path.name == DECLARATION else _of_diff(path)
         return self._loaded[name]
+
+    def origin(self, name: str) -> Found:
+        return self._found[self.identify(name)]
 
     def payload(self, name: str) -> dict[str, bytes]:
         """The overlay's own code, by its path within the patched package."""
-        folder = self._folders[self.identify(name)] / "payload"
+        declaration = self.origin(name).path
+        folder = declaration.with_name("payload")
         return {
             f"_overlays/{name.replace('-', '_')}/{path.relative_to(folder)}": path.read_bytes()
-            for path in sorted(folder.rglob("*"))
+            for path in sorted(folder.rglob("*") if declaration.name == DECLARATION else ())
             if path.is_file() and "__pycache__" not in path.parts
         }
 
-    def _add(self, folder: Path) -> str:
-        name = _name(folder.name)
-        if not (folder / "overlay.py").is_file():
-            raise BadInput(f"{folder} is not an overlay: it has no overlay.py")
-        if not name.replace("-", "_").isidentifier():
-            raise BadInput(f"{folder}: an overlay's name is letters, digits and hyphens")
-        if self._folders.setdefault(name, folder) != folder:
-            raise BadInput(f"{folder}: the name {name} is taken", "Rename the folder.")
+    def _add(self, given: Path) -> str:
+        path, declaration = extensions.overlay_at(given)
+        name = overlay_name(path.stem if path == declaration else path.name)
+        first = self._found.setdefault(name, Found(declaration, str(path)))
+        if first.path.resolve() != declaration.resolve():
+            raise BadInput(f"{path}: the name {name} is taken, by {first.path}", "Rename yours.")
         return name
 
 
@@ -72,22 +81,38 @@ def select(target: Target, extra: Sequence[str] = (), without: Sequence[str] = (
     catalog = Catalog()
     requested = frozenset(map(catalog.identify, extra))
     excluded = frozenset(map(catalog.identify, without))
+    usual = [name for name in map(overlay_name, target.overlays) if name not in excluded]
+    if unknown := set(usual) - set(catalog):
+        raise BadInput(
+            f"The target {target.name} lists the overlay {min(unknown)!r}, and there is none",
+            "Pass --extension DIR, for the folder that has it under overlays/.",
+        )
     if both := requested & excluded:
         raise BadInput(f"{min(both)} is given to both --with and --without")
-    return Selection(
-        catalog, sorted({*target.overlays, *requested} - excluded), requested, excluded
-    )
+    return Selection(catalog, sorted({*usual, *requested}), requested, excluded)
 
 
-def _name(text: str) -> str:
-    return text.lower().replace("_", "-")
+def require_name(folder: Path) -> None:
+    """An overlay's payload is imported by its folder's name."""
+    if not folder.name.replace("-", "_").isidentifier():
+        raise BadInput(f"{folder}: an overlay's name is letters, digits and hyphens")
+
+
+def _of_diff(path: Path) -> Overlay:
+    if not re.fullmatch(r"[\w.+-]+", path.stem):
+        raise BadInput(f"{path}: a diff's name is letters, digits, dots and hyphens", "Rename it.")
+    diff = Diff(path)
+    return Overlay(summary=f"The diff {path.name}", package=diff.package, edits=diff)
 
 
 def _load(path: Path) -> Overlay:
+    require_name(path.parent)
     # Not imported, which would leave bytecode in the user's folder even on a dry run.
     namespace: dict[str, object] = {"__name__": path.parent.name, "__file__": str(path)}
     try:
         exec(compile(path.read_bytes(), path, "exec"), namespace)
+    except PatcherError:
+        raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         line = "".join([f":{frame.lineno}" for frame in frames if frame.filename == str(path)][-1:])

@@ -10,8 +10,9 @@ from functools import cached_property
 
 from patcher.engine.absence import no_vllm, refuse_broken_links
 from patcher.engine.marks import Candidate, find_candidates, likeliest
+from patcher.engine.receipt import Receipt
 from patcher.errors import DoesNotFit
-from patcher.targets import GENERIC, Marks, Protect, Target, all_targets
+from patcher.targets import GENERIC, Marks, Protect, Target, all_targets, usable_targets
 from patcher.tree.distributions import Plugin, platform_plugins
 from patcher.tree.filesystem import Filesystem
 from patcher.tree.installation import Installation, find_installations
@@ -140,9 +141,13 @@ class Image:
         return min((path.removeprefix(home) for home in homes), key=len)
 
 
-def detect(files: Filesystem, target: Target | None = None, earlier: str | None = None) -> Image:
-    """`earlier` names the target of an earlier run, which stands where the marks don't decide."""
-    known = {**all_targets(), **({target.name: target} if target else {})}
+def detect(
+    files: Filesystem, target: Target | None = None, earlier: Receipt | None = None
+) -> Image:
+    """The target of an `earlier` run stands where the marks don't decide."""
+    known = usable_targets() | {target.name: target} if target else all_targets()
+    if earlier and earlier.target_document:
+        known = {earlier.target: earlier.its_target()} | known
     sites = find_sites(files, (site for each in known.values() for site in each.python.sites))
     refuse_broken_links(files, (posixpath.join(site, "vllm/__init__.py") for site in sites))
     installations = [
@@ -153,7 +158,7 @@ def detect(files: Filesystem, target: Target | None = None, earlier: str | None 
         raise no_vllm(files, sites, list(known.values()))
     plugins = platform_plugins(files, sites)
     candidates = find_candidates(known.values(), vllms, plugins)
-    chosen = target or _choose(candidates, known.get(earlier or ""))
+    chosen = target or _choose(candidates, known.get(earlier.target) if earlier else None)
     return Image(files, sites, installations, plugins, candidates, chosen)
 
 

@@ -33,7 +33,7 @@ class History:
 
     def vendor_image(self, target: Target | None = None) -> Image:
         """Where neither `target` nor the marks decide, the last run's target stands."""
-        return detect(self.vendor_tree, target, self.receipt.target if self.receipt else None)
+        return detect(self.vendor_tree, target, self.receipt)
 
     def extras(self) -> dict[str, File]:
         """The files that a recipe added. No overlay would bring them back."""

@@ -63,6 +63,11 @@ def outlook(image: Image, selection: Selection, receipt: Receipt | None = None) 
                 else Prospect(name, None, "not selected", reason, "skipped")
                 for name in names
             ]
+    found += [  # Those whose folder or package is not at hand.
+        Prospect(name, installation.path, "already applied")
+        for installation in image.installations
+        for name in _applied(receipt, installation) - set(selection.catalog)
+    ]
     return sorted(found, key=lambda prospect: prospect.overlay)
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
-from patcher.edits import Edit
+from patcher.edits import Change
 from patcher.tree.installation import Installation
 
-Edits = Mapping[str, Sequence[Edit]]  # By the file's path within the package.
+Edits = Mapping[str, Sequence[Change]]  # By the file's path within the package.
 _T = TypeVar("_T")
 # A value, or a function that chooses one for a tree.
 ByTree: TypeAlias = _T | Callable[[Installation], _T]

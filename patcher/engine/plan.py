@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from patcher import __version__
-from patcher.edits import Edit, Mismatch, State, edit_source
+from patcher.edits import Change, FileDiff, Mismatch, change_file
 from patcher.engine import receipt as receipts
 from patcher.engine.catalog import Selection
 from patcher.engine.detect import Image
@@ -86,7 +86,8 @@ def plan(
         files=tuple(record for _, record in sorted(planner.records.items())),
         folders=tuple(sorted(f for f in folders if f in our_folders or not image.files.entry(f))),
         protected=planner.guard.hashes(Layered(image.files, files)),
-    )
+        target_document=image.target.document,
+    ).in_oldest_format()
     packages = {name: selection.catalog[name].package for name in selection.wanted}
     unplaced = {name: package for name, package in packages.items() if not image.installed(package)}
     return ChangeSet({**files, receipts.RECEIPT: File(receipts.encode(receipt))}, receipt, unplaced)
@@ -150,12 +151,12 @@ class Planner:
             names = tuple(name for name, why in fitting.unfit.items() if why == reason)
             error = Misfit(f"{installation.path} ({', '.join(names)})\n  {reason}")
             self.problems.append(Problem(names, installation.path, error))
-        work: dict[str, tuple[str, dict[Edit, str]]] = {}
+        work: dict[str, tuple[str, dict[Change, str]]] = {}
         for overlay, edits in fitting.edits.items():
             with self._blaming(installation, overlay):
                 if payload := fitting.payload(overlay):
                     for name, data in (_PACKAGE | payload).items():
-                        self._add(overlay, installation, name, data)
+                        self._add(overlay, installation, name, File(data))
                 for name in filter(edits.get, edits):
                     path = self.guard.admit(overlay, installation, name, catalog[overlay].guarded)
                     self._paths[overlay].add(path)
@@ -176,11 +177,20 @@ class Planner:
         error = Misfit(f"{path} ({overlay})\n{textwrap.indent(detail, '  ')}")
         self.problems.append(Problem((overlay,), installation.path, error))
 
-    def _add(self, overlay: str, installation: Installation, name: str, data: bytes) -> None:
-        path, file = self.guard.admit(overlay, installation, name), File(data)
+    def _add(
+        self,
+        overlay: str,
+        installation: Installation,
+        name: str,
+        file: File,
+        edits: tuple[EditRecord, ...] = (),
+    ) -> None:
+        path = self.guard.admit(overlay, installation, name)
         if action := self._room_for(path, file):
             module = _module(installation, name)
-            record = FileRecord(path, action, installation.path, module, sha256(data))
+            record = FileRecord(
+                path, action, installation.path, module, sha256(file.data), None, edits
+            )
             self._record(record, file if action == "added" else None)
             self._paths[overlay].add(path)
         else:
@@ -200,19 +210,29 @@ class Planner:
         return next((f for f in above if files.entry(f) and not files.find(f, Kind.FOLDER)), None)
 
     def _edit(
-        self, installation: Installation, name: str, path: str, owners: dict[Edit, str]
+        self, installation: Installation, name: str, path: str, owners: dict[Change, str]
     ) -> None:
         overlays = ", ".join(dict.fromkeys(owners.values()))
         before = self._image.files.load(path)
-        if before is None:
+        modes = (change.new_mode for change in owners if isinstance(change, FileDiff))
+        mode = before.mode if before else next(modes, None)
+        if mode is None:
             raise Misfit(f"{path} ({overlays})\n  sought: this file\n  found:  none")
         try:
-            source, outcomes = edit_source(before.data, list(owners), path)
+            source, proofs, mismatches = change_file(
+                before.data if before else b"", [*owners], path
+            )
         except (ValueError, SyntaxError) as error:
             raise BadInput(f"Overlay {overlays} has a malformed edit of {name}: {error}") from None
-        for edit, state, problem in outcomes:
-            if state is State.MISMATCH:
-                self._misfit(installation, owners[edit], path, problem)
+        for change, problem in mismatches:
+            self._misfit(installation, owners[change], path, problem)
+        edits = tuple(
+            EditRecord(owners[change], code, within, getattr(change, "leads_to", ""), verbatim)
+            for change, code, within, verbatim in proofs
+        )
+        if before is None:
+            self._add(next(iter(owners.values())), installation, name, File(source, mode), edits)
+            return
         changed = source != before.data
         record = FileRecord(
             path,
@@ -221,15 +241,10 @@ class Planner:
             _module(installation, name),
             sha256(source),
             self._save(path, before) if changed else None,
-            tuple(
-                EditRecord(
-                    overlay, edit.proof.code, edit.proof.within, getattr(edit, "leads_to", "")
-                )
-                for edit, overlay in owners.items()
-            ),
+            edits,
             self.guard.is_guarded(path),
         )
-        self._record(record, File(source, before.mode) if changed else None)
+        self._record(record, File(source, mode) if changed else None)
 
     def _record(self, record: FileRecord, written: File | None) -> None:
         self.records[record.path] = record

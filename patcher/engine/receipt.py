@@ -2,14 +2,16 @@
 
 import hashlib
 import posixpath
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from patcher.errors import DoesNotFit
+from patcher.targets import Target, load_target, target_from, usable_targets
 from patcher.tree.filesystem import File, Filesystem
 
-FORMAT = 1
+FORMAT = 2
 STATE = "/.patcher"
 RECEIPT = f"{STATE}/receipt.json"
 ORIGINALS = f"{STATE}/originals"
@@ -44,6 +46,7 @@ class EditRecord(_Record, frozen=True):
     code: str
     within: str = ""
     leads_to: str = ""
+    verbatim: bool = False  # `code` is then a hunk's lines, and no pattern. Format 2.
 
 
 class Original(_Record, frozen=True):
@@ -76,7 +79,19 @@ class Receipt(_Record, frozen=True):
     files: tuple[FileRecord, ...]
     folders: tuple[RootPath, ...]
     protected: tuple[ProtectedRecord, ...]
+    target_document: dict[str, Any] | None = None  # The file of a user's own target. Format 2.
     checksum: str = ""
+
+    def in_oldest_format(self) -> "Receipt":
+        """A receipt that needs nothing of a later format stays open to earlier releases."""
+        has_hunks = any(edit.verbatim for record in self.files for edit in record.edits)
+        return msgspec.structs.replace(self, format=2 if has_hunks or self.target_document else 1)
+
+    def its_target(self) -> Target:
+        """A user's own is kept here, so its folder or package need not be."""
+        if self.target_document:
+            return target_from(self.target_document, self.target, Path(RECEIPT))
+        return usable_targets().get(self.target) or load_target(self.target)
 
     @property
     def extras(self) -> list[str]:

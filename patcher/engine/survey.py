@@ -61,7 +61,7 @@ def survey(root: Filesystem, target: Target | None = None) -> Facts:
     originals, mended, earlier, state = root, {}, None, "unpatched"
     try:
         history = History(root)
-        earlier = history.receipt.target if history.receipt else None
+        earlier = history.receipt
         if history.receipt and history.later_edits():
             state = "changed since the patch"
         elif history.receipt:

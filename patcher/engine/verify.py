@@ -12,8 +12,7 @@ from patcher.engine.report import Check, Finding
 from patcher.errors import CheckFailed, DoesNotFit
 from patcher.syntax.names import Imported, bindings, imported_by, table
 from patcher.syntax.patterns import Pattern, headline, matches, statements
-from patcher.syntax.source import BadSource, check_compiles, parse
-from patcher.targets import load_target
+from patcher.syntax.source import BadSource, check_compiles, has_lines, parse
 from patcher.tree.bytecode import caches_of, may_override
 from patcher.tree.filesystem import Filesystem
 from patcher.tree.modules import Missing, Modules, Unknowable, is_standard
@@ -32,7 +31,7 @@ def open_patched(files: Filesystem) -> tuple[Image, Receipt]:
             raise NotPatched(
                 f"This tree is not patched: it has no {receipts.RECEIPT}", "Run `patcher apply`."
             )
-        return detect(files, load_target(receipt.target)), receipt
+        return detect(files, receipt.its_target()), receipt
     except DoesNotFit as error:
         raise CheckFailed(error.message, error.hint) from None
 
@@ -57,8 +56,13 @@ def check_code(image: Image, records: Iterable[FileRecord]) -> list[Check]:
     modules = {found.path: found.modules for found in image.installations}
 
     for record in records:
-        source = _read(image.files, record.path) if record.module else None
+        source = _read(image.files, record.path) if record.module or record.edits else None
         if source is None:  # The check of hashes names a missing file.
+            continue
+        for hunk in (edit for edit in record.edits if edit.verbatim):
+            problem = f"lacks the lines {hunk.code.strip()[:60]!r}... ({hunk.overlay})"
+            edits.judge(has_lines(source, hunk.code), record.path, problem)
+        if not record.module:
             continue
         try:
             tree = parse(source, record.path)
@@ -69,7 +73,7 @@ def check_code(image: Image, records: Iterable[FileRecord]) -> list[Check]:
             )
             continue
         syntax.passed += 1
-        for edit in record.edits:
+        for edit in (edit for edit in record.edits if not edit.verbatim):
             proof = Pattern(edit.code, edit.within)
             edits.judge(bool(proof.find(tree)), record.path, f"lacks {proof} ({edit.overlay})")
         if record.installation in modules:
@@ -106,7 +110,8 @@ def _our_imports(record: FileRecord, tree: ast.Module) -> Iterator[Imported]:
     """All of a file that we added, and only our lines of a vendor's."""
     is_package = record.path.endswith("/__init__.py")
     package = record.module if is_package else record.module.rpartition(".")[0]
-    for code in [ast.parse(edit.code) for edit in record.edits] or [tree]:
+    ours = [ast.parse(edit.code) for edit in record.edits if not edit.verbatim]
+    for code in ours if record.edits else [tree]:
         for statement in statements(code):
             yield from imported_by(statement, package)
 

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 import patcher
+from patcher import extensions
 from patcher.errors import BadInput
 from patcher.image import formats, labels
 from patcher.image.recipe import Recipe
@@ -62,19 +63,21 @@ def append(base: StoredImage, patch: Patch, recipe: Recipe) -> StoredImage:
 
 
 class PatchCache:
-    """A plan depends on the base, the recipe and patcher's own code, and on nothing else."""
+    """A plan depends on the base, the recipe, patcher's code and the user's, and no more."""
 
     def __init__(self, base: StoredImage, recipe: Recipe) -> None:
         planned = msgspec.structs.replace(recipe, base="", tags=(), labels={})
         key = hashlib.sha256(msgspec.json.encode([sys.version, base.config_json, planned]))
+        own = [extensions.overlay_at(Path(name))[1] for name in recipe.overlays if "/" in name]
+        own += extensions.users(extensions.OVERLAYS).values()
+        files = [*own, *extensions.users(extensions.TARGETS).values()]
         folders = [Path(patcher.__file__).parent, data_folder("overlays")]
-        for own in (Path(name) for name in recipe.overlays if "/" in name):
+        for folder in (path.parent for path in own if path.name == extensions.DECLARATION):
             # The one link to a folder that a plan follows.
-            folders += [own, *(path for path in own.glob("payload") if path.is_dir())]
-        for folder in folders:
-            for path in _sources(str(folder)):
-                with open(path, "rb") as file:
-                    key.update(os.fsencode(path) + hashlib.sha256(file.read()).digest())
+            folders += [folder, *(path for path in folder.glob("payload") if path.is_dir())]
+        for path in (*map(str, files), *(p for folder in folders for p in _sources(str(folder)))):
+            with open(path, "rb") as file:
+                key.update(os.fsencode(path) + hashlib.sha256(file.read()).digest())
         self._path = image_cache() / "patches" / f"{key.hexdigest()}.msgpack"
 
     def load(self) -> Patch | None:

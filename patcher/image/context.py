@@ -12,6 +12,7 @@ import jinja2
 import msgspec
 import yaml
 
+from patcher.engine.catalog import Catalog
 from patcher.errors import BadInput
 from patcher.image import cards, labels, tool
 from patcher.image.container import port_of
@@ -94,20 +95,19 @@ def write(files: dict[str, bytes], folder: Path) -> None:
 def _job(recipe: Recipe, settings: Settings) -> dict[str, bytes]:
     """What the patcher inside needs, with no path of this machine."""
     files = {"unpack.py": (data_folder("Dockerfiles") / "unpack.py").read_bytes()}
-    moved = {}
-    for folder in (Path(name) for name in (*recipe.overlays, *recipe.without) if "/" in name):
-        files.update(tool.files_under(folder, f"own/{folder.name}/"))
-        # It may be a link, which the line above doesn't follow but a plan does.
-        files.update(tool.files_under(folder / "payload", f"own/{folder.name}/payload/"))
-        moved[str(folder)] = f"{tool.HOME}/own/{folder.name}"
-    portable = msgspec.structs.replace(
-        recipe,
-        origin=Path(recipe.origin).name,
-        base="",
-        tags=(),
-        overlays=tuple(moved.get(name, name) for name in recipe.overlays),
-        without=tuple(moved.get(name, name) for name in recipe.without),
-    )
+    catalog = Catalog()
+    try:
+        portable = msgspec.structs.replace(
+            recipe,
+            origin=Path(recipe.origin).name,
+            base="",
+            tags=(),
+            overlays=tuple(map(catalog.identify, recipe.overlays)),
+            without=tuple(map(catalog.identify, recipe.without)),
+        )
+    except BadInput as error:
+        raise BadInput(f"{recipe.origin}: overlays: {error.message}", error.hint) from None
+    files |= {f"own/{name}": data for name, data in tool.users_files(catalog)}
     start = Settings(
         env=settings.env, entrypoint=settings.entrypoint, working_dir=settings.working_dir
     )

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from patcher import extensions
 from patcher.errors import BadInput
 from patcher.image import labels
 from patcher.image.recipe import Recipe
 from patcher.image.reference import ArchiveImage, LayoutImage, parse_reference
-from patcher.resources import data_folder
 from patcher.targets import load_target
 from patcher.textfiles import read_text
 from patcher.tomlfiles import parse_toml
@@ -30,12 +30,8 @@ _KEYS = (
 _Value = TypeVar("_Value")
 
 
-def built_in_recipes() -> dict[str, Path]:
-    return {path.parent.name: path for path in sorted(data_folder("images").glob(f"*/{FILE_NAME}"))}
-
-
 def load_recipe(wanted: str) -> Recipe:
-    """By a built-in's name, or the path of a file or of a folder that holds a recipe.toml."""
+    """By its name, or the path of a file or of a folder that holds a recipe.toml."""
     recipe = _load(_locate(wanted, Path()), ())
     for key in ("target", "command"):
         if not getattr(recipe, key):
@@ -44,13 +40,13 @@ def load_recipe(wanted: str) -> Recipe:
 
 
 def _locate(wanted: str, folder: Path) -> Path:
-    built_in = built_in_recipes()
-    if wanted.lower() in built_in:
-        return built_in[wanted.lower()]
+    known = extensions.paths(extensions.RECIPES)
+    if wanted.lower() in known:
+        return known[wanted.lower()]
     path = folder / os.path.expanduser(wanted)
     path = path / FILE_NAME if os.path.isdir(path) else path
     if not os.path.exists(path):
-        raise BadInput(f"There is no recipe at {path}", f"Built in: {', '.join(built_in)}.")
+        raise BadInput(f"There is no recipe at {path}", f"Known: {', '.join(known)}.")
     return path
 
 
@@ -142,15 +138,13 @@ class _Keys:
         return str(reference) if isinstance(reference, ArchiveImage | LayoutImage) else text
 
     def overlay(self, text: str) -> str:
-        if "/" not in text:
-            name = text.lower().replace("_", "-")
-            if not os.path.isdir(data_folder("overlays") / name.replace("-", "_")) or not name:
-                raise BadInput(f"there is no overlay {text!r}", "For a folder, write ./NAME.")
+        if not extensions.is_path(text):
+            name = extensions.overlay_name(text)
+            if name not in extensions.find(extensions.OVERLAYS):
+                hint = "For one of your own, write ./NAME, or pass --extension DIR."
+                raise BadInput(f"there is no overlay {text!r}", hint)
             return name
-        folder = self._path.parent / os.path.expanduser(text)
-        if not os.path.isfile(folder / "overlay.py"):
-            raise BadInput(f"{folder} is not an overlay: it has no overlay.py")
-        return str(folder.resolve())
+        return str(extensions.overlay_at(self._path.parent / os.path.expanduser(text))[0])
 
     def files(self, destination: str, text: str) -> dict[str, File]:
         source, place = self._path.parent / os.path.expanduser(text), _image_path(destination)

@@ -14,7 +14,7 @@ from patcher.image.formats import Damaged
 from patcher.image.stored import Blob
 from patcher.image.streams import ahead, inflated, reported, verified
 from patcher.progress import Progress
-from patcher.targets import all_targets
+from patcher.targets import usable_targets
 from patcher.tree.modules import PACKAGES
 
 LARGEST_KEPT = 2 << 20
@@ -52,7 +52,7 @@ class Guess:
     """What a plan will ask of a file. A wrong guess costs a second pass, never a wrong answer."""
 
     def __init__(self) -> None:
-        protects = [target.protect for target in all_targets().values()]
+        protects = [target.protect for target in usable_targets().values()]
         hashed = [name for p in protects for name in (*p.kernels, *p.hashed_packages)]
         self._is_hashed = re.compile(os.fsencode("|".join(map(fnmatch.translate, hashed)))).match
         self._read = {os.fsencode(name) for name in (*PACKAGES, STATE[1:])}

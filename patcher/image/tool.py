@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import patcher
+from patcher import extensions
 from patcher.downloads.cache import cached
 from patcher.downloads.installing import install
+from patcher.engine.catalog import Catalog
 from patcher.engine.detect import Image
 from patcher.errors import DoesNotFit
 from patcher.progress import Progress
@@ -67,6 +69,26 @@ def pack_tool(runtime: Runtime, more: Mapping[str, bytes], progress: Progress) -
         **more,
     }
     return gzip.compress(archived(files), 4, mtime=0)
+
+
+def users_files(catalog: Catalog) -> Iterator[tuple[str, bytes]]:
+    """The user's overlays and targets, laid out as one extension.
+
+    All of them, since what an overlay requires may depend on the tree.
+    """
+    for name, path in extensions.users(extensions.TARGETS).items():
+        yield f"targets/{name}.toml", path.read_bytes()
+    for name in catalog:
+        path, source = catalog.origin(name)
+        if source == extensions.BUILT_IN:
+            continue
+        if path.name != extensions.DECLARATION:
+            yield f"overlays/{name}.patch", path.read_bytes()
+            continue
+        home = f"overlays/{path.parent.name}/"
+        yield from files_under(path.parent, home)
+        # It may be a link, which the line above doesn't follow but a plan does.
+        yield from files_under(path.with_name("payload"), f"{home}payload/")
 
 
 def archived(files: Mapping[str, bytes]) -> bytes:

@@ -1,6 +1,7 @@
 """Parse and compile source files, with errors that name the file."""
 
 import ast
+import codecs
 import contextlib
 import functools
 import io
@@ -30,6 +31,16 @@ def check_compiles(source: bytes, path: str, python: tuple[int, int]) -> None:
     """Compile with this Python, held to the grammar of that one."""
     with _reporting(path):
         _compile(source, python)
+
+
+def plain_lines(source: bytes) -> list[str]:
+    """Lines as a diff holds them: with LF, whatever the file's own ends, and no byte order mark."""
+    text = source.removeprefix(codecs.BOM_UTF8).decode(errors="replace")
+    return io.StringIO(text.replace("\r\n", "\n")).readlines()
+
+
+def has_lines(source: bytes, lines: str) -> bool:
+    return f"\n{lines}" in "".join(["\n", *plain_lines(source)])
 
 
 @functools.lru_cache(maxsize=256)

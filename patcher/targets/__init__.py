@@ -1,19 +1,20 @@
-"""What patcher knows of each vendor: one TOML file in this folder for each."""
+"""What patcher knows of each vendor: one TOML file for each, here or in an extension."""
 
 import functools
 import re
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
+from patcher import extensions
 from patcher.errors import BadInput
 from patcher.resources import data_folder
 from patcher.targets.tables import IN_WORDS, TABLES, Container, Log, Marks, Protect, Target
 from patcher.tomlfiles import convert, read_toml
 
 __all__ = ["GENERIC", "Container", "Log", "Marks", "Protect", "Target"]
-__all__ += ["all_targets", "load_target", "read_target"]
+__all__ += ["all_targets", "load_target", "read_target", "target_from", "usable_targets"]
 
 GENERIC = "generic"  # The target of a tree that has no vendor's marks.
 _ALWAYS = Protect(sealed=("*.so", "*.so.*", "torch", "triton"), guarded=("_custom_ops.py",))
@@ -24,13 +25,17 @@ _MANUAL = "docs/targets.md lists the keys."
 
 def read_target(path: Path) -> Target:
     """The target of one file, named after it, with what every target has added."""
-    name = path.stem.lower()
+    return target_from(read_toml(path), path.stem.lower(), path)
+
+
+def target_from(document: dict[str, Any], name: str, path: Path) -> Target:
+    """`path` is where the document was read, for messages."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
         raise BadInput(
             f"{path}: a target's name is letters, digits and hyphens", "Rename the file."
         )
     try:
-        own = convert(read_toml(path), Target, path, TABLES, _MANUAL)
+        own = convert(document, Target, path, TABLES, _MANUAL)
     except BadInput as error:
         raise BadInput(_in_words(error.message), error.hint) from None
     if own.name.lower() not in ("", name):
@@ -39,6 +44,7 @@ def read_target(path: Path) -> Target:
     return replace(
         own,
         name=name,
+        document=None if name in extensions.built_in(extensions.TARGETS) else document,
         overlays=tuple(dict.fromkeys((*_common_overlays(), *own.overlays))),
         protect=own.protect.joined(vendors, _ALWAYS),
         log=replace(own.log, bad=tuple(dict.fromkeys((*own.log.bad, *_ALWAYS_BAD)))),
@@ -57,9 +63,22 @@ def _common_overlays() -> tuple[str, ...]:
 
 
 @functools.cache
+def _built_in() -> dict[str, Target]:
+    found = extensions.built_in(extensions.TARGETS)
+    return {name: read_target(path) for name, (path, _) in found.items()}
+
+
 def all_targets() -> dict[str, Target]:
-    targets = map(read_target, sorted(Path(__file__).parent.glob("*.toml")))
-    return {target.name: target for target in targets}
+    own = {name: read_target(path) for name, path in extensions.users(extensions.TARGETS).items()}
+    return _built_in() | own if own else _built_in()
+
+
+def usable_targets() -> dict[str, Target]:
+    """For work whose target is settled, which a missing or faulty extension must not stop."""
+    try:
+        return all_targets()
+    except BadInput:
+        return _built_in()
 
 
 def load_target(name: str) -> Target:

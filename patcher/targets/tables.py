@@ -1,6 +1,6 @@
 """The format of a target's file. docs/targets.md describes each key."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -108,6 +108,7 @@ class Target(_Table, frozen=True):
     container: Container = Container()
     log: Log = Log()
     name: str = ""  # The file's.
+    document: dict[str, Any] | None = None  # Set by the loader: a user's file, for the receipt.
 
 
 TABLES = (Target, Marks, Python, Protect, Cards, Container, Log)

@@ -180,8 +180,8 @@ def test_a_receipt_that_an_editor_saved_again_still_reads(toy):
 
 def test_a_receipt_from_a_later_release(toy):
     toy.apply()
-    replace_in(toy.root / ".patcher/receipt.json", '"format": 1', '"format": 2')
-    assert "has format 2" in refused(toy.root, "revert")
+    replace_in(toy.root / ".patcher/receipt.json", '"format": 1', '"format": 3')
+    assert "has format 3" in refused(toy.root, "revert")
 
 
 def test_a_second_apply_does_not_bless_a_changed_kernel(toy):

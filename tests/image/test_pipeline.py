@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from patcher.image.recipe_file import built_in_recipes
+from patcher.extensions import RECIPES, built_in
 from tests.image import making
 from tests.image.bases import runnable_layout, server_command, stand_in_card
 from tests.image.services import tool
@@ -44,7 +44,7 @@ def base(registry, roots, tree, tmp_path_factory):
 
 
 @pipeline
-@pytest.mark.parametrize("recipe", built_in_recipes())
+@pytest.mark.parametrize("recipe", built_in(RECIPES))
 def test_each_built_in_recipe_is_built_rehearsed_and_published(base, recipe, tmp_path):
     image = base.removeprefix("docker://").replace("base:", f"{recipe}:")
     said = run_step("build", tmp_path, RECIPE=recipe, BASE=base, IMAGE=image)

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from patcher.errors import BadInput
-from patcher.image.recipe_file import built_in_recipes, load_recipe
+from patcher.extensions import RECIPES, built_in
+from patcher.image.recipe_file import load_recipe
 from patcher.image.reference import parse_reference
 from tests.image import making
 from tests.image.making import file, layer
@@ -26,7 +27,7 @@ def test_format_1_is_read():
     assert recipe.tags == ("registry.example/team/vllm:1",)
 
 
-@pytest.mark.parametrize("name", built_in_recipes())
+@pytest.mark.parametrize("name", built_in(RECIPES))
 def test_each_built_in_loads(name):
     assert parse_reference(load_recipe(name).base).host == "harbor.4pd.io"
 

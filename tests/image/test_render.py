@@ -126,7 +126,7 @@ def test_a_payload_that_is_a_link_goes_along(small, tmp_path):
     payload.symlink_to(payload.rename(tmp_path / "shared"))
     render(small, "--from=a")
     with tarfile.open(tmp_path / "context/patcher.tar.gz") as archive:
-        assert "own/greeting/payload/__init__.py" in archive.getnames()
+        assert "own/overlays/greeting/payload/__init__.py" in archive.getnames()
 
 
 def test_a_rendering_that_is_cut_short_leaves_no_old_plan_to_build_with(small, tmp_path):

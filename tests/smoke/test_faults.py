@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from patcher.serving.smoke.loading import load_suite, shipped_suites
+from patcher.extensions import SUITES, built_in
+from patcher.serving.smoke.loading import load_suite
 from tests.smoke.smoking import answers, ignores, outcomes, says, smoke
 
 IN_DEFAULT = {check.name for check in load_suite("default").checks}
@@ -164,7 +165,7 @@ def test_a_correct_server_passes_every_check():
 
 
 def test_every_check_has_a_fault():
-    names = {check.name for suite in shipped_suites() for check in load_suite(suite).checks}
+    names = {check.name for suite in built_in(SUITES) for check in load_suite(suite).checks}
     assert {case.values[0] for case in FAULTS} == names
 
 

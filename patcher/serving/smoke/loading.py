@@ -6,17 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from patcher import extensions
 from patcher.errors import BadInput
-from patcher.resources import data_folder
 from patcher.serving.smoke.suite import Check, Expect, ExpectedCall, Step, Suite, Tool
 from patcher.tomlfiles import convert, read_toml
 
 _MANUAL = "docs/smoke.md lists the keys."
 _TABLES = (Suite, Tool, Check, Step, Expect, ExpectedCall)
-
-
-def shipped_suites() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((data_folder("verify") / "smoke").glob("*.toml"))}
 
 
 def load_suite(name: str) -> Suite:
@@ -41,7 +37,7 @@ def choose(names: Sequence[str], only: Sequence[str], skip: Sequence[str]) -> se
 
 
 def _find(name: str, folder: Path, place: str) -> Path:
-    shipped = shipped_suites()
+    shipped = extensions.paths(extensions.SUITES)
     if name.lower() in shipped:
         return shipped[name.lower()]
     if os.path.exists(folder / name):

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from patcher import extensions
 from patcher.errors import BadInput
 from patcher.resources import data_folder
 from patcher.serving.client.wire import Json
@@ -20,12 +21,8 @@ _PATHS = {"server": ("rehearse", "python"), "workload": ("prompts",), "lane": ("
 _MODELS = {"server": ("model", "draft_model"), "variant": ("model",)}
 
 
-def shipped_plans() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
-
-
 def find_plan(name: str) -> Path:
-    shipped = shipped_plans()
+    shipped = extensions.paths(extensions.PLANS)
     if os.path.exists(name) and not os.path.isdir(name):
         return Path(name)
     if name.lower() in shipped:
