@@ -82,7 +82,8 @@ def overlay_at(given: Path) -> tuple[Path, Path]:
     folder = path.parent if path.name == DECLARATION else path
     declaration = path if os.path.isfile(path) else folder / DECLARATION
     if not os.path.isfile(declaration):
-        problem = f"it has no {DECLARATION}" if os.path.isdir(folder) else "it doesn't exist"
+        is_diff = path.suffix.lower() in _DIFFS
+        problem = "there is no such file" if is_diff else f"it has no {DECLARATION}"
         raise BadInput(f"{folder} is not an overlay: {problem}")
     return folder, declaration
 

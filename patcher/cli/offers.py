@@ -26,8 +26,14 @@ def _or_paths(names: Callable[[], Iterable[str]]) -> _Completer:
 
 
 paths = _or_paths(tuple)
-targets = _or_paths(partial(extensions.find, extensions.TARGETS))
 overlays = _or_paths(partial(extensions.find, extensions.OVERLAYS))
 recipes = _or_paths(partial(extensions.find, extensions.RECIPES))
 suites = _or_paths(partial(extensions.find, extensions.SUITES))
 plans = _or_paths(partial(extensions.find, extensions.PLANS))
+
+
+@_or_paths
+def targets() -> Iterable[str]:
+    from patcher.targets import all_targets
+
+    return all_targets()

@@ -88,7 +88,7 @@ def command(
 )
 @json_option
 def new(name: str, extension: Path, diff: Path | None, as_json: bool) -> None:
-    """Start an overlay that works, with its test, in overlays/NAME."""
+    """Start an overlay, with its test, in overlays/NAME."""
     from patcher.starter import start_overlay
 
     with console(as_json) as out:

@@ -50,6 +50,7 @@ def test_a_tools_diff_is_applied_verified_without_it_and_reverted(toy, checkout,
     }
     for name, content in changed.items():
         write(checkout / "vllm" / name, content)
+        (checkout / "vllm/server.py").chmod(0o750)
         git(checkout, "add", "-A")
         git(checkout, "commit", "-qm", f"Change {name}\n\n- a list\n+ in the message")
     if tool == "diff":

@@ -13,7 +13,7 @@ from tests.manual.terminal import Terminal, fits
 from tests.support import REPOSITORY, write
 
 # A walk is a page's `console` blocks, or one section's. These others have tests of their own.
-ELSEWHERE = {}
+ELSEWHERE = {"extending.md": "tests/test_packaging.py"}
 
 
 def patched_sandbox(home, roots):
@@ -34,6 +34,7 @@ GIVEN = {
     "launch.md": patched_sandbox,
     "images.md": base_image,
     "score.md": None,
+    "migrating.md": None,
 }
 
 
@@ -47,20 +48,10 @@ def walk(roots, tmp_path):
     """Returns what each command printed."""
 
     def follow(name):
-        printed = {}
         with Terminal(tmp_path) as terminal:
             if GIVEN[name]:
                 GIVEN[name](terminal.home, roots)
-            for block in (block for block in BLOCKS if walk_of(block) == name):
-                if block.title:
-                    write(terminal.home / block.title, block.text)
-                for command, shown in block.steps() if block.language == "console" else ():
-                    status, printed[command] = terminal.type(command)
-                    report = f"{block}: $ {command}\n{printed[command]}"
-                    assert fits(shown, printed[command]), report
-                    assert bool(status) == ("Error: " in shown), report
-        assert printed
-        return printed
+            return terminal.follow(block for block in BLOCKS if walk_of(block) == name)
 
     return follow
 
