@@ -4,9 +4,10 @@ An extension is a folder laid out like patcher's repository. A variable or an in
 names it. Finding runs none of its code.
 """
 
+import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,6 +67,17 @@ def built_in(kind: Kind) -> dict[str, Found]:
     # The built-in targets lie beside their loader, which travels into a build with them.
     home = Path(__file__).with_name(kind.folder) if kind is TARGETS else data_folder(kind.folder)
     return {name: Found(path, BUILT_IN) for name, path in _named(home, kind)}
+
+
+@contextlib.contextmanager
+def including(folders: Iterable[str]) -> Iterator[None]:
+    """Through the variable, so that the runs of patcher which this one starts see them too."""
+    earlier = os.environ.get(VARIABLE, "")
+    os.environ[VARIABLE] = os.pathsep.join(filter(None, (earlier, *folders)))
+    try:
+        yield
+    finally:
+        os.environ[VARIABLE] = earlier
 
 
 def overlay_name(text: str) -> str:

@@ -1,17 +1,18 @@
 """The options and the console that commands share."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
+from patcher import extensions
 from patcher.errors import PatcherError, Unavailable
-from patcher.extensions import VARIABLE
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -43,25 +44,24 @@ engine_option = click.option(
 )
 
 
-def _extend(context: click.Context, _: click.Parameter, folders: tuple[Path, ...]) -> None:
-    """Through the variable, so that the runs of patcher which this one starts see them too."""
-    if any(os.pathsep in str(folder) for folder in folders):
-        raise click.BadParameter(f"an extension's path can't hold {os.pathsep!r}")
-    if folders:
-        earlier = os.environ.get(VARIABLE, "")
-        os.environ[VARIABLE] = os.pathsep.join(filter(None, (earlier, *map(str, folders))))
-        context.call_on_close(lambda: os.environ.update({VARIABLE: earlier}))
+def extension_option(command: Callable[..., None]) -> Callable[..., None]:
+    @click.option(
+        "--extension",
+        "extension_folders",
+        multiple=True,
+        type=click.Path(file_okay=False, resolve_path=True),
+        metavar="DIR",
+        help=f"A folder of your own overlays/, targets/ and images/. Also {extensions.VARIABLE}.",
+    )
+    @functools.wraps(command)
+    def extended(*arguments: Any, extension_folders: tuple[str, ...], **options: Any) -> None:
+        if any(os.pathsep in folder for folder in extension_folders):
+            raise click.UsageError(f"The path of an --extension can't hold {os.pathsep!r}")
+        with extensions.including(extension_folders):
+            command(*arguments, **options)
 
+    return extended
 
-extension_option = click.option(
-    "--extension",
-    multiple=True,
-    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
-    metavar="DIR",
-    expose_value=False,
-    callback=_extend,
-    help=f"A folder of your own overlays/, targets/ and images/. Also {VARIABLE}.",
-)
 
 _MARGIN = 8
 
