@@ -30,7 +30,7 @@ def pytest_report_header():
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "roots" in item.fixturenames or item.path.parent.name in _THOROUGH:
+        if {"roots", "wheels"} & set(item.fixturenames) or item.path.parent.name in _THOROUGH:
             item.add_marker(pytest.mark.slow)
     if os.environ.get("PYTEST_XDIST_WORKER"):
         items.sort(key=lambda item: item.path.stem not in _LONGEST)

@@ -6,21 +6,18 @@ import jsonschema
 import openai
 import pytest
 
-from tests.overlays.parser.parsing import CASES, call, comparable, tool
+from tests.overlays.conversations import (
+    PROSE,
+    REPLIES,
+    TOOLS,
+    both_ways,
+    check_case,
+    tokens_in,
+    user,
+)
+from tests.overlays.parser.parsing import CASES
 from tests.servers import PARSERS, assembled, parts
 
-TOOLS = [tool("weather", city={"type": "string"}, days={"type": "integer"}), tool("clock")]
-PROSE = "你好、こんにちは 😀 and so on."
-REPLIES = {
-    "<tool_response>\nSunny": "It is known.\n</think>\n\nSunny in 北京 at noon.",
-    "<tool_response>\n12:00": f"Now the sky.\n</think>\n\n{call('weather', city='北京', days=2)}",
-    "[loop]": f"First the time.\n</think>\n\nOne moment.\n\n{call('clock')}",
-    "[two calls]": f"Both.\n</think>\n\n{call('clock')}\n{call('weather', city='007')}",
-    "[prose]": f"Let me see.\n</think>\n\n{PROSE}",
-    "[json]": 'Not {JSON} yet.\n</think>\n\n{"size": 3}',
-    "[endless]": "a" * 9000,
-    **{f"[{case['id']}]": case["output"] for case in CASES},
-}
 OFF = {"enable_thinking": False}
 
 
@@ -30,31 +27,9 @@ def server(servers, roots, tree):
     return servers.get(roots(tree, patched=True), *PARSERS, *flags, replies=REPLIES)
 
 
-def both_ways(server, question, **fields):
-    whole = parts(server.answer(question, **fields))
-    assert assembled(server.chunks(question, **fields)) == whole
-    return whole
-
-
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def tokens_in(text):
-    """For the tiny model: a token for each byte, and one for each of its tags."""
-    for tag in ("<think>", "</think>", "<tool_call>", "</tool_call>"):
-        text = text.replace(tag, "#")
-    return len(text.encode())
-
-
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_case_over_http(server, case):
-    fields = {"enable_thinking": case["thinking"], "tools": case.get("tools")}
-    if case["finish"] == "length":
-        fields["max_tokens"] = tokens_in(case["output"])
-    result = both_ways(server, f"[{case['id']}]", **fields)
-    assert comparable(result) == comparable(case["expect"])
-    assert result["finish_reason"] == ("tool_calls" if result["tool_calls"] else case["finish"])
+    check_case(server, case)
 
 
 @pytest.mark.parametrize("streamed", [False, True])
