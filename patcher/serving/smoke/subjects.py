@@ -20,7 +20,9 @@ from patcher.serving.client.endpoint import parse_endpoint
 from patcher.serving.smoke.features import PROBES
 from patcher.serving.smoke.judge import Subject
 from patcher.serving.smoke.suite import Check, Step
+from patcher.serving.speculation.arguments import value_of
 
+_KEY = "--api-key"
 # From the launch that others got working on the card, with chunks to suit a small window.
 LAUNCH = (
     *("--enable-auto-tool-choice", "--tool-call-parser", "qwen3_coder"),
@@ -43,7 +45,7 @@ def contained(container: Container, run: Run, key: str | None) -> Subject:
     protected = container.receipt.protected if container.receipt else ()
     names = (os.path.basename(record.path) for record in protected)
     has_kernels = any(any_part_matches(name, run.target.protect.kernels) for name in names)
-    key = key or container.environment.get("VLLM_API_KEY") or _last_key(container.command)
+    key = key or container.environment.get("VLLM_API_KEY") or value_of(container.command, _KEY)
     return Subject(
         parse_endpoint(container.url, key),
         log=run.log,
@@ -58,9 +60,9 @@ def rehearsed(
 ) -> Iterator[Subject]:
     """The server, just started. It is ours, so it may lack nothing; a real model may."""
     # Anyone can read a command line, so the user's own key is not put there.
-    own_key = ["--api-key", secrets.token_hex(16)] if with_key else []
+    own_key = [_KEY, secrets.token_hex(16)] if with_key else []
     arguments = [*LAUNCH, *own_key, *plan.arguments]
-    key = os.environ.get("VLLM_API_KEY") or _last_key(arguments)
+    key = os.environ.get("VLLM_API_KEY") or value_of(arguments, _KEY)
     plan = dataclasses.replace(plan, replies=script or [], arguments=arguments)
     with (
         tempfile.NamedTemporaryFile(prefix="patcher-", suffix=".log") as log,
@@ -94,12 +96,3 @@ def script_for(checks: Sequence[Check]) -> list[Reply]:
                 )
     order = sorted(cues, key=lambda cue: (cues[cue][0], len(cue)), reverse=True)
     return [Reply(cue, cues[cue][1]) for cue in order]
-
-
-def _last_key(arguments: Sequence[str]) -> str | None:
-    key = None
-    for word, following in zip(arguments, (*arguments[1:], None), strict=False):
-        flag, equals, value = word.partition("=")
-        if flag.replace("_", "-") == "--api-key":
-            key = value if equals else following
-    return key

@@ -79,7 +79,7 @@ class Dialect:
         if self.mtp is None:
             raise DoesNotFit(
                 f"The tree has no MTP: {self.name} has no {CONFIG}",
-                "`patcher apply` adds it, with the overlay qwen3-5-mtp.",
+                "On vLLM 0.6.3, `patcher apply` adds it, with the overlay qwen3-5-mtp.",
             )
         if self.has_config:
             return [CONFIG, json.dumps({"method": self.mtp} | settings)]
