@@ -25,6 +25,11 @@ def init(path: Path, *, writing: bool) -> Iterator[Run]:
     if not path.is_dir():
         raise BadInput(f"--root {path} is not a folder", "Give the top of the image's filesystem.")
     root = Directory(path.resolve())
+    if not root.path.samefile(path):  # /proc/PID/root reads as "/", which would be this machine.
+        raise BadInput(
+            f"--root {path} has no path of its own here: its link names {root.path}",
+            "For a running container, run patcher inside it.",
+        )
     with _lock(root, exclusive=writing):
         state = root.entry(STATE)
         if state and state.kind is not Kind.FOLDER:

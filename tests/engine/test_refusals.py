@@ -1,6 +1,7 @@
 """Each refusal says why, and writes nothing."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -243,3 +244,17 @@ def test_with_json_an_error_is_json_too(toy):
 def test_a_registry_entry_that_a_later_line_would_override(toy):
     replace_in(toy.vllm / "registry.py", "\n}", "\n}\nMODELS.update({'New': ('gone', 'Llama')})")
     assert "ends up with ('gone', 'Llama')" in refused(toy.root, "apply", toy.model)
+
+
+def test_a_root_is_never_swapped_for_what_its_proc_link_names(toy):
+    """As with /proc/PID/root, the link leads to one folder and names another."""
+    gone = toy.root.with_name("gone")
+    gone.mkdir()
+    handle = os.open(gone, os.O_RDONLY)
+    gone.rmdir()
+    named = toy.root.rename(f"{gone} (deleted)")
+    before = snapshot(named)
+    result = patcher("apply", "--root", f"/proc/self/fd/{handle}", status=2)
+    os.close(handle)
+    assert "has no path of its own here" in result.stderr
+    assert snapshot(named) == before
