@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from docs.tools import picture
+from patcher.rehearsal.tiny_model import write_tiny_model
 from tests.image import making
 from tests.manual.pages import BLOCKS
 from tests.manual.terminal import Terminal, fits
@@ -26,6 +27,11 @@ def base_image(home, roots):
     write(home / "chat.jinja", template.read_bytes())
 
 
+def sandbox_and_model(home, roots):
+    patched_sandbox(home, roots)
+    write_tiny_model(home / "model")
+
+
 # What a reader has at hand when the walk begins.
 GIVEN = {
     "first-run.md": None,
@@ -33,6 +39,7 @@ GIVEN = {
     "patching.md": patched_sandbox,
     "launch.md": patched_sandbox,
     "images.md": base_image,
+    "sweep.md": sandbox_and_model,
     "score.md": None,
     "migrating.md": None,
 }
