@@ -71,6 +71,15 @@ class Console:
         self._to_stderr = to_stderr
         self.result: dict[str, Any] = {}  # What --json writes, also after an error.
 
+    @contextlib.contextmanager
+    def collecting(self, result: dict[str, Any]) -> Iterator[None]:
+        """Meanwhile, what is noted for --json goes there."""
+        whole, self.result = self.result, result
+        try:
+            yield
+        finally:
+            self.result = whole
+
     def phase(self, name: str, text: str) -> None:
         self._echo(click.style(name.ljust(_MARGIN), bold=True) + text)
 

@@ -4,26 +4,54 @@ import click
 
 from patcher.cli.common import Console, console, extension_option, json_option
 from patcher.cli.phases import show_detect
+from patcher.cli.selecting import selection_options
 from patcher.cli.sources import Source, source_options
 from patcher.engine.survey import Facts, survey
+from patcher.errors import BadInput
+from patcher.targets import load_target
 
 
 @click.command("detect")
 @source_options
+@click.option(
+    "--against",
+    metavar="DIR|IMAGE",
+    help="The tree that you would move to. Show what changes, and exit 1 if it costs an overlay.",
+)
+@selection_options
 @extension_option
 @json_option
-def command(as_json: bool, **source: Any) -> None:
+def command(
+    against: str | None,
+    target: str | None,
+    extra: tuple[str, ...],
+    without: tuple[str, ...],
+    as_json: bool,
+    **where: Any,
+) -> None:
     """Show installations, vendor, kernels, abilities and traps."""
-    with console(as_json) as out, Source(**source).files(out) as files:
-        facts = survey(files)
-        show_detect(out, facts)
-        python = facts["python"] + " (assumed)" * facts["python_assumed"]
-        versions = {"python": python, **facts["versions"]}
-        out.item("versions", ", ".join(f"{name} {v or 'unknown'}" for name, v in versions.items()))
-        out.item("state", facts["state"])
-        for found in facts["installations"]:
-            if found["package"] == "vllm":
-                _show_vllm(out, found)
+    with console(as_json) as out:
+        source, vendor = Source(**where), load_target(target) if target else None
+        if against is not None:
+            from patcher.cli.drift import show_drift  # It brings libcst.
+
+            show_drift(out, source.paired_with(against), vendor, extra, without)
+        elif extra or without:
+            raise BadInput("--with and --without go with --against")
+        else:
+            with source.files(out) as files:
+                _show_survey(out, survey(files, vendor))
+
+
+def _show_survey(out: Console, facts: Facts) -> None:
+    show_detect(out, facts)
+    python = facts["python"] + " (assumed)" * facts["python_assumed"]
+    versions = {"python": python, **facts["versions"]}
+    out.item("versions", ", ".join(f"{name} {version}" for name, version in versions.items()))
+    out.item("state", facts["state"])
+    for found in facts["installations"]:
+        if found["package"] == "vllm":
+            _show_vllm(out, found)
 
 
 def _show_vllm(out: Console, vllm: Facts) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -64,6 +64,24 @@ class Source:
     platform: str | None = None
     plain_http: tuple[str, ...] = ()
     fresh: bool = False
+
+    def __str__(self) -> str:
+        from patcher.image.reference import parse_reference
+
+        return str(self.root or "/" if self.image is None else parse_reference(self.image))
+
+    def paired_with(self, other: str) -> tuple["Source", "Source"]:
+        """`other` is a folder or an image. The options of images go with whichever is one."""
+        if Path(other).is_dir() and other:
+            return self, Source(Path(other))
+        # Only a tag, a digest or a transport tells an image from a mistyped folder.
+        if other.startswith(("/", ".")) or not (":" in other or "@" in other):
+            raise BadInput(
+                f"--against {other} is not a folder",
+                "For an image, write NAME:TAG, oci:DIR, docker-archive:FILE or docker-daemon:NAME.",
+            )
+        first = Source(self.root) if self.image is None else self
+        return first, replace(self, root=None, image=other)
 
     @contextlib.contextmanager
     def files(self, out: Console) -> Iterator[Filesystem]:

@@ -17,7 +17,7 @@ from patcher.tree.distributions import Plugin, platform_plugins
 from patcher.tree.filesystem import Filesystem
 from patcher.tree.installation import Installation, find_installations
 from patcher.tree.modules import PACKAGES
-from patcher.tree.sites import find_sites
+from patcher.tree.sites import find_sites, is_folder
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,12 @@ class Image:
         return self.seen_python or (3, max(map(int, minors)))
 
     @cached_property
+    def kernel_places(self) -> list[str]:
+        """The folders in which a vendor's packages and kernels are sought."""
+        folders = (path for glob in self.protect.kernel_folders for path in self.files.glob(glob))
+        return [*self.sites, *(path for path in folders if is_folder(self.files, path))]
+
+    @cached_property
     def sealed(self) -> list[str]:
         """The sealed files that are hashed. torch and its like are too large, and only sealed."""
         protect = self.protect
@@ -109,10 +115,9 @@ class Image:
             for path in self.files.walk(vllm.path)
             if any_part_matches(path.removeprefix(f"{vllm.path}/"), protect.sealed)
         ]
-        folders = [path for pattern in protect.kernel_folders for path in self.files.glob(pattern)]
         # A checkout that is named after its vendor is not that vendor's package.
         checkouts = {posixpath.dirname(item.path) for item in self.installations}
-        for folder in (*self.sites, *folders):
+        for folder in self.kernel_places:
             for name in (*protect.kernels, *protect.hashed_packages):
                 for path in set(self.files.children(folder, name)) - checkouts:
                     found += [path] if self.files.find(path) else self.files.walk(path)

@@ -84,7 +84,7 @@ def survey(root: Filesystem, target: Target | None = None) -> Facts:
         if now.package == "vllm":
             entry["distribution"] = now.distribution and now.distribution.name
             entry["differs_from_record"] = before.altered()
-            entry["abilities"] = _abilities(now)
+            entry["abilities"] = abilities_of(now)
             avoided = AVOIDED_BY_OUR_MODEL if abilities.has_our_model(now) else ()
             entry["traps"] = [
                 {
@@ -100,7 +100,7 @@ def survey(root: Filesystem, target: Target | None = None) -> Facts:
     return facts
 
 
-def _abilities(vllm: Installation) -> Facts:
+def abilities_of(vllm: Installation) -> Facts:
     models = abilities.registered_models(vllm)
     served = abilities.qwen3_5_architectures(vllm)
     supplier = "patcher" if abilities.has_our_model(vllm) else "vendor"

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from patcher.image.extracting import rehearsable
+from patcher.tree.filesystem import Directory
 from tests.engine.roots import SITE, distribution, lay, package, vllm
 from tests.support import patcher, patcher_json, refused, snapshot, write
 
@@ -119,3 +121,11 @@ def test_a_checkout_named_like_a_vendors_package_is_not_sealed(toy, root):
 )
 def test_a_root_that_is_a_near_miss(root, files, words):
     assert words in refused(lay(root, files), "apply")
+
+
+@pytest.mark.parametrize("pointer", [*POINTERS][-2:])
+def test_the_copy_for_a_rehearsal_keeps_an_editable_install(root, pointer):
+    lay(root, vllm(SOURCES) | distribution("vllm", "0.11.0+empty"))
+    write(root / SITE / pointer, POINTERS[pointer])
+    with rehearsable(Directory(root)) as copy:
+        assert detect(copy)["installations"] == detect(root)["installations"]

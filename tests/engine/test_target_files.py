@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
 
 from patcher.engine.catalog import select
 from patcher.errors import BadInput
 from patcher.targets import all_targets, load_target, read_target
+from patcher.targets.tables import TABLES
 from tests.support import write
 
 HEAD = 'format = 1\nvendor = "Acme"\n'
@@ -41,3 +44,16 @@ def test_a_mistake_is_explained(tmp_path, text, words):
         read_target(write(tmp_path / "acme.toml", text))
     assert caught.value.message.startswith(str(tmp_path / "acme.toml"))
     assert words in f"{caught.value.message} {caught.value.hint}"
+
+
+def test_the_manual_has_each_target_and_key_and_an_example_that_loads(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/targets.md").read_text()
+    for name, target in all_targets().items():
+        rows = " ".join(line for line in page.splitlines() if line.startswith(f"| `{name}` |"))
+        for fact in (*target.marks.packages, target.cards.variable, target.cards.tool):
+            assert f"`{fact}`" in rows
+    for table in TABLES[1:]:
+        for key in table.__struct_fields__:
+            assert f"`{table.__name__.lower()}.{key}`" in page
+    example = page.partition("```toml\n")[2].partition("```")[0]
+    assert read_target(write(tmp_path / "acme.toml", example)).marks.packages == ("vllm_acme",)
