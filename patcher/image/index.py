@@ -20,10 +20,7 @@ from patcher.image.storage import draft_of
 from patcher.image.stored import Blob
 from patcher.progress import Progress
 
-# An index with less than `Guess` now keeps would cost a pass for each file, so it is made anew.
-_EDITION = 1
-_SCHEMA = f"""
-PRAGMA user_version = {_EDITION};
+_SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 CREATE TABLE folders (path BLOB PRIMARY KEY, id INTEGER) WITHOUT ROWID;
@@ -87,7 +84,7 @@ class LayerIndex:
         return bytes(found[0])
 
     def _read_again(self, path: str, row: Row, interest: Interest | None) -> None:
-        """Who asks for one file of a package soon asks for others, so those are kept too."""
+        """Who asks for a package's file, or an installer's note, soon asks for its like."""
         self._announce(f"For {path}, rereading")
         wanted, folder = {row.member}, posixpath.dirname(path)
         if "__init__.py" in self.listing(folder):
@@ -95,6 +92,9 @@ class LayerIndex:
             query = f"SELECT member {_OF_FOLDER} OR path BETWEEN ? AND ?"
             found = self._database.execute(query, [prefix, prefix + b"/", prefix + b"/\xff"])
             wanted.update(member for (member,) in found)
+        if os.fsencode(path).endswith(scanning.INSTALLERS_NOTES):
+            rows = self._database.execute("SELECT name, member FROM entries")
+            wanted.update(n for name, n in rows if name.endswith(scanning.INSTALLERS_NOTES))
         source = scanning.reader(self._blob, self._diff_id, self._progress)
         contents = _Contents(self._database)
         with self._database:  # Nothing is committed unless the digests hold.
@@ -112,8 +112,7 @@ class LayerIndex:
             return False
         try:
             with contextlib.closing(sqlite3.connect(self._path, timeout=600)) as database:
-                is_current = database.execute("PRAGMA user_version").fetchone() == (_EDITION,)
-                return is_current and bool(database.execute("SELECT 1 FROM folders").fetchone())
+                return bool(database.execute("SELECT 1 FROM folders").fetchone())
         except sqlite3.Error:
             return False
 

@@ -18,7 +18,7 @@ from patcher.targets import usable_targets
 from patcher.tree.modules import PACKAGES
 
 LARGEST_KEPT = 2 << 20
-_INSTALLERS_NOTES = (b".pth", b".egg-link", b"_finder.py", b"direct_url.json", b"entry_points.txt")
+INSTALLERS_NOTES = (b".pth", b".egg-link", b"_finder.py", b"direct_url.json", b"entry_points.txt")
 _MAX_LINKS = 40
 _LONGEST_PATH = 4096
 
@@ -63,7 +63,7 @@ class Guess:
             self._folder, self._of_folder = folder, self._judge_folder(folder)
         is_read = (
             self._of_folder is Interest.CONTENT
-            or name.endswith((b".sh", b".jinja", *_INSTALLERS_NOTES))
+            or name.endswith((b".sh", b".jinja", *INSTALLERS_NOTES))
             or (name == b"RECORD" and posixpath.basename(folder).startswith(b"vllm"))
             or (name == b"__init__.py" and posixpath.dirname(folder).endswith(b"-packages"))
         )

@@ -181,6 +181,19 @@ def test_a_file_that_was_passed_over_costs_one_more_reading_for_its_whole_packag
     assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*.sqlite")) < 1 << 20
 
 
+def test_installers_notes_that_a_cache_lacks_cost_one_more_reading_in_all(tmp_path, monkeypatch):
+    notes = {"site/a.pth": "/a", "site/b-1.dist-info/entry_points.txt": "b", "c.egg-link": "/c"}
+    reference = making.layout(tmp_path / "image", layer(*(file(*note) for note in notes.items())))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("patcher.image.scanning.INSTALLERS_NOTES", ())
+        with read(reference):
+            pass
+    said = []
+    with read(reference, said.append) as files:
+        assert contents(files) == notes
+    assert len(said) == 1
+
+
 def test_a_damaged_cache_is_made_again(tmp_path):
     reference = making.layout(tmp_path / "image", layer(file("x.sh", "1")))
     for _ in range(2):
