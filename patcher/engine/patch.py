@@ -31,7 +31,7 @@ def prepare(
         history.refuse_to_discard_edits()
     changes = plan(image, selection, history.folders, {**history.extras(), **(extras or {})})
     if history.receipt and not force:
-        _refuse_changed_kernels(history.receipt, changes.receipt)
+        _refuse_changed_kernels(history.receipt, changes.receipt, image.files)
     patched = detect(Layered(image.files, changes.files), image.target)
     checks = check_code(patched, changes.receipt.files)
     if faults := [fault for check in checks for fault in check.faults]:
@@ -86,14 +86,16 @@ def _diff(path: str, before: bytes | None, after: bytes | None) -> Iterator[byte
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 
 
-def _refuse_changed_kernels(old: Receipt, new: Receipt) -> None:
+def _refuse_changed_kernels(old: Receipt, new: Receipt, files: Filesystem) -> None:
     """A second run must not bless a damaged kernel by recording its new hash."""
     ours = {record.path for record in (*old.files, *new.files) if record.action == "edited"}
+    # Under another target, some are no longer protected, and so have no new record.
     now = {record.path: record.sha256 for record in new.protected}
     changed = [
         f"\n  {record.path} ({record.kind})"
         for record in old.protected
-        if record.path not in ours and now.get(record.path) != record.sha256
+        if record.path not in ours
+        and (now.get(record.path) or files.digest(record.path)) != record.sha256
     ]
     if changed:
         raise DoesNotFit(

@@ -65,6 +65,11 @@ def test_a_users_target_guards_as_ours_do(toy, kit, monkeypatch):
     assert "sealed file" in refused(toy.root, "apply", sealed)
 
 
+def test_files_that_a_new_target_no_longer_protects_have_not_changed(toy, kit):
+    for target, more in (("corex", []), ("acme", ["--extension", kit])):
+        assert patcher_json("apply", "--root", toy.root, *more)["target"] == target
+
+
 def test_a_receipt_that_needs_nothing_new_keeps_format_1(toy, kit):
     toy.run("apply", "--extension", kit, "--target=generic", "--with=greeting")
     assert json.loads((toy.root / ".patcher/receipt.json").read_text())["format"] == 1
