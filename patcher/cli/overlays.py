@@ -137,6 +137,6 @@ def _show(out: Console, entries: list[dict[str, Any]]) -> None:
             for found in entry["states"]:
                 place = f" ({found['installation']})" if len(entry["states"]) > 1 else ""
                 out.item(found["state"].ljust(_WIDTH), title + place, _COLOURS.get(found["state"]))
-                asked = found["if_asked"] and f"with --with {entry['name']}: {found['if_asked']}"
+                asked = found["if_asked"] and f"if asked for: {found['if_asked']}"
                 for line in f"{asked or ''}\n{found['reason']}".strip().splitlines():
                     out.item(" " * _WIDTH, textwrap.indent(line, "  "))

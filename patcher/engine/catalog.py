@@ -1,7 +1,9 @@
 """Load overlays from their folders and diffs, and choose among them."""
 
+import contextlib
 import difflib
 import re
+import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -110,18 +112,29 @@ def _load(path: Path) -> Overlay:
     # Not imported, which would leave bytecode in the user's folder even on a dry run.
     namespace: dict[str, object] = {"__name__": path.parent.name, "__file__": str(path)}
     try:
-        exec(compile(path.read_bytes(), path, "exec"), namespace)
+        with contextlib.redirect_stdout(sys.stderr):  # Stdout may be for JSON, or for a diff.
+            exec(compile(path.read_bytes(), path, "exec"), namespace)
     except PatcherError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         line = "".join([f":{frame.lineno}" for frame in frames if frame.filename == str(path)][-1:])
         raise BadInput(f"{path}{line}: {type(error).__name__}: {error}") from None
     overlay = namespace.get("OVERLAY")
     if not isinstance(overlay, Overlay):
         raise BadInput(f"{path}: expected `OVERLAY = Overlay(...)`")
+    for field in ("requires", "builds_on", "payloads_of", "mends", "guarded", "payload"):
+        value = getattr(overlay, field)
+        if not (callable(value) and field in ("requires", "payload")) and not _is_names(value):
+            raise BadInput(f"{path}: {field}: expected a list of names, found {value!r:.100}")
+    if not isinstance(overlay.summary, str):
+        raise BadInput(f"{path}: summary: expected text, found {overlay.summary!r:.100}")
     if overlay.package not in PACKAGES:
         raise BadInput(f"{path}: package is {overlay.package!r}; expected {' or '.join(PACKAGES)}")
     if unknown := set(overlay.mends) - set(TRAPS):
         raise BadInput(f"{path}: there is no trap {min(unknown)!r}", f"Known: {', '.join(TRAPS)}.")
     return overlay
+
+
+def _is_names(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)

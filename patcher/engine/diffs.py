@@ -26,6 +26,11 @@ class Diff:
 
     def __init__(self, path: str | os.PathLike[str], *, leave_out: Sequence[str] = ()) -> None:
         self._path = Path(path)
+        if not self._path.is_absolute():
+            raise BadInput(
+                f"Diff({str(path)!r}) would depend on the folder that patcher runs in",
+                f"Write Diff(Path(__file__).parent / {str(path)!r}).",
+            )
         patterns = [leave_out] if isinstance(leave_out, str) else leave_out
         self._entries = [
             entry

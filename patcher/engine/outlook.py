@@ -27,6 +27,7 @@ State = Literal[
     "not selected",
 ]
 STOPS_A_RUN: tuple[State, ...] = ("mismatch", "refused", "invalid")
+_UNASKED = "nothing asks for it now, so `apply` would take it away"
 _Verdict = tuple[State, str]
 
 
@@ -64,7 +65,7 @@ def outlook(image: Image, selection: Selection, receipt: Receipt | None = None) 
                 for name in names
             ]
     found += [  # Those whose folder or package is not at hand.
-        Prospect(name, installation.path, "already applied")
+        Prospect(name, installation.path, "already applied", _UNASKED)
         for installation in image.installations
         for name in _applied(receipt, installation) - set(selection.catalog)
     ]
@@ -81,10 +82,12 @@ def _prospects(
     wanted = [name for name in selection.wanted if name in names]
     verdicts = _judge(image, installation, replace(selection, wanted=wanted))
     for name in names:
-        if name in applied:
-            yield Prospect(name, installation.path, "already applied")
-        elif name in verdicts:
-            yield Prospect(name, installation.path, *verdicts[name])
+        if name in verdicts:
+            state, reason = verdicts[name]
+            is_done = state == "would apply" and name in applied
+            yield Prospect(name, installation.path, "already applied" if is_done else state, reason)
+        elif name in applied:
+            yield Prospect(name, installation.path, "already applied", _UNASKED)
         else:
             asking = replace(
                 selection,

@@ -113,6 +113,28 @@ def test_a_wrong_folder_is_named(toy, kit, below, message):
     assert message in refused(toy.root, "apply", "--extension", kit / below, status=2)
 
 
+@pytest.mark.parametrize(
+    ("edits", "more", "message"),
+    [
+        ("[AddImport('import re')]", "", "a list of edits for each file"),
+        ("{'server.py': AddImport('import re')}", "", "a list of edits for each file"),
+        ("{'server.py': ['import re']}", "", "a list of edits for each file"),
+        ("lambda tree: None", "", "a list of edits for each file"),
+        ("{'server.py': [Replace(\"'vendor'\", 5)]}", "", "malformed edit"),
+        ("{'server.py': [Replace(\"'vendor'\", '(')]}", "", "malformed edit"),
+        ("{'server.py': [Insert('x = ', after='import os')]}", "", "malformed edit"),
+        ("{'server.py': [AddDecorator('a b', to='serve')]}", "", "malformed edit"),
+        ("Diff('fix.patch')", "", "Path(__file__).parent"),
+        ("print('Hello') or exit(0)", "", "overlay.py:2: SystemExit"),
+        ("{}", "requires='greeting'", "requires: expected a list of names"),
+    ],
+)
+def test_a_beginners_mistake_is_explained(toy, edits, more, message):
+    flag = toy.overlay("mine", edits, more=more)
+    error = patcher_json("apply", "--root", toy.root, flag, status=2)["error"]
+    assert message in error["message"] + error["hint"]
+
+
 def test_suites_and_plans_are_found_by_name(kit):
     for name in ("verify/smoke/mine.toml", "verify/sweep/mine.toml"):
         path = write(kit / name, "not TOML")

@@ -62,8 +62,12 @@ def test_an_unselected_overlay_tells_what_asking_would_do(toy):
     toy.run("apply", toy.greeting)
     found = prospects(toy, unselected=[toy.greeting, toy.model])
     assert found["greeting"].state == "already applied"
+    assert "would take it away" in found["greeting"].reason
     assert (found["model"].state, found["model"].if_asked) == ("not selected", "would apply")
 
     replace_in(toy.vllm / "registry.py", "MODELS", "_MODELS")
     found = prospects(toy, toy.greeting, unselected=[toy.model])
     assert found["model"].if_asked == "mismatch"
+    assert (found["greeting"].state, found["greeting"].reason) == ("already applied", "")
+    rewritten = toy.overlay("greeting", "{'server.py': [Replace('gone()', 'here()')]}")
+    assert prospects(toy, rewritten)["greeting"].state == "mismatch"
