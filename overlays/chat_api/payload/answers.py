@@ -71,6 +71,10 @@ class Rewriter:
 
     def _parse(self, choice: Json, text: str, *, streamed: bool) -> Json:
         parser = self._parsers[choice["index"]]
+        theirs = choice["delta" if streamed else "message"]
+        if theirs.get("reasoning_content") or theirs.get("reasoning"):
+            parser.end_reasoning()
+            self._reasoned.add(choice["index"])
         if choice.get("finish_reason"):
             ending = choice["finish_reason"], text, choice.get("stop_reason")
             found, choice["finish_reason"] = parser.finish(*ending)
@@ -78,8 +82,7 @@ class Rewriter:
             found = parser.feed(text)
 
         parts: Json = {}
-        theirs = choice["delta" if streamed else "message"]  # Their parser may have split it off.
-        if found.reasoning or theirs.get("reasoning_content") or theirs.get("reasoning"):
+        if found.reasoning:
             self._reasoned.add(choice["index"])
         if found.reasoning and self._shows_reasoning:
             # Older clients read the first name, and newer ones the second.

@@ -41,6 +41,12 @@ class Parser:
         self._read(text)
         return self._take()
 
+    def end_reasoning(self) -> None:
+        """Another parser has taken the reasoning out, so what follows is the answer."""
+        if self._read != self._read_answer:
+            self._thinking = True
+            self._read(_CLOSE)
+
     def finish(
         self, reason: str = "stop", text: str = "", stop: object = None
     ) -> tuple[Delta, str]:

@@ -1,0 +1,146 @@
+"""The chat layer in later releases' own servers, beyond the parser's cases."""
+
+import json
+
+import pytest
+
+from tests.overlays.parser.parsing import call, tool
+from tests.servers import assembled, parts
+
+TOOLS = [tool("weather", city={"type": "string"}, days={"type": "integer"}), tool("clock")]
+PROSE = "你好、こんにちは 😀 and so on."
+API_REPLIES = {
+    "<tool_response>\nSunny": "It is known.\n</think>\n\nSunny in 北京 at noon.",
+    "<think>\nFirst the time.\n</think>": f"Next.\n</think>\n\n{call('weather', city='北京')}",
+    "[loop]": f"First the time.\n</think>\n\nOne moment.\n\n{call('clock')}",
+    "[two calls]": f"Both.\n</think>\n\n{call('clock')}\n{call('weather', city='007')}",
+    "[prose]": f"Let me see.\n</think>\n\n{PROSE}",
+    "One.\n\nTwo.<|im_end|>": "Merged.\n</think>\n\nYes.",
+    "[held at once]": '{"city": "x"}',
+    "[held later]": 'Hm.\n</think>\n\n{"city": "x"}',
+}
+
+
+def both_ways(server, question, **fields):
+    whole = parts(server.answer(question, **fields))
+    assert assembled(server.chunks(question, **fields)) == whole
+    return whole
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_openai_client_runs_a_tool_loop(release_server, streamed):
+    """The second reply comes only if the first's reasoning has reached the template."""
+    chat = release_server.openai.chat.completions
+    messages, made = [{"role": "user", "content": "[loop]"}], []
+    for _ in range(3):
+        request = {"model": "llm", "messages": messages, "tools": TOOLS}
+        if streamed:
+            with chat.stream(**request) as stream:
+                [choice] = stream.get_final_completion().choices
+        else:
+            [choice] = chat.create(**request).choices
+        messages.append(choice.message)
+        for item in choice.message.tool_calls or []:
+            made.append((item.function.name, json.loads(item.function.arguments)))
+            result = {"clock": "12:00", "weather": "Sunny"}[item.function.name]
+            messages.append({"role": "tool", "tool_call_id": item.id, "content": result})
+    assert made == [("clock", {}), ("weather", {"city": "北京"})]
+    assert (choice.message.content, choice.finish_reason) == ("Sunny in 北京 at noon.", "stop")
+
+
+@pytest.mark.parametrize(
+    ("fields", "thinks"),
+    [
+        ({"store": False, "metadata": {"a": "b"}, "unheard_of": None}, True),
+        ({"enable_thinking": False}, False),
+        ({"reasoning_effort": "none"}, False),
+        ({"reasoning_effort": "high"}, True),
+        ({"thinking": {"type": "disabled"}}, False),
+        ({"thinking": False, "chat_template_kwargs": {"enable_thinking": True}}, True),
+    ],
+    ids=str,
+)
+def test_thinking_switches(release_server, fields, thinks):
+    result = parts(release_server.answer("[prose]", max_completion_tokens=3, **fields))
+    assert (result["reasoning"], result["content"]) == (("Let", "") if thinks else ("", "Let"))
+
+
+def test_system_and_developer_messages_are_merged_for_the_template(release_server):
+    messages = [
+        {"role": "system", "content": "One."},
+        {"role": "user", "content": "?"},
+        {"role": "developer", "content": [{"type": "text", "text": "Two."}]},
+    ]
+    assert parts(release_server.answer(messages))["reasoning"] == "Merged."
+
+
+@pytest.mark.parametrize(
+    ("fields", "names"),
+    [
+        ({}, ["clock", "weather"]),
+        ({"parallel_tool_calls": False}, ["clock"]),
+        ({"tool_choice": "none"}, []),
+    ],
+    ids=str,
+)
+def test_which_calls_come(release_server, fields, names):
+    result = both_ways(release_server, "[two calls]", tools=TOOLS, **fields)
+    assert ([item["name"] for item in result["tool_calls"]], result["reasoning"]) == (names, "Both.")
+
+
+def test_each_choice_has_its_own_parser_and_the_usage_adds_up(release_server):
+    fields = {"n": 2, "temperature": 1, "tools": TOOLS}
+    chunks = release_server.chunks("[two calls]", stream_options={"include_usage": True}, **fields)
+    whole = release_server.answer("[two calls]", **fields)
+    assert [assembled(chunks, index) for index in (0, 1)] == [parts(whole)] * 2
+    for usage in (chunks[-1]["usage"], whole["usage"]):
+        assert usage["completion_tokens_details"]["reasoning_tokens"] == 2 * len("Both.\n")
+        assert usage["total_tokens"] == usage["prompt_tokens"] + usage["completion_tokens"]
+
+
+def held_question(release):
+    """From 0.9, the engine's grammars wait for the reasoning to end."""
+    waits = tuple(map(int, release.split(".")[:2])) >= (0, 9)
+    return ("[held later]", "Hm.") if waits else ("[held at once]", "")
+
+
+def test_an_answer_in_a_format_is_never_taken_for_reasoning(release_server, release):
+    question, reasoning = held_question(release)
+    result = both_ways(release_server, question, response_format={"type": "json_object"})
+    assert (result["reasoning"], result["content"]) == (reasoning, '{"city": "x"}')
+
+
+def test_a_named_call_is_the_releases_own_without_the_reasoning(release_server, release):
+    if release_server.parses_forced_calls_as_xml:
+        pytest.skip("its grammar writes XML")
+    question, reasoning = held_question(release)
+    fields = {"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "weather"}}}
+    message = release_server.answer(question, **fields)["choices"][0]["message"]
+    deltas = [c["delta"] for chunk in release_server.chunks(question, **fields) for c in chunk["choices"]]
+    for pieces in ([message], deltas):
+        thought = "".join(p.get("reasoning") or p.get("reasoning_content") or "" for p in pieces)
+        calls = [item["function"] for p in pieces for item in p.get("tool_calls") or []]
+        assert thought.strip() == reasoning
+        assert json.loads("".join(item.get("arguments") or "" for item in calls)) == {"city": "x"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"thinking": "perhaps"}, "thinking"),
+        ({"messages": []}, "message"),
+        ({"messages": [{"content": "?"}]}, "role"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "function"),
+    ],
+    ids=str,
+)
+def test_a_bad_request_is_a_400_that_says_why(release_server, fields, words):
+    response = release_server.chat("[prose]", **fields)
+    assert (response.status_code, words in response.text) == (400, True), response.text
+
+
+def test_a_budget_is_kept_or_refused(release_server):
+    schemas = release_server.http.get("/openapi.json").json()["components"]["schemas"]
+    has_budgets = "thinking_token_budget" in schemas["ChatCompletionRequest"]["properties"]
+    response = release_server.chat("[prose]", thinking_budget=3)
+    assert ("can't hold thinking to a budget" in response.text) != has_budgets
