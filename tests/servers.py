@@ -9,7 +9,6 @@ from pathlib import Path
 import httpx
 import openai
 
-from patcher.rehearsal.environment import rehearsal_python
 from patcher.rehearsal.replies import Reply
 from patcher.rehearsal.server import Rehearsal, rehearse
 from patcher.rehearsal.stage import set_stage
@@ -105,7 +104,7 @@ def run_inside(root, program, *arguments):
         ending = "\nimport json, os; print(); print(json.dumps(result, default=str)); os._exit(0)"
         with stage.lifeline():
             ran = subprocess.run(
-                [rehearsal_python(print), "-c", program + ending, *map(str, arguments)],
+                [stage.python(print), "-c", program + ending, *map(str, arguments)],
                 env=stage.environment(),
                 capture_output=True,
                 text=True,

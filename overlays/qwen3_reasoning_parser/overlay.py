@@ -1,14 +1,18 @@
+import ast
 import re
+from collections.abc import Iterator
 
 from patcher.api import (
     AddDecorator,
     AddImport,
     Append,
+    Edit,
     Edits,
     Insert,
     Installation,
     Needless,
     Overlay,
+    Replace,
     abilities,
     layout,
 )
@@ -40,19 +44,31 @@ def edits(vllm: Installation) -> Edits:
         if abilities.has_flag(vllm, "--reasoning-parser") and not vllm.holds(flags, FLAG):
             raise Needless("the tree has a --reasoning-parser of its own")
         return {flags: [Insert(FLAG, before="return parser", within="make_arg_parser")]}
-    has_switch = vllm.holds(flags, "args.enable_reasoning", "validate_parsed_serve_args")
-    return {
+    hooks: dict[str, list[Edit]] = {
         package: [
             AddImport(f"from {OURS} import offer_reasoning_parser"),
             Append("offer_reasoning_parser(ReasoningParserManager)"),
         ],
-        flags: [
+        **{file: list(one_more_choice(vllm, file)) for file in (flags, layout.ENGINE_FLAGS)},
+    }
+    if vllm.holds(flags, "args.enable_reasoning", "validate_parsed_serve_args"):
+        hooks[flags] += [
             AddImport(f"from {OURS} import needing_no_switch"),
             AddDecorator("needing_no_switch", to="validate_parsed_serve_args"),
         ]
-        if has_switch
-        else [],
-    }
+    return hooks
+
+
+def one_more_choice(vllm: Installation, file: str) -> Iterator[Edit]:
+    """Up to 0.8.2, the flag lists its choices itself, and doesn't ask the manager."""
+    for call in ast.walk(vllm.syntax(file)):
+        match call:
+            case ast.Call(args=[ast.Constant("--reasoning-parser"), *_]):
+                choices = {item.arg: item.value for item in call.keywords}.get("choices")
+                if isinstance(choices, ast.List | ast.Tuple):
+                    names = ast.literal_eval(choices)
+                    if "qwen3" not in names:
+                        yield Replace(ast.unparse(choices), repr([*names, "qwen3"]))
 
 
 OVERLAY = Overlay(

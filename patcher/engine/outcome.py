@@ -1,11 +1,13 @@
 """What a tree's state means for its user: whether it needs a patch, and can serve Qwen3.5."""
 
+import re
 from collections.abc import Iterable
 
 from patcher.engine.detect import Image
 from patcher.engine.receipt import OverlayRecord, Receipt
 from patcher.tree import abilities
 from patcher.tree.abilities import OUR_MODEL, QWEN3_5_ARCHITECTURES
+from patcher.tree.installation import Installation
 
 NEEDS_NOTHING = "This tree needs nothing: it has all that the overlays would add"
 
@@ -20,8 +22,11 @@ def needs_nothing(receipt: Receipt) -> bool:
 
 
 def unservable(image: Image) -> list[str]:
-    """The Qwen3.5 architectures that some vLLM here has no model for."""
-    served = [abilities.qwen3_5_architectures(vllm) for vllm in image.installed("vllm")]
+    """The Qwen3.5 architectures that some vLLM here has no model for, even from a plugin."""
+    served = [
+        {*abilities.qwen3_5_architectures(vllm), *_from_plugins(image, vllm)}
+        for vllm in image.installed("vllm")
+    ]
     return [name for name in QWEN3_5_ARCHITECTURES if any(name not in s for s in served)]
 
 
@@ -48,3 +53,13 @@ def why_unservable(image: Image) -> str:
         f"{which} can't be served yet: this tree has no such model. "
         f"`patcher apply --with {OUR_MODEL}` supplies one."
     )
+
+
+def _from_plugins(image: Image, vllm: Installation) -> list[str]:
+    packages = filter(None, (vllm.beside(plugin.package) for plugin in image.plugins))
+    return [
+        name.decode()
+        for package in packages
+        for file in ("__init__.py", "models/__init__.py", "model_executor/models/__init__.py")
+        for name in re.findall(rb"(?m)^[^#\n]*register_model\(\s*['\"](\w+)", package.read(file))
+    ]

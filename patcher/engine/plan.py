@@ -27,6 +27,7 @@ from patcher.engine.receipt import (
     sha256,
 )
 from patcher.errors import BadInput, DoesNotFit, PatcherError
+from patcher.tree import layout
 from patcher.tree.bytecode import caches_of
 from patcher.tree.filesystem import File, Kind, Layered
 from patcher.tree.installation import Installation
@@ -73,7 +74,9 @@ def plan(
         raise DoesNotFit(
             "The overlays don't fit this tree. Nothing was written\n"
             + textwrap.indent("\n".join(error.message for error in errors), "  "),
-            "Leave an overlay out with --without NAME, or undo what changed the file.",
+            "Leave an overlay out with --without NAME, or undo what changed the file."
+            if not any(map(layout.too_old, image.installed("vllm")))
+            else "Ask the vendor for an image with a later vLLM.",
         )
     files = planner.files
     added = (record.path for record in planner.records.values() if record.action == "added")

@@ -110,6 +110,7 @@ def abilities_of(vllm: Installation) -> Facts:
         "qwen3_5_configs": abilities.qwen3_5_configs(vllm),
         "tool_parsers": abilities.tool_parsers(vllm),
         "reasoning_parser": abilities.has_flag(vllm, "--reasoning-parser"),
+        "reasoning_parsers": abilities.reasoning_parsers(vllm),
         "speculative_config": abilities.has_flag(vllm, "--speculative-config"),
         "broken_registry_entries": [
             name

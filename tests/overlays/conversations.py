@@ -12,6 +12,12 @@ REPLIES = {
     "[two calls]": f"Both.\n</think>\n\n{call('clock')}\n{call('weather', city='007')}",
     "[prose]": f"Let me see.\n</think>\n\n{PROSE}",
     "[json]": 'Not {JSON} yet.\n</think>\n\n{"size": 3}',
+    "One.\n\nTwo.<|im_end|>": "Merged.\n</think>\n\nYes.",
+    "<think>\nRemembered.\n</think>": "So.\n</think>\n\nYes.",
+    "[held at once]": '{"city": "x"}',
+    "[held later]": 'Hm.\n</think>\n\n{"city": "x"}',
+    "[held in tags]": f"Hm.\n</think>\n\n{call('weather', city='x')}",
+    "[own tag]": f"<think>\nMine.\n</think>\n\n{call('weather', city='007')}",
     "[endless]": "a" * 9000,
     **{f"[{case['id']}]": case["output"] for case in CASES},
 }

@@ -102,6 +102,7 @@ def test_detect_finds_each_trap_and_what_the_patch_changes(roots, tree):
         "qwen3_5_configs": [],
         "tool_parsers": ["hermes", "internlm", "llama3_json", "mistral"],
         "reasoning_parser": False,
+        "reasoning_parsers": [],
         "speculative_config": False,
         "broken_registry_entries": [],
     }
@@ -110,6 +111,7 @@ def test_detect_finds_each_trap_and_what_the_patch_changes(roots, tree):
     assert not any(trap["avoided_by"] for trap in after["traps"])
     assert "qwen3_coder" in after["abilities"]["tool_parsers"]
     assert after["abilities"]["reasoning_parser"]
+    assert after["abilities"]["reasoning_parsers"] == ["qwen3"]
 
 
 def test_the_vendors_own_traps_are_not_found_upstream(roots):

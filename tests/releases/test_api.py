@@ -4,34 +4,14 @@ import json
 
 import pytest
 
-from tests.overlays.parser.parsing import call, tool
+from tests.overlays.conversations import TOOLS, both_ways, user
 from tests.servers import assembled, parts
-
-TOOLS = [tool("weather", city={"type": "string"}, days={"type": "integer"}), tool("clock")]
-PROSE = "你好、こんにちは 😀 and so on."
-API_REPLIES = {
-    "<tool_response>\nSunny": "It is known.\n</think>\n\nSunny in 北京 at noon.",
-    "<think>\nFirst the time.\n</think>": f"Next.\n</think>\n\n{call('weather', city='北京')}",
-    "[loop]": f"First the time.\n</think>\n\nOne moment.\n\n{call('clock')}",
-    "[two calls]": f"Both.\n</think>\n\n{call('clock')}\n{call('weather', city='007')}",
-    "[prose]": f"Let me see.\n</think>\n\n{PROSE}",
-    "One.\n\nTwo.<|im_end|>": "Merged.\n</think>\n\nYes.",
-    "[held at once]": '{"city": "x"}',
-    "[held later]": 'Hm.\n</think>\n\n{"city": "x"}',
-}
-
-
-def both_ways(server, question, **fields):
-    whole = parts(server.answer(question, **fields))
-    assert assembled(server.chunks(question, **fields)) == whole
-    return whole
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-def test_the_openai_client_runs_a_tool_loop(release_server, streamed):
-    """The second reply comes only if the first's reasoning has reached the template."""
-    chat = release_server.openai.chat.completions
-    messages, made = [{"role": "user", "content": "[loop]"}], []
+def test_the_openai_client_runs_a_tool_loop(server, streamed):
+    chat = server.openai.chat.completions
+    messages, made = [user("[loop]")], []
     for _ in range(3):
         request = {"model": "llm", "messages": messages, "tools": TOOLS}
         if streamed:
@@ -44,7 +24,7 @@ def test_the_openai_client_runs_a_tool_loop(release_server, streamed):
             made.append((item.function.name, json.loads(item.function.arguments)))
             result = {"clock": "12:00", "weather": "Sunny"}[item.function.name]
             messages.append({"role": "tool", "tool_call_id": item.id, "content": result})
-    assert made == [("clock", {}), ("weather", {"city": "北京"})]
+    assert made == [("clock", {}), ("weather", {"city": "北京", "days": 2})]
     assert (choice.message.content, choice.finish_reason) == ("Sunny in 北京 at noon.", "stop")
 
 
@@ -60,18 +40,26 @@ def test_the_openai_client_runs_a_tool_loop(release_server, streamed):
     ],
     ids=str,
 )
-def test_thinking_switches(release_server, fields, thinks):
-    result = parts(release_server.answer("[prose]", max_completion_tokens=3, **fields))
+def test_thinking_switches(server, fields, thinks):
+    result = parts(server.answer("[prose]", max_completion_tokens=3, **fields))
     assert (result["reasoning"], result["content"]) == (("Let", "") if thinks else ("", "Let"))
 
 
-def test_system_and_developer_messages_are_merged_for_the_template(release_server):
+@pytest.mark.parametrize("name", ["reasoning_content", "reasoning"])
+def test_earlier_reasoning_and_a_cut_call_reach_the_template(server, name):
+    made = {"id": "1", "index": 0, "function": {"name": "weather", "arguments": '{"city": "x'}}
+    assistant = {"role": "assistant", "content": None, name: "Remembered.", "tool_calls": [made]}
+    messages = [user("?"), assistant, {"role": "tool", "tool_call_id": "1", "content": "Rain"}]
+    assert parts(server.answer(messages, tools=TOOLS))["content"] == "Yes."
+
+
+def test_system_and_developer_messages_are_merged_for_the_template(server):
     messages = [
         {"role": "system", "content": "One."},
         {"role": "user", "content": "?"},
         {"role": "developer", "content": [{"type": "text", "text": "Two."}]},
     ]
-    assert parts(release_server.answer(messages))["reasoning"] == "Merged."
+    assert parts(server.answer(messages))["reasoning"] == "Merged."
 
 
 @pytest.mark.parametrize(
@@ -83,40 +71,46 @@ def test_system_and_developer_messages_are_merged_for_the_template(release_serve
     ],
     ids=str,
 )
-def test_which_calls_come(release_server, fields, names):
-    result = both_ways(release_server, "[two calls]", tools=TOOLS, **fields)
-    assert ([item["name"] for item in result["tool_calls"]], result["reasoning"]) == (names, "Both.")
+def test_which_calls_come(server, fields, names):
+    result = both_ways(server, "[two calls]", tools=TOOLS, **fields)
+    assert ([item["name"] for item in result["tool_calls"]], result["reasoning"]) == (
+        names,
+        "Both.",
+    )
 
 
-def test_each_choice_has_its_own_parser_and_the_usage_adds_up(release_server):
+def test_each_choice_has_its_own_parser_and_the_usage_adds_up(server):
     fields = {"n": 2, "temperature": 1, "tools": TOOLS}
-    chunks = release_server.chunks("[two calls]", stream_options={"include_usage": True}, **fields)
-    whole = release_server.answer("[two calls]", **fields)
+    chunks = server.chunks("[two calls]", stream_options={"include_usage": True}, **fields)
+    whole = server.answer("[two calls]", **fields)
     assert [assembled(chunks, index) for index in (0, 1)] == [parts(whole)] * 2
     for usage in (chunks[-1]["usage"], whole["usage"]):
         assert usage["completion_tokens_details"]["reasoning_tokens"] == 2 * len("Both.\n")
         assert usage["total_tokens"] == usage["prompt_tokens"] + usage["completion_tokens"]
 
 
+def number(release):
+    return tuple(map(int, release.split(".")[:2]))
+
+
 def held_question(release):
     """From 0.9, the engine's grammars wait for the reasoning to end."""
-    waits = tuple(map(int, release.split(".")[:2])) >= (0, 9)
-    return ("[held later]", "Hm.") if waits else ("[held at once]", "")
+    return ("[held later]", "Hm.") if number(release) >= (0, 9) else ("[held at once]", "")
 
 
-def test_an_answer_in_a_format_is_never_taken_for_reasoning(release_server, release):
+def test_an_answer_in_a_format_is_never_taken_for_reasoning(server, release):
     question, reasoning = held_question(release)
-    result = both_ways(release_server, question, response_format={"type": "json_object"})
+    result = both_ways(server, question, response_format={"type": "json_object"})
     assert (result["reasoning"], result["content"]) == (reasoning, '{"city": "x"}')
 
 
-def test_a_named_call_is_the_releases_own_without_the_reasoning(release_server, release):
-    if release_server.parses_forced_calls_as_xml:
-        pytest.skip("its grammar writes XML")
+def test_a_named_call_is_the_releases_own_without_the_reasoning(server, release):
     question, reasoning = held_question(release)
+    if number(release) >= (0, 30):  # Its grammar writes the model's own format.
+        question = "[held in tags]"
     fields = {"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "weather"}}}
-    message = release_server.answer(question, **fields)["choices"][0]["message"]
-    deltas = [c["delta"] for chunk in release_server.chunks(question, **fields) for c in chunk["choices"]]
+    message = server.answer(question, **fields)["choices"][0]["message"]
+    deltas = [c["delta"] for chunk in server.chunks(question, **fields) for c in chunk["choices"]]
     for pieces in ([message], deltas):
         thought = "".join(p.get("reasoning") or p.get("reasoning_content") or "" for p in pieces)
         calls = [item["function"] for p in pieces for item in p.get("tool_calls") or []]
@@ -134,13 +128,24 @@ def test_a_named_call_is_the_releases_own_without_the_reasoning(release_server, 
     ],
     ids=str,
 )
-def test_a_bad_request_is_a_400_that_says_why(release_server, fields, words):
-    response = release_server.chat("[prose]", **fields)
+def test_a_bad_request_is_a_400_that_says_why(server, fields, words):
+    response = server.chat("[prose]", **fields)
     assert (response.status_code, words in response.text) == (400, True), response.text
 
 
-def test_a_budget_is_kept_or_refused(release_server):
-    schemas = release_server.http.get("/openapi.json").json()["components"]["schemas"]
+def test_a_budget_is_kept_or_refused(server):
+    schemas = server.http.get("/openapi.json").json()["components"]["schemas"]
     has_budgets = "thinking_token_budget" in schemas["ChatCompletionRequest"]["properties"]
-    response = release_server.chat("[prose]", thinking_budget=3)
+    response = server.chat("[prose]", thinking_budget=3)
     assert ("can't hold thinking to a budget" in response.text) != has_budgets
+
+
+def test_anthropics_api_gets_our_calls(server, release):
+    if number(release) < (0, 11) or release == "0.11.0":
+        pytest.skip("it has no /v1/messages")
+    tools = [{"name": "clock", "input_schema": {"type": "object"}}]
+    body = {"model": "llm", "max_tokens": 200, "messages": [user("[loop]")], "tools": tools}
+    answer = server.http.post("/v1/messages", json=body).json()
+    assert [block["name"] for block in answer["content"] if block["type"] == "tool_use"] == [
+        "clock"
+    ]
