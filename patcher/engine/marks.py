@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from patcher.targets import Marks, Target
-from patcher.tree.distributions import Plugin, distribution_version
+from patcher.tree.distributions import Plugin, normal, versions_in
 from patcher.tree.installation import Installation, find_installations
 
 # A stock vLLM imports some vendors' packages, but in neither of these files.
@@ -26,9 +26,10 @@ def find_candidates(
     targets: Iterable[Target], vllms: Sequence[Installation], plugins: Sequence[Plugin]
 ) -> list[Candidate]:
     """Each target that has marks here, those with direct ones first."""
-    found = []
+    files, found = vllms[0].files, []
+    versions = {site: versions_in(files, [site]) for vllm in vllms for site in vllm.sites}
     for target in targets:
-        if marks := list(_marks(target.marks, vllms, plugins)):
+        if marks := list(_marks(target.marks, vllms, plugins, versions)):
             evidence = list(dict.fromkeys(text for text, _ in marks))
             found.append(Candidate(target, evidence, any(is_direct for _, is_direct in marks)))
     overruled = {name for candidate in found for name in candidate.target.marks.overrules}
@@ -41,9 +42,12 @@ def likeliest(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 
 def _marks(
-    marks: Marks, vllms: Sequence[Installation], plugins: Sequence[Plugin]
+    marks: Marks,
+    vllms: Sequence[Installation],
+    plugins: Sequence[Plugin],
+    versions: dict[str, dict[str, str]],
 ) -> Iterator[tuple[str, bool]]:
-    """Each mark in words, and whether it is direct."""
+    """Each mark in words, and whether it is direct. `versions` are by site, then by name."""
     files, sites = vllms[0].files, vllms[0].sites
     homes = {vllm.home for vllm in vllms}
     for vllm in vllms:
@@ -53,7 +57,7 @@ def _marks(
         yield path, False
     for package in marks.packages:
         installed = [found.home for found in find_installations(files, sites, package)]
-        installed += [site for site in sites if distribution_version(files, site, package)]
+        installed += [site for site in sites if normal(package) in versions[site]]
         if registered := [plugin.site for plugin in plugins if plugin.package == package]:
             yield f"plugin {package}", not homes.isdisjoint(registered + installed)
         elif installed:
@@ -61,7 +65,7 @@ def _marks(
         elif _imports(vllms, package):
             yield f"vLLM imports {package}", True
     for vllm in vllms:
-        if marks.fit(torch := distribution_version(files, vllm.home, "torch")):
+        if marks.fit(torch := versions.get(vllm.home, {}).get("torch")):
             yield f"torch {torch}", True
         for pattern in marks.files:
             folder, name = posixpath.split(posixpath.join(vllm.path, pattern))

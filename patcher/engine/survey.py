@@ -7,7 +7,7 @@ from patcher.engine.history import History
 from patcher.errors import DoesNotFit
 from patcher.targets import Target
 from patcher.tree import abilities
-from patcher.tree.distributions import distribution_version
+from patcher.tree.distributions import normal, versions_in
 from patcher.tree.filesystem import Filesystem
 from patcher.tree.installation import Installation
 from patcher.tree.modules import PACKAGES
@@ -20,6 +20,7 @@ def outline(image: Image) -> Facts:
     """What every run finds out, cheaply."""
     packages = ("torch", "triton", *image.target.marks.packages)
     patched = [found for package in PACKAGES for found in image.installed(package)]
+    versions = versions_in(image.files, patched[0].sites)
     return {
         "target": image.chosen and image.chosen.name,
         "vendor": image.chosen and image.chosen.vendor,
@@ -43,12 +44,7 @@ def outline(image: Image) -> Facts:
             for found in image.installations
         ],
         "plugins": [plugin._asdict() for plugin in image.plugins],
-        "versions": {
-            package: version
-            for site in reversed((*patched[0].sites, *image.sites))
-            for package in packages
-            if (version := distribution_version(image.files, site, package))
-        },
+        "versions": {name: versions[normal(name)] for name in packages if normal(name) in versions},
         "kernels": image.kernels,
         "kernel_names": list(image.protect.kernels),
         "sealed": len(image.sealed),

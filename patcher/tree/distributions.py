@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from patcher.tree.filesystem import Filesystem
 
+_FOLDER = re.compile(r"(.+?)(?:-(\d.*?))?(?:-py\d.*)?\.(?:dist|egg)-info")
 _PLATFORM_PLUGINS = "[vllm.platform_plugins]"
 
 
@@ -46,15 +47,23 @@ class Plugin(NamedTuple):
 
 
 def distributions(files: Filesystem, site: str) -> Iterator[Distribution]:
-    for path in files.children(site, "*.dist-info") + files.children(site, "*.egg-info"):
-        stem = posixpath.splitext(posixpath.basename(path))[0]
-        name, version, *_ = *re.split(r"-(?=\d)|-py\d", stem), None
-        yield Distribution(files, path, _normal(name or ""), version)
+    for path in files.children(site, "*-info"):
+        if named := _FOLDER.fullmatch(posixpath.basename(path)):
+            yield Distribution(files, path, normal(named[1]), named[2])
+
+
+def versions_in(files: Filesystem, sites: Iterable[str]) -> dict[str, str]:
+    """By normal name. The first site that has a distribution tells its version."""
+    found: dict[str, str] = {}
+    for site in sites:
+        for known in distributions(files, site):
+            if known.version:
+                found.setdefault(known.name, known.version)
+    return found
 
 
 def distribution_version(files: Filesystem, site: str, name: str) -> str | None:
-    found = (known.version for known in distributions(files, site) if known.name == _normal(name))
-    return next(filter(None, found), None)
+    return versions_in(files, [site]).get(normal(name))
 
 
 def platform_plugins(files: Filesystem, sites: Iterable[str]) -> list[Plugin]:
@@ -68,5 +77,5 @@ def platform_plugins(files: Filesystem, sites: Iterable[str]) -> list[Plugin]:
     return list(found.values())
 
 
-def _normal(name: str) -> str:
+def normal(name: str) -> str:
     return re.sub(r"[-_.]+", "_", name).lower()

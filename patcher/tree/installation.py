@@ -96,21 +96,21 @@ def find_installations(files: Filesystem, sites: Sequence[str], package: str) ->
         if files.find(f"{site}/{init}"):
             path = posixpath.join(site, package)
             names.setdefault(files.resolve(path), []).append(path)
-    if not names:
-        return []
-
-    pointers = {
-        files.resolve(folder): pointer
-        for folder, pointer in editable_sources(files, sites).items()
-        # A package in the site itself would be imported instead.
-        if is_folder(files, folder) and not files.find(f"{posixpath.dirname(pointer)}/{init}")
-    }
     found = []
     for real, paths in names.items():
         site = files.resolve(posixpath.dirname(paths[0]))
         # A .pth file may also name another environment's site, whose packages have their own notes.
-        pointer = None if site.endswith("-packages") else pointers.get(site)
+        pointer = None if site.endswith("-packages") else _pointer_to(site, files, sites, init)
         order = (site, posixpath.dirname(pointer or paths[0]), *sites)
         searched = tuple(dict.fromkeys(map(files.resolve, order)))
         found.append(Installation(files, package, real, tuple(paths), searched, pointer))
     return found
+
+
+def _pointer_to(sources: str, files: Filesystem, sites: Sequence[str], init: str) -> str | None:
+    for folder, pointer in editable_sources(files, sites).items():
+        leads_there = is_folder(files, folder) and files.resolve(folder) == sources
+        # A package in the pointer's own site would be imported instead.
+        if leads_there and not files.find(f"{posixpath.dirname(pointer)}/{init}"):
+            return pointer
+    return None

@@ -65,7 +65,8 @@ def is_folder(files: Filesystem, path: str) -> bool:
 
 def _named_by(files: Filesystem, path: str) -> Iterator[str]:
     name = posixpath.basename(path)
-    if name.endswith(".pth") and path != f"/{name}":  # At the top, it would be a torch checkpoint.
+    is_checkpoint = path == f"/{name}" and not name.startswith("__editable__")  # Of torch's.
+    if name.endswith(".pth") and not is_checkpoint:
         lines = map(str.rstrip, files.text(path).splitlines())
         yield from (line for line in lines if line and not line.startswith(("#", "import ")))
     elif name.endswith(".egg-link"):

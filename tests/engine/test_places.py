@@ -65,7 +65,8 @@ def test_pointers_that_python_could_not_use_are_passed_over(root):
 
 def test_a_pointer_is_not_followed_out_of_the_root(toy, root):
     lay(root, {"{}/__editable__.vllm-0.11.0.pth": str(toy.vllm.parent)})
-    assert f"leads to {toy.vllm.parent}, which the root doesn't have" in refused(root, "apply")
+    for given in (root, root / SITE):
+        assert f"leads to {toy.vllm.parent}, which the root doesn't" in refused(given, "apply")
 
 
 @pytest.mark.parametrize(

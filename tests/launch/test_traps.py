@@ -138,6 +138,13 @@ def test_more_ranks_than_visible_cards(mini):
     assert "at most the 2 cards" in mini.check(f"CUDA_VISIBLE_DEVICES=0,1 {SERVER} -tp 4").fault
 
 
+def test_the_variable_of_the_cards_is_the_vendors(mini):
+    mini.files = {p.replace("/corex/", "/other/"): text for p, text in mini.files.items()}
+    mini.files["/opt/dtk/env.sh"] = ""
+    launch = f"HIP_VISIBLE_DEVICES=0 CUDA_VISIBLE_DEVICES=0,1 {SERVER} -tp 2"
+    assert "the 1 cards of HIP_VISIBLE_DEVICES" in mini.check(launch).fault
+
+
 def test_a_vllm_folder_in_the_way(mini):
     mini.files["/app/vllm/__init__.py"] = ""
     assert "/app/vllm, which hides it" in mini.check(f"cd /app && {SERVER}").fault
