@@ -21,7 +21,7 @@ TREES = ["sandbox", "corex"] if COREX_TREE else ["sandbox"]
 _THOROUGH = ("grammar", "smoke")  # Folders of hundreds of cases, which `make quick` leaves out.
 # These go first, so that no worker is left with one while the other has nothing to do.
 _LONGEST = ("test_state", "test_served", "test_known_launch", "test_trees", "test_traps")
-_LONGEST += ("test_rehearse", "test_hosts", "test_both_builders", "test_server_flags")
+_LONGEST += ("test_chat", "test_rehearse", "test_hosts", "test_both_builders", "test_transaction")
 
 
 def pytest_report_header():

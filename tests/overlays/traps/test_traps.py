@@ -147,6 +147,7 @@ def test_an_overlay_applies_only_where_its_fault_is(sandbox):
     assert [name for name in found if found[name] == "needless"] == [
         "host-ignored",
         "prefix-attention",
+        "qwen3-5-registry",  # The sandbox has no model of the vendor's.
     ]
     assert not (vllm / "_overlays/host_ignored").exists()
     kernels = (vllm / "_custom_ops.py").read_text()
