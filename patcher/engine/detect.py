@@ -70,7 +70,7 @@ class Image:
     def protect(self) -> Protect:
         """No choice of target unseals what a vendor or a plugin has in this root."""
         plugins = tuple(plugin.package for plugin in self.plugins if plugin.package not in PACKAGES)
-        others = (candidate.target.protect for candidate in self.candidates)
+        others = (each.protect for c in self.candidates for each in (c.target, *c.overruled))
         return self.target.protect.joined(*others, Protect(plugins, hashed_packages=plugins))
 
     @cached_property

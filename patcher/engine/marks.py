@@ -17,6 +17,7 @@ class Candidate(NamedTuple):
     target: Target
     evidence: list[str]
     is_direct: bool  # Some mark is on a vLLM or its environment, and not just in the same root.
+    overruled: tuple[Target, ...] = ()  # They have marks here too, so their files stay protected.
 
     def __str__(self) -> str:
         return f"{self.target.name} ({'; '.join(self.evidence)})"
@@ -33,7 +34,8 @@ def find_candidates(
             evidence = list(dict.fromkeys(text for text, _ in marks))
             found.append(Candidate(target, evidence, any(is_direct for _, is_direct in marks)))
     overruled = {name for candidate in found for name in candidate.target.marks.overrules}
-    kept = (candidate for candidate in found if candidate.target.name not in overruled)
+    losers = tuple(candidate.target for candidate in found if candidate.target.name in overruled)
+    kept = (c._replace(overruled=losers) for c in found if c.target.name not in overruled)
     return sorted(kept, key=lambda candidate: not candidate.is_direct)
 
 

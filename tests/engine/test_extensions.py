@@ -65,6 +65,13 @@ def test_a_users_target_guards_as_ours_do(toy, kit, monkeypatch):
     assert "sealed file" in refused(toy.root, "apply", sealed)
 
 
+def test_overruling_a_vendor_does_not_unseal_its_kernels(toy, kit):
+    toy.add_kernels()
+    edits = "{'model_executor/models/corex_gdn.py': [AddImport('import re')]}"
+    flags = toy.overlay("bold", edits), "--extension", kit
+    assert "sealed file" in refused(toy.root, "apply", *flags)
+
+
 def test_files_that_a_new_target_no_longer_protects_have_not_changed(toy, kit):
     for target, more in (("corex", []), ("acme", ["--extension", kit])):
         assert patcher_json("apply", "--root", toy.root, *more)["target"] == target
