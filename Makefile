@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/.installed
 # Python's images set this, and then each process that a test starts would compile patcher anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test thorough images quick lint bench manual install
+.PHONY: demo test thorough images quick lint matrix bench manual install
 
 demo: $(INSTALLED)  ## Make a sandbox, patch it and verify it
 	rm -rf build/demo
@@ -32,6 +32,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo --no-cache
 	$(BIN)/mypy
+
+matrix: $(INSTALLED)  ## Patch, import and serve every release, and write the table in docs/proof.md
+	$(BIN)/python -m tests.releases.matrix
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.patching
