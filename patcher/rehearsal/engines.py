@@ -2,6 +2,7 @@
 
 import enum
 
+from patcher.errors import DoesNotFit
 from patcher.tree.installation import Installation
 
 
@@ -26,3 +27,10 @@ def engine_for(vllm: Installation) -> Engine:
     """The stand-in kernels are ixformer's, as the engine called them before it had a V1."""
     fits = b"ixformer" in vllm.read("_custom_ops.py") and not vllm.has("v1/engine/async_llm.py")
     return Engine.REHEARSED if fits else Engine.SCRIPTED
+
+
+def no_engine(who: str) -> DoesNotFit:
+    return DoesNotFit(
+        f"{who} needs a real engine, and this rehearsal's is scripted",
+        "Stand-in kernels run only CoreX's vLLM 0.6.3. Judge any other on its card.",
+    )

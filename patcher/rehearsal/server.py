@@ -38,12 +38,14 @@ class Rehearsal:
     arguments: Sequence[str] = ()
     shrink: bool = False  # Serve a small copy of `model`, with random weights.
     engine: Engine | None = None  # None: the best that the tree allows.
+    switches: Sequence[str] = ()  # Arguments that are given only to a tree that knows them.
 
 
 @dataclass(frozen=True)
 class Server:
     process: "subprocess.Popen[bytes]"
     port: int
+    engine: Engine
 
     @property
     def url(self) -> str:
@@ -86,10 +88,10 @@ def choose_engine(plan: Rehearsal) -> Engine:
 @contextlib.contextmanager
 def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) -> Iterator[Server]:
     """The server, just started. Its output goes to `log`, or to standard error."""
-    port = _claim(plan.port)
+    engine, port = choose_engine(plan), _claim(plan.port)
     last = "--host", "127.0.0.1", "--port", str(port)
     with launch(plan, "vllm.entrypoints.openai.api_server", last, progress, log) as process:
-        yield Server(process, port)
+        yield Server(process, port, engine)
 
 
 @contextlib.contextmanager
@@ -116,7 +118,8 @@ def launch(
         command = [
             *(str(python.absolute()), "-m", module),
             *("--model", str(model.absolute()), "--served-model-name", "llm"),
-            *(("--swap-space", "0") if stage.can_swap else ()),
+            *(("--swap-space", "0") if stage.knows("--swap-space") else ()),
+            *filter(stage.knows, plan.switches),
             *(("--dtype", "float32") if plan.device == "cpu" else ()),
             *plan.arguments,
             *last,

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from patcher.rehearsal.replies import Reply
 from patcher.tree.filesystem import Directory
 from patcher.tree.installation import Installation
 
+_OPTIONS = ("engine/arg_utils.py", "entrypoints/openai/cli_args.py")
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -28,9 +31,9 @@ class Stage:
     transformers: Installation | None  # None: the interpreter's own is used.
     engine: Engine
 
-    @property
-    def can_swap(self) -> bool:
-        return b"--swap-space" in self.vllm.read("engine/arg_utils.py")
+    def knows(self, flag: str) -> bool:
+        quoted = re.compile(f"['\"]{flag}['\"]".encode())
+        return any(quoted.search(self.vllm.read(name)) for name in _OPTIONS)
 
     def python(self, progress: Progress) -> Path:
         """The cached interpreter that suits the tree."""
@@ -39,7 +42,7 @@ class Stage:
         if self.transformers and self.transformers.version:
             is_older = self.transformers.version.startswith("4.")
         else:  # vLLM dropped swapping at about the time that it let transformers 5 in.
-            is_older = self.can_swap
+            is_older = self.knows("--swap-space")
         return later_python(4 if is_older else 5, progress)
 
     @contextlib.contextmanager

@@ -4,8 +4,9 @@ import os
 import pytest
 
 from tests.overlays.conversations import REPLIES
-from tests.releases.proofs import OUR_PARSERS, parser_flags
+from tests.releases.proofs import OUR_PARSERS
 from tests.releases.wheels import unpack
+from tests.servers import PARSERS
 from tests.support import copy_root, patcher
 
 # Three layouts, and both engines. `make matrix` takes every release.
@@ -43,4 +44,4 @@ def wheels(tmp_path_factory):
 def server(servers, wheels, release):
     """The release's own API server, patched, with a scripted engine that says REPLIES."""
     root = wheels(release, patched=True)
-    return servers.get(root, *parser_flags(root), replies=REPLIES)
+    return servers.get(root, *PARSERS, replies=REPLIES)

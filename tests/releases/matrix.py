@@ -7,19 +7,19 @@ import re
 import sys
 import tempfile
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from patcher.rehearsal.sandbox import make_sandbox
-from patcher.rehearsal.stage import best_engine
 from patcher.targets import GENERIC, all_targets
 from tests.conftest import COREX_TREE, put_in_vendors_tree
 from tests.engine.roots import lay, package
 from tests.overlays.conversations import REPLIES, check_case
 from tests.overlays.parser.parsing import CASES
-from tests.releases.proofs import OUR_PARSERS, import_patched, parser_flags, refuse, round_trip
+from tests.releases.proofs import OUR_PARSERS, import_patched, refuse, round_trip
 from tests.releases.wheels import RELEASES, SITE, TOO_OLD, unpack
-from tests.servers import started
+from tests.servers import PARSERS, started
 from tests.support import REPOSITORY, patcher
 
 PAGE = REPOSITORY / "docs/proof.md"
@@ -29,18 +29,21 @@ _MOCKED = "0.11.2"
 
 
 def main():
-    rows = []
-    for target, tree, make, prove in subjects():
-        with tempfile.TemporaryDirectory() as folder:
-            root = Path(folder, "root")
-            make(root)
-            cells = prove(target, root)
-        cells += [UNTRIED] * (3 - len(cells))
-        rows.append(row(target, tree, *cells, "No"))
-        print(rows[-1], flush=True)
+    with ProcessPoolExecutor(2) as pool:
+        rows = [job.result() for job in [pool.submit(observe, *subject) for subject in subjects()]]
     table = "\n".join([row(*COLUMNS), "|---" * len(COLUMNS) + "|", *rows])
     PAGE.write_text(re.sub(r"(?m)^\| Target .*(\n\|.*)*", lambda _: table, PAGE.read_text()))
     return FAILED in table
+
+
+def observe(target, tree, make, prove):
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder, "root")
+        make(root)
+        cells = prove(target, root)
+    line = row(target, tree, *cells, *[UNTRIED] * (3 - len(cells)), "No")
+    print(line, flush=True)
+    return line
 
 
 def subjects():
@@ -97,10 +100,10 @@ def patched(target, root):
 
 
 def served(root):
-    with started(root.parent, root, *parser_flags(root), replies=REPLIES) as server:
+    with started(root.parent, root, *PARSERS, replies=REPLIES) as server:
         failures = [case for case in CASES if attempt(check_case, server, case) == FAILED]
     passed = f"{len(CASES) - len(failures)} of {len(CASES)} cases"
-    return f"{FAILED}: " * bool(failures) + f"{passed}, engine {best_engine(root).value}"
+    return f"{FAILED}: " * bool(failures) + f"{passed}, engine {server.server.engine.value}"
 
 
 def attempt(step, *arguments):

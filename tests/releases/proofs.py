@@ -5,7 +5,6 @@ import tempfile
 from pathlib import Path
 
 from patcher.rehearsal.stage import set_stage
-from tests.servers import PARSERS
 from tests.support import patcher, patcher_json, refused, snapshot, write
 
 OUR_PARSERS = ("--with", "qwen3-tool-parser", "--with", "qwen3-reasoning-parser")
@@ -47,11 +46,3 @@ def import_patched(root):
             loading = patcher_json("verify", "--root", root, "--python", python)["checks"][-1]
     assert (loading["name"], loading["status"], loading["not_checked"]) == ("loading", "passed", [])
     return loading["passed"]
-
-
-def parser_flags(root):
-    """As a user of that release would give them."""
-    [options] = {path.resolve() for path in root.glob("**/vllm/engine/arg_utils.py")}
-    texts = (options, options.parents[1] / "entrypoints/openai/cli_args.py")
-    has_switch = any('"--enable-reasoning"' in path.read_text() for path in texts)
-    return (*PARSERS, *["--enable-reasoning"] * has_switch)

@@ -26,7 +26,10 @@ PROBES: dict[Feature, Step] = {
 
 
 async def require_feature(session: Session, feature: Feature) -> None:
-    await {"thinking": _require_thinking, "tools": _require_tools}[feature](session)
+    if feature != "engine":
+        await {"thinking": _require_thinking, "tools": _require_tools}[feature](session)
+    elif not session.has_engine:
+        raise Skip("run", "it needs a real engine, and this one is scripted")
 
 
 async def settle_hints(session: Session) -> bool:

@@ -36,6 +36,7 @@ class Subject:
     required: Collection[Owner] = ()  # Whose lack of a feature is a failure.
     script: Sequence[Reply] | None = None
     exit_status: Callable[[], int | None] | None = None  # Only of a server that we started.
+    has_engine: bool = True
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class _Judge:
         session = Session(
             client, model.id, model.max_model_len, suite.defaults, suite.hints, subject.script
         )
-        session.folder = model.root or ""
+        session.folder, session.has_engine = model.root or "", subject.has_engine
         required = {*subject.required, *plan.required}
         runner = Runner(session, suite, required, plan.deadline, self._report.progress)
         checks: list[Check | Probe] = [*plan.probes, *suite.checks]

@@ -9,7 +9,7 @@ from patcher.errors import BadInput
 from patcher.image.container import Run, new_log, started
 from patcher.image.reference import parse_reference
 from patcher.progress import Reporter
-from patcher.rehearsal.engines import Engine
+from patcher.rehearsal.engines import Engine, no_engine
 from patcher.rehearsal.server import Rehearsal, choose_engine
 from patcher.serving.client.endpoint import parse_endpoint
 from patcher.serving.smoke.judge import Plan, Report, Subject, judge
@@ -39,6 +39,8 @@ def _judge(out: Reporter, options: Options, plan: Plan, report: Report) -> None:
 
 def _judge_mtp(out: Reporter, options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
     launches, replace = _launches(out, options, mtp.tokens), dataclasses.replace
+    if options.rehearse and choose_engine(_rehearsal(options)) is Engine.SCRIPTED:
+        raise no_engine("--mtp")
     if options.url is None:
         model = Path(options.model) if options.model else None
         mtp.depth = depth_of(options.checkpoint or launches.head or model, options.rehearse)
@@ -89,14 +91,7 @@ def _subject(out: Reporter, options: Options, plan: Plan) -> Iterator[Subject]:
         with _container(out, options, model) as subject:
             yield subject
         return
-    rehearsal = Rehearsal(
-        options.root or Path("/"),
-        model=model,
-        python=options.python,
-        arguments=options.arguments,
-        shrink=options.shrink,
-        engine=Engine(options.engine) if options.engine else None,
-    )
+    rehearsal = _rehearsal(options)
     engine = choose_engine(rehearsal)
     is_scripted = options.scripted or options.shrink or not model or engine is Engine.SCRIPTED
     script = script_for(plan.suite.checks) if is_scripted else None
@@ -104,6 +99,17 @@ def _subject(out: Reporter, options: Options, plan: Plan) -> Iterator[Subject]:
     out.result["engine"] = engine.value
     with rehearsed(rehearsal, script, bool(options.api_key), out.line) as subject:
         yield subject
+
+
+def _rehearsal(options: Options) -> Rehearsal:
+    return Rehearsal(
+        options.root or Path("/"),
+        model=Path(options.model) if options.model else None,
+        python=options.python,
+        arguments=options.arguments,
+        shrink=options.shrink,
+        engine=Engine(options.engine) if options.engine else None,
+    )
 
 
 @contextlib.contextmanager

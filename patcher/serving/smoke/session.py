@@ -26,6 +26,7 @@ class Session:
     hints: Json
     script: Sequence[Reply] | None  # None: the model speaks for itself.
     folder: str = ""  # The model's, as the server sees it.
+    has_engine: bool = True  # False: a script stands where the model would run.
 
 
 @dataclass
@@ -58,7 +59,7 @@ class Conversation:
         is_noise = self.session.script is not None and not is_scripted
         if is_noise and _needs_sense(step, request):
             raise Skip("run", "the model isn't real, and the step has no `say`")
-        self.was_scripted |= is_scripted
+        self.was_scripted |= is_scripted or not self.session.has_engine
         with self.session.client.blaming(request):
             response = await self.session.client.send(request)
             self.judge_status(step, request, response)

@@ -14,6 +14,7 @@ from patcher.engine.init import init
 from patcher.errors import BadInput
 from patcher.image.container import Container, Run
 from patcher.progress import Progress
+from patcher.rehearsal.engines import Engine
 from patcher.rehearsal.replies import Reply
 from patcher.rehearsal.server import Rehearsal, rehearse
 from patcher.serving.client.endpoint import parse_endpoint
@@ -29,8 +30,8 @@ LAUNCH = (
     *("--reasoning-parser", "qwen3"),
     *("--enable-chunked-prefill", "--enable-prefix-caching"),
     *("--max-num-batched-tokens", "512", "--max-num-seqs", "8"),
-    "--disable-log-requests",
 )
+_SWITCHES = ("--disable-log-requests",)  # Later releases have dropped it, and log none anyway.
 
 
 def why_no_kernels(root: Path | None) -> str:
@@ -63,7 +64,7 @@ def rehearsed(
     own_key = [_KEY, secrets.token_hex(16)] if with_key else []
     arguments = [*LAUNCH, *own_key, *plan.arguments]
     key = os.environ.get("VLLM_API_KEY") or value_of(arguments, _KEY)
-    plan = dataclasses.replace(plan, replies=script or [], arguments=arguments)
+    plan = dataclasses.replace(plan, replies=script or [], arguments=arguments, switches=_SWITCHES)
     with (
         tempfile.NamedTemporaryFile(prefix="patcher-", suffix=".log") as log,
         rehearse(plan, progress, log.file) as server,
@@ -76,6 +77,7 @@ def rehearsed(
             required={"server"} if script is None else {"server", "model"},
             script=script,
             exit_status=server.process.poll,
+            has_engine=server.engine is Engine.REHEARSED,
         )
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from patcher.errors import BadInput, Unavailable
 from patcher.image import cards
 from patcher.progress import Progress
+from patcher.rehearsal.engines import Engine, engine_for, no_engine
 from patcher.serving.speculation.arguments import values_of
 from patcher.serving.speculation.dialect import Dialect
 from patcher.serving.speculation.sources import dialect_in_image, vllm_of_root
@@ -121,6 +122,8 @@ class Rehearsed(Host):
     def __init__(self, server: Server, root: str) -> None:
         with vllm_of_root(Path(root)) as vllm:
             self.dialect = Dialect.of_source(f"vllm in {root}", vllm.read)
+            if engine_for(vllm) is Engine.SCRIPTED:
+                raise no_engine("A sweep")
             files = sorted(path for path in vllm.files.walk(vllm.path) if path.endswith(".py"))
             self.identity = _hash_all(map(vllm.read, files))
         self._options = ["--root", root]
