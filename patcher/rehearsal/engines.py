@@ -24,9 +24,12 @@ class Engine(str, enum.Enum):
 
 
 def engine_for(vllm: Installation) -> Engine:
+    return Engine.REHEARSED if fits_the_kernels(vllm) else Engine.SCRIPTED
+
+
+def fits_the_kernels(vllm: Installation) -> bool:
     """The stand-in kernels are ixformer's, as the engine called them before it had a V1."""
-    fits = b"ixformer" in vllm.read("_custom_ops.py") and not vllm.has("v1/engine/async_llm.py")
-    return Engine.REHEARSED if fits else Engine.SCRIPTED
+    return b"ixformer" in vllm.read("_custom_ops.py") and not vllm.has("v1/engine/async_llm.py")
 
 
 def no_engine(who: str) -> DoesNotFit:

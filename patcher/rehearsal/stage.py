@@ -15,7 +15,7 @@ from patcher.engine import transaction
 from patcher.engine.detect import detect
 from patcher.engine.init import init
 from patcher.progress import Progress
-from patcher.rehearsal.engines import Engine, engine_for
+from patcher.rehearsal.engines import Engine, engine_for, fits_the_kernels
 from patcher.rehearsal.environment import later_python, rehearsal_python
 from patcher.rehearsal.replies import Reply
 from patcher.tree.filesystem import Directory
@@ -29,7 +29,7 @@ class Stage:
     folder: Path
     vllm: Installation
     transformers: Installation | None  # None: the interpreter's own is used.
-    engine: Engine
+    has_kernels: bool  # The stand-in ones.
 
     def knows(self, flag: str) -> bool:
         quoted = re.compile(f"['\"]{flag}['\"]".encode())
@@ -37,7 +37,7 @@ class Stage:
 
     def python(self, progress: Progress) -> Path:
         """The cached interpreter that suits the tree."""
-        if self.engine is Engine.REHEARSED:
+        if self.has_kernels:
             return rehearsal_python(progress)
         if self.transformers and self.transformers.version:
             is_older = self.transformers.version.startswith("4.")
@@ -100,10 +100,11 @@ def set_stage(
         for installation in filter(None, (vllm, transformers)):
             _copy(run.root, installation, site / installation.package)
         engine = engine or engine_for(vllm)
-    settings = {"engine": engine, "device": device, "replies": replies}
+        has_kernels = engine is Engine.REHEARSED or fits_the_kernels(vllm)
+    settings = {"engine": engine, "kernels": has_kernels, "device": device, "replies": replies}
     (folder / "settings.json").write_bytes(msgspec.json.encode(settings))
     (folder / "presence").touch()
-    return Stage(folder, vllm, transformers, engine)
+    return Stage(folder, vllm, transformers, has_kernels)
 
 
 def best_engine(root: Path) -> Engine:

@@ -9,7 +9,6 @@ import importlib.util
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 from . import containment
 from .hooks import Hooks
@@ -23,26 +22,30 @@ def install() -> None:
 
     # Modules that need torch are named here, and loaded only once the server has imported it.
     hooks = Hooks(__name__, stage / "site")
-    if settings["engine"] == "scripted":
-        _script_the_engine(hooks, settings["replies"])
+    if settings["kernels"]:
+        _stand_in_for_the_card(hooks, settings["device"])
     else:
-        _stand_in_for_the_card(hooks, settings)
+        _do_without_a_card(hooks)
+    replies = settings["replies"]
+    if settings["engine"] == "scripted":
+        hooks.after("vllm.model_executor.guided_decoding", "scripted.executor.enforce_no_grammar")
+        hooks.after("vllm.engine.async_llm_engine", "scripted.executor.script_executor", replies)
+        hooks.after("vllm.v1.engine.async_llm", "scripted.core.script_core", replies)
+    elif replies:
+        hooks.after("vllm.worker.worker", "script.script_sampler", replies)
 
 
-def _script_the_engine(hooks: Hooks, replies: list[dict[str, str]]) -> None:
+def _do_without_a_card(hooks: Hooks) -> None:
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # Loading the compiler takes seconds.
     hooks.provide("ixformer", "cv2")
     hooks.after("transformers.utils.versions", "scripted.eras.accept_any_version")
     hooks.after("transformers.models.auto.configuration_auto", "scripted.eras.yield_aimv2")
     hooks.after("vllm.triton_utils.importing", "scripted.eras.hide_placeholder_from_torch")
-    hooks.after("vllm.model_executor.guided_decoding", "scripted.executor.enforce_no_grammar")
     hooks.after("vllm.platforms", "scripted.platform.be_the_platform")
     hooks.after("vllm.model_executor.models.registry", "scripted.platform.inspect_models_here")
-    hooks.after("vllm.engine.async_llm_engine", "scripted.executor.script_executor", replies)
-    hooks.after("vllm.v1.engine.async_llm", "scripted.core.script_core", replies)
 
 
-def _stand_in_for_the_card(hooks: Hooks, settings: dict[str, Any]) -> None:
+def _stand_in_for_the_card(hooks: Hooks, device: str) -> None:
     hooks.provide("ixformer", "intel_extension_for_pytorch", "xformers", "pyairports")
     if importlib.util.find_spec("triton"):  # A torch that came with it can't do without it.
         hooks.after("triton.runtime.cache", "device.restore_triton_names")
@@ -50,7 +53,7 @@ def _stand_in_for_the_card(hooks: Hooks, settings: dict[str, Any]) -> None:
         hooks.provide("triton")
     hooks.after("vllm.distributed.parallel_state", "device.meet_through_a_file")
     hooks.after("torch", "faults.break_what_the_card_lacks")
-    if settings["device"] == "cpu":
+    if device == "cpu":
         hooks.after("torch", "device.pretend_cuda")
         hooks.after("vllm.utils", "device.count_cards")
         hooks.after("vllm.config", "device.keep_tensors_on_cpu")
@@ -60,5 +63,3 @@ def _stand_in_for_the_card(hooks: Hooks, settings: dict[str, Any]) -> None:
         hooks.after(
             "vllm.model_executor.layers.spec_decode_base_sampler", "speculation.count_on_cpu"
         )
-    if settings["replies"]:
-        hooks.after("vllm.worker.worker", "script.script_sampler", settings["replies"])
