@@ -10,6 +10,7 @@ from patcher.rehearsal.standin.patcher_standin.scripted.speaker import UNSCRIPTE
 from tests.overlays.conversations import PROSE, REPLIES
 from tests.servers import IN_PROCESS
 from tests.smoke.smoking import outcomes
+from tests.speculation.reciter import write_reciter
 from tests.support import patcher, patcher_json
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # The client, of completions.
@@ -57,14 +58,22 @@ def test_the_engine_is_chosen_by_the_trees_structure(roots, wheels):
     assert best_engine(wheels("0.11.2")) is Engine.SCRIPTED
 
 
-def test_mtp_is_not_judged_behind_a_script(wheels):
-    result = patcher("smoke", "--rehearse", "--root", wheels("0.11.2"), "--mtp", 1, status=3)
+def test_mtp_is_not_judged_behind_a_script(wheels, tmp_path):
+    source = "--root", wheels("0.11.2"), "--model", write_reciter(tmp_path)
+    result = patcher("smoke", "--rehearse", *source, "--mtp", 1, status=3)
     assert "--mtp needs a real engine" in result.stderr
+
+
+def test_nor_is_speed(wheels, tmp_path):
+    source = "--root", wheels("0.11.2"), "--model", write_reciter(tmp_path / "model")
+    result = patcher("sweep", "mtp", "--rehearse", *source, "--dry-run", status=3)
+    assert "A sweep needs a real engine" in result.stderr
 
 
 @pytest.mark.thorough
 def test_smoke_claims_no_more_than_ran(wheels):
-    report = patcher_json("smoke", "--rehearse", "--root", wheels("0.11.2", patched=True))
+    root = wheels("0.11.2", patched=True)
+    report = patcher_json("smoke", "--rehearse", "--root", root, "--skip", "dropped-stream")
     found = outcomes(report)
     assert report["engine"] == "scripted"
     assert [found[name] for name in ("tools", "logprobs", "json-schema")] == [

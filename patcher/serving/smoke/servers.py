@@ -39,8 +39,6 @@ def _judge(out: Reporter, options: Options, plan: Plan, report: Report) -> None:
 
 def _judge_mtp(out: Reporter, options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
     launches, replace = _launches(out, options, mtp.tokens), dataclasses.replace
-    if options.rehearse and choose_engine(_rehearsal(options)) is Engine.SCRIPTED:
-        raise no_engine("--mtp")
     if options.url is None:
         model = Path(options.model) if options.model else None
         mtp.depth = depth_of(options.checkpoint or launches.head or model, options.rehearse)
@@ -51,6 +49,8 @@ def _judge_mtp(out: Reporter, options: Options, plan: Plan, report: Report, mtp:
         _check_baseline(options.baseline)
         mtp.depth = depth_of(options.checkpoint, must_be_here=bool(options.checkpoint))
         plain = replace(options, url=options.baseline, log=None)
+    if options.rehearse and choose_engine(_rehearsal(options)) is Engine.SCRIPTED:
+        raise no_engine("--mtp")
     try:
         if options.url is None or options.baseline:
             _judge(out, plain, replace(plan, chosen={BASELINE}, probes=[mtp.recording]), report)
