@@ -34,7 +34,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 matrix: $(INSTALLED)  ## Patch, import and serve every release, and write the table in docs/proof.md
-	$(BIN)/python -m tests.releases.matrix
+	$(BIN)/python -m tests.releases.matrix $(ROWS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.patching

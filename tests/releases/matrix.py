@@ -1,6 +1,7 @@
 """Take every release and target as far as it goes here, and write that into docs/proof.md.
 
 `make matrix` runs this. A step that fails is written as failed, and the exit status is then 1.
+With targets or versions as arguments, it takes only their rows, and keeps the others.
 """
 
 import re
@@ -26,13 +27,20 @@ PAGE = REPOSITORY / "docs/proof.md"
 COLUMNS = ("Target", "Tree", "Patched", "Imported", "Served in rehearsal", "Run on hardware")
 FAILED, UNTRIED = "**Failed**", "Not tried"
 _MOCKED = "0.11.2"
+_ROW = re.compile(r"^(\| ([^|]+) \| ([^|]+) (?:\|[^|\n]+){4}\|)$", re.M)
 
 
-def main():
+def main(words):
+    page = PAGE.read_text()
+    rows = {(target, tree): line for line, target, tree in _ROW.findall(page)[1:]} if words else {}
+    chosen = [s for s in subjects() if not words or {*words} & {s[0], *s[1].split()}]
+    if not chosen:
+        return f"No row is of {' or '.join(words)}."
     with ProcessPoolExecutor(2) as pool:
-        rows = [job.result() for job in [pool.submit(observe, *subject) for subject in subjects()]]
-    table = "\n".join([row(*COLUMNS), "|---" * len(COLUMNS) + "|", *rows])
-    PAGE.write_text(re.sub(r"(?m)^\| Target .*(\n\|.*)*", lambda _: table, PAGE.read_text()))
+        jobs = {subject[:2]: pool.submit(observe, *subject) for subject in chosen}
+        rows |= {key: job.result() for key, job in jobs.items()}
+    table = "\n".join([row(*COLUMNS), "|---" * len(COLUMNS) + "|", *rows.values()])
+    PAGE.write_text(re.sub(r"(?m)^\| Target .*(\n\|.*)*", lambda _: table, page))
     return FAILED in table
 
 
@@ -119,4 +127,4 @@ def row(*cells):
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

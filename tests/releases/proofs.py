@@ -1,6 +1,5 @@
 """The steps of the proof table. The tests take them for a few releases, the matrix for all."""
 
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -37,8 +36,9 @@ def import_patched(root):
         site = stage.folder / "site"
         for found in filter(None, (stage.vllm, stage.transformers)):
             # verify asks where each module came from, and a copy won't do.
-            shutil.rmtree(site / found.package)
-            (site / found.package).symlink_to(root / found.path.lstrip("/"))
+            for copy in list((site / found.package).rglob("*.py")):
+                copy.unlink()
+                copy.symlink_to(root / found.path[1:] / copy.relative_to(site / found.package))
         command = f'PATCHER_STAGE="{folder}" PYTHONPATH="{site}" exec "{stage.python(print)}" "$@"'
         python = write(stage.folder / "python", f"#!/bin/sh\n{command}\n")
         python.chmod(0o755)
