@@ -1,12 +1,12 @@
-from patcher.api import AddImport, Insert, Overlay, Replace
+from patcher.api import AddImport, Insert, Overlay, Replace, layout
 
 ALLOCATOR = "PrefixCachingBlockAllocator"
 
 OVERLAY = Overlay(
     summary="Count a block as cached only once it has been computed",
     mends=["poisoned-prefix-cache"],
-    edits={
-        "core/block_manager_v2.py": [
+    edits=lambda vllm: {
+        layout.renamed(vllm, layout.BLOCK_MANAGER): [
             AddImport("from vllm._overlays.poisoned_prefix_cache import mark_scheduled"),
             Replace(
                 "self.block_allocator.mark_blocks_as_computed([])",

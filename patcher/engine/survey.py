@@ -6,7 +6,7 @@ from patcher.engine.detect import Image, detect
 from patcher.engine.history import History
 from patcher.errors import DoesNotFit
 from patcher.targets import Target
-from patcher.tree import abilities
+from patcher.tree import abilities, layout
 from patcher.tree.distributions import normal, versions_in
 from patcher.tree.filesystem import Filesystem
 from patcher.tree.installation import Installation
@@ -85,7 +85,7 @@ def survey(root: Filesystem, target: Target | None = None) -> Facts:
             entry["traps"] = [
                 {
                     "name": trap.name,
-                    "file": trap.file,
+                    "file": layout.renamed(now, trap.file),
                     "effect": trap.effect,
                     "mended_by": mended.get((now.path, trap.name)),
                     "avoided_by": abilities.OUR_MODEL if trap.name in avoided else None,

@@ -8,7 +8,7 @@ from patcher.errors import DoesNotFit
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, Risk
 from patcher.launch.model import read_json
 from patcher.launch.situation import Situation
-from patcher.tree import abilities
+from patcher.tree import abilities, layout
 from patcher.tree.installation import Installation
 from patcher.tree.modules import Unknowable
 from patcher.tree.traps import AVOIDED_BY_OUR_MODEL, TRAPS, Trap
@@ -156,7 +156,7 @@ def check_traps(case: Situation, check: LaunchCheck) -> None:
             cause = exposure.cause(case)
             if cause and not _is_avoided(case, trap, trap.name in withheld):
                 raise (Fault if exposure.certain else Risk)(
-                    f"{case.vllm.path}/{trap.file}",
+                    f"{case.vllm.path}/{layout.renamed(case.vllm, trap.file)}",
                     cause,
                     f"{trap.name} to be mended",
                     f"that {trap.effect}",

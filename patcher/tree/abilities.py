@@ -58,7 +58,7 @@ def registered_models(vllm: Installation) -> dict[str, Model]:
 
 def takes_our_model(vllm: Installation) -> bool:
     """Whether the engine is the one that it was shown to work in. 0.6.3.post1's is not."""
-    return layout.has_early_server(vllm) and vllm.has("core/block_manager_v2.py")
+    return layout.has_early_server(vllm) and vllm.has(layout.BLOCK_MANAGER)
 
 
 def has_our_model(vllm: Installation) -> bool:

@@ -11,6 +11,7 @@ from patcher.tree.installation import Installation
 MODEL_REGISTRY = "model_executor/models/registry.py"
 CONFIG_LOADER = "transformers_utils/config.py"
 ENGINE_FLAGS = "engine/arg_utils.py"
+BLOCK_MANAGER = "core/block_manager_v2.py"
 
 
 class Place(NamedTuple):
@@ -73,6 +74,11 @@ def tokenizer_loader(vllm: Installation) -> str | None:
     """The file that opens a Hugging Face tokenizer."""
     call = "AutoTokenizer.from_pretrained"
     return next((file for file in TOKENIZER_LOADERS if vllm.holds(file, call)), None)
+
+
+def renamed(vllm: Installation, file: str) -> str:
+    """What a file of 0.6.3 is called in this tree. 0.6.3.post1 has renamed one."""
+    return file if vllm.has(file) else {BLOCK_MANAGER: "core/block_manager.py"}.get(file, file)
 
 
 def too_old(vllm: Installation) -> str:

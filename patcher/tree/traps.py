@@ -21,7 +21,8 @@ class Trap(NamedTuple):
         return self.in_any_release or layout.has_early_engine(vllm)
 
     def is_present(self, vllm: Installation) -> bool:
-        return self.concerns(vllm) and vllm.has(self.file) and self.shows(vllm, self.file)
+        file = layout.renamed(vllm, self.file)
+        return self.concerns(vllm) and vllm.has(file) and self.shows(vllm, file)
 
 
 TRAPS: dict[str, Trap] = {}
@@ -75,7 +76,7 @@ def _other_ranks_get_logits(vllm: Installation, file: str) -> bool:
 
 @_trap(
     "poisoned-prefix-cache",
-    "core/block_manager_v2.py",
+    layout.BLOCK_MANAGER,
     "a request dropped during chunked prefill gives its retry garbage",
 )
 def _all_blocks_count_as_computed(vllm: Installation, file: str) -> bool:
@@ -188,12 +189,12 @@ def _wrong_kernel_names(vllm: Installation, file: str) -> bool:
 
 @_trap(
     "endless-swap",
-    "core/block_manager_v2.py",
+    layout.BLOCK_MANAGER,
     "a request with n above 1 that nearly fills the cache can block the engine",
 )
 def _watermark_forgotten(vllm: Installation, file: str) -> bool:
     never = "self.block_allocator.get_num_total_blocks(device) < num_blocks_touched"
-    return vllm.holds(file, never, "BlockSpaceManagerV2._can_swap")
+    return vllm.holds(file, never)
 
 
 @_trap(

@@ -120,6 +120,18 @@ def test_the_vendors_own_traps_are_not_found_upstream(roots):
     assert set(TRAPS) - found == {*own, "idle-broadcast"}
 
 
+def test_a_renamed_block_manager_is_mended_but_gets_no_model(sandbox):
+    """As in 0.6.3.post1."""
+    core = sandbox / VLLM / "core"
+    (core / "block_manager_v2.py").rename(core / "block_manager.py")
+    replace_in(core / "block_manager.py", "BlockSpaceManagerV2", "SelfAttnBlockSpaceManager")
+    listed = patcher_json("apply", "--dry-run", "--root", sandbox)
+    found = [
+        states(listed)[name] for name in ("poisoned-prefix-cache", "endless-swap", "qwen3-5-model")
+    ]
+    assert found == ["applied", "applied", "skipped"]
+
+
 def test_without_a_model_nothing_is_registered(sandbox):
     registry = (sandbox / VLLM / MODEL_REGISTRY).read_bytes()
     output = patcher("apply", "--root", sandbox, "--without", "qwen3-5-model").stdout
