@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+from patcher.cli import offers
 from patcher.cli.common import Console, console, extension_option, json_option
 from patcher.cli.phases import show_detect
 from patcher.cli.selecting import selection_options
@@ -16,6 +17,7 @@ from patcher.targets import load_target
 @click.option(
     "--against",
     metavar="DIR|IMAGE",
+    shell_complete=offers.paths,
     help="The tree that you would move to. Show what changes, and exit 1 if it costs an overlay.",
 )
 @selection_options

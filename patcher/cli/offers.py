@@ -15,9 +15,10 @@ _Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem
 def _or_paths(names: Callable[[], Iterable[str]]) -> _Completer:
     """The names that fit, or else the shell's own paths: bash can't offer both at once."""
 
-    def complete(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
+    def complete(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
         try:
-            fitting = sorted(name for name in names() if name.startswith(typed.lower()))
+            with extensions.including(context.params.get("extension_folders") or ()):
+                fitting = sorted(name for name in names() if name.startswith(typed.lower()))
         except (PatcherError, OSError):  # The command will say what is wrong; a prompt can't.
             fitting = []
         return [CompletionItem(name) for name in fitting] or [CompletionItem(typed, type="file")]

@@ -10,9 +10,9 @@ from click.shell_completion import ShellComplete
 
 from docs.tools.commands import every_command
 from patcher.cli import main
-from patcher.errors import BadInput
 from tests.image.services import tool
 from tests.manual.terminal import PATH
+from tests.support import write
 
 # What is typed before Tab, and the line afterwards.
 LINES = {
@@ -97,12 +97,17 @@ def test_every_name_and_path_has_offers():
                 assert one.shell_complete(context, ""), f"{context.command_path}: {one.opts[0]}"
 
 
-def test_a_broken_file_puts_no_error_into_the_prompt(monkeypatch):
-    def broken():
-        raise BadInput("not TOML")
+def test_an_extension_on_the_line_is_offered_and_not_run(tmp_path):
+    write(tmp_path / "overlays/token_limit/overlay.py", "raise SystemExit")
+    write(tmp_path / "targets/acme.toml", 'format = 1\nvendor = "Acme"')
+    assert offered(f"apply --extension {tmp_path} --with tok") == ["token-limit"]
+    assert offered(f"apply --extension {tmp_path} --target ac") == ["acme"]
+    assert offered("apply --with tok") == ["PATHS"]
 
-    monkeypatch.setattr("patcher.targets.all_targets", broken)
-    assert offered("apply --target c") == ["PATHS"]
+
+def test_a_broken_file_puts_no_error_into_the_prompt(tmp_path):
+    write(tmp_path / "targets/acme.toml", "not TOML")
+    assert offered(f"apply --extension {tmp_path} --target c") == ["PATHS"]
 
 
 def test_offers_load_no_heavy_library():
