@@ -12,10 +12,11 @@ import pytest
 
 from docs.tools.commands import every_command
 from patcher.cli import main
+from patcher.image.recipe_file import load_recipe
 from patcher.launch import check_launch, from_argv
 from patcher.tree.filesystem import Directory
 from tests.manual.pages import BLOCKS, PAGES
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, write
 
 SCRIPTS = [block for block in BLOCKS if block.language in ("sh", "console")]
 # Others' programs. Of these, only the shell's syntax is checked, unless a walk runs them.
@@ -132,3 +133,8 @@ def test_commands_within_a_sentence_have_those_options(name):
         context = contexts[max(known, key=len)]
         options = {o for p in context.command.params for o in (*p.opts, *p.secondary_opts)}
         assert set(re.findall(r"(?<= )--[\w-]+", text)) <= {*options, "--help"}, code
+
+
+def test_the_recipe_for_another_vendor_loads(tmp_path):
+    [block] = [block for block in BLOCKS if block.title == "maca.toml"]
+    assert load_recipe(str(write(tmp_path / block.title, block.text))).target == "maca"
