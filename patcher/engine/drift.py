@@ -84,12 +84,7 @@ def read_side(
     prospects: dict[str, Prospect] = {}
     for prospect in sorted(outlook(image, selection), key=_lightness):
         prospects.setdefault(prospect.overlay, prospect)
-    applied = {
-        overlay.name
-        for found in (history.receipt.installations if history.receipt else ())
-        for overlay in found.overlays
-        if overlay.state == "applied"
-    }
+    applied = history.receipt.applied if history.receipt else set()
     judged = {name for name, found in prospects.items() if found.state != "not selected"}
     facts: Facts = outline(image) | {"patched": history.receipt is not None}
     return Side(

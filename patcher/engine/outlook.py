@@ -145,7 +145,7 @@ def _try(image: Image, installation: Installation, selection: Selection) -> dict
         return verdicts
     patched = detect(Layered(image.files, planner.files), image.target)
     [planned] = planner.installations
-    for name in [record.name for record in planned.overlays if record.state == "applied"]:
+    for name in sorted(planned.applied):
         share = planner.share_of(name)
         faults = [fault for check in check_code(patched, share) for fault in check.faults]
         if faults:
@@ -166,9 +166,8 @@ def _blame(error: PatcherError) -> _Verdict:
 def _applied(receipt: Receipt | None, installation: Installation) -> set[str]:
     """An upgrade of the package has taken an earlier patch away."""
     return {
-        overlay.name
+        name
         for record in (receipt.installations if receipt else ())
         if (record.path, record.version) == (installation.path, installation.version)
-        for overlay in record.overlays
-        if overlay.state == "applied"
+        for name in record.applied
     }

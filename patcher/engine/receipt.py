@@ -38,6 +38,10 @@ class InstallationRecord(_Record, frozen=True):
     version: str | None
     overlays: tuple[OverlayRecord, ...]
 
+    @property
+    def applied(self) -> set[str]:
+        return {overlay.name for overlay in self.overlays if overlay.state == "applied"}
+
 
 class EditRecord(_Record, frozen=True):
     """Enough to check an edit without its overlay, which may be gone or newer by then."""
@@ -92,6 +96,10 @@ class Receipt(_Record, frozen=True):
         if self.target_document:
             return target_from(self.target_document, self.target, Path(RECEIPT))
         return usable_targets().get(self.target) or load_target(self.target)
+
+    @property
+    def applied(self) -> set[str]:
+        return {name for found in self.installations for name in found.applied}
 
     @property
     def extras(self) -> list[str]:

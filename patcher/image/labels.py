@@ -32,5 +32,4 @@ def evidence(base: Lineage, overlays: str) -> dict[str, str]:
 
 
 def applied(receipt: Receipt) -> str:
-    overlays = (overlay for found in receipt.installations for overlay in found.overlays)
-    return ",".join(sorted({overlay.name for overlay in overlays if overlay.state == "applied"}))
+    return ",".join(sorted(receipt.applied))

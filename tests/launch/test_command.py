@@ -95,3 +95,12 @@ def test_secrets_stay_out_of_the_report(unpatched, text, status):
 def test_plain_verify_does_not_load_these_checks():
     program = "import sys, patcher.cli.verify; sys.exit('patcher.launch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_the_earlier_import_path_has_the_same_names():
+    from patcher import launch
+    from patcher.serving import launch as earlier
+
+    assert [getattr(earlier, name) for name in launch.__all__] == [
+        getattr(launch, name) for name in launch.__all__
+    ]
