@@ -24,7 +24,11 @@ def start_overlay(name: str, extension: Path, diff: Path | None = None) -> tuple
     if taken := (extensions.paths(extensions.OVERLAYS) | neighbours).get(name):
         raise BadInput(f"The name {name} is taken, by {taken}", "Choose another.")
 
-    facts = {"name": name, "module": module, "package": Diff(diff).package if diff else "vllm"}
+    facts = {
+        "name": name,
+        "module": module,
+        "package": Diff(diff.absolute()).package if diff else "vllm",
+    }
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("diff" if diff else "hook")),
         undefined=jinja2.StrictUndefined,
