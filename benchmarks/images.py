@@ -3,20 +3,18 @@
 Usage, as root: python -m benchmarks.images. It needs what the image tests need, and 15 GB of disk.
 """
 
-import contextlib
 import hashlib
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from isal import igzip
 
+from benchmarks.processes import PATCHER, Cost, measure, size_of
 from patcher.image.formats import OCI
 from patcher.rehearsal.environment import rehearsal_python
 from patcher.rehearsal.sandbox import make_sandbox
@@ -24,7 +22,6 @@ from tests.image import bases, making, services
 
 BASE_BYTES = 3_200_000_000
 FRESH_RUNS, KNOWN_RUNS = 3, 9
-PATCHER = (sys.executable, "-m", "patcher")
 # The least that people do today: copy a script in, and run it.
 DOCKERFILE = 'FROM {}\nCOPY patch.sh /patch.sh\nRUN ["/bin/sh", "/patch.sh"]\n'
 START = "import patcher.image.registry, click, httpcore, httpx, msgspec"
@@ -36,34 +33,6 @@ for name in sys.argv[1:]:
         while layer.read(2 << 20):
             pass
 """
-
-
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    memory: int
-    disk: int
-
-
-def measure(command: Sequence[str | Path], watched: Path | None = None) -> Cost:
-    start, disk = time.perf_counter(), 0
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    while not (ended := os.wait4(process.pid, os.WNOHANG if watched else 0))[0]:
-        disk = max(disk, size_of(watched) if watched else 0)
-        time.sleep(0.1)
-    _, status, usage = ended
-    if status:
-        raise SystemExit(f"{command} failed")
-    seconds = time.perf_counter() - start
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, disk)
-
-
-def size_of(folder: Path) -> int:
-    size = 0
-    with contextlib.suppress(FileNotFoundError):  # A build's scratch files come and go.
-        for path in folder.rglob("*"):
-            size += path.lstat().st_size
-    return size
 
 
 def make_base(home: Path) -> None:

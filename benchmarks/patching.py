@@ -1,19 +1,17 @@
 """Time `apply` and `verify` against the floor, and measure their memory.
 
-Usage: python -m benchmarks.patching [ROOT]. ROOT is an unpatched root; the default is a sandbox.
+Usage: python -m benchmarks.patching [ROOT]. ROOT is an unpatched CoreX root, by default a sandbox.
 """
 
 import json
-import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
 
+from benchmarks.processes import PATCHER, Cost, measure
 from patcher.rehearsal.sandbox import SDK, make_sandbox
 
 RUNS = 9
@@ -25,34 +23,19 @@ for name in sys.argv[1:]:
 """
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
-
-
-def measure(*arguments: str | Path) -> Cost:
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{arguments} failed")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
-
-
 def patcher(command: str, root: Path) -> Cost:
-    return measure("-m", "patcher", command, "--root", root)
+    return measure([*PATCHER, command, "--root", root])
 
 
 def compare(root: Path) -> None:
-    dry_run = [sys.executable, "-m", "patcher", "apply", "--dry-run", "--json", "--root", str(root)]
+    dry_run = [*PATCHER, "apply", "--dry-run", "--json", "--root", str(root)]
     files = json.loads(subprocess.run(dry_run, capture_output=True, check=True).stdout)["files"]
     edited = [f"{root}{file['path']}" for file in files if file["action"] == "edited"]
+    rewrite = [sys.executable, "-c", FLOOR, *edited]
 
     rounds = []
     for _ in range(RUNS):  # In turns, so that a change in the machine's load falls on all three.
-        rounds.append(
-            (measure("-c", FLOOR, *edited), patcher("apply", root), patcher("verify", root))
-        )
+        rounds.append((measure(rewrite), patcher("apply", root), patcher("verify", root)))
         patcher("revert", root)
     floor, apply, verify = (statistics.median(r[n].seconds for r in rounds) for n in range(3))
     print(f"floor  {floor:.2f} s for {len(edited)} files (medians of {RUNS})")
@@ -65,7 +48,7 @@ def with_a_large_kernel(root: Path) -> None:
         library.truncate(2 << 30)
     for command in ("apply", "verify"):
         cost = patcher(command, root)
-        print(f"{command:6} with a 2 GB kernel: {cost.megabytes:.0f} MB (target 200)")
+        print(f"{command:6} with a 2 GB kernel: {cost.memory / 2**20:.0f} MB (target 200)")
 
 
 def main() -> None:

@@ -6,10 +6,11 @@ Usage: python -m benchmarks.scoring
 import json
 import random
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.patching import measure
+from benchmarks.processes import PATCHER, measure
 
 RUNS, DEPTH, VOCABULARY = 5, 4, 150_000
 FLOOR = """
@@ -37,21 +38,19 @@ def write_trace(path: Path, positions: int, length: int) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.jsonl")
+        reading = [sys.executable, "-c", FLOOR, str(trace)]
+        scoring = [*PATCHER, "score", str(trace)]
         for length in (1000, 200):
             write_trace(trace, 1_000_000, length)
-            rounds = [
-                (measure("-c", FLOOR, trace), measure("-m", "patcher", "score", trace))
-                for _ in range(RUNS)
-            ]
+            rounds = [(measure(reading), measure(scoring)) for _ in range(RUNS)]
             floor, score = (statistics.median(r[n].seconds for r in rounds) for n in range(2))
             print(
                 f"1M positions, {length} a sequence: {score:.2f} s = {score / floor:.2f} x reading"
-                f" (target 3), {rounds[0][1].megabytes:.0f} MB"
+                f" (target 3), {rounds[0][1].memory / 2**20:.0f} MB"
             )
         write_trace(trace, 10_000_000, 200)
-        cost = measure("-m", "patcher", "score", trace)
-        size = trace.stat().st_size / 2**20
-        print(f"10M positions, 200 a sequence, in {size:.0f} MB: {cost.megabytes:.0f} MB of memory")
+        size, memory = trace.stat().st_size / 2**20, measure(scoring).memory / 2**20
+        print(f"10M positions, 200 a sequence, in {size:.0f} MB: {memory:.0f} MB of memory")
 
 
 if __name__ == "__main__":
