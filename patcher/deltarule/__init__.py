@@ -7,7 +7,7 @@ from patcher.deltarule.fallback import Fallback, find_fallbacks
 from patcher.deltarule.guards import Guards
 from patcher.deltarule.precision import Untraceable, guard_precision
 from patcher.edits import Edit, Insert, Replace
-from patcher.syntax.patterns import children
+from patcher.syntax.outline import children
 
 __all__ = ["Untraceable", "find_fallbacks", "missing_guards"]
 

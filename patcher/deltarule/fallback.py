@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from patcher.deltarule.flow import Flow, bindings_of
 from patcher.deltarule.operations import ADDED_PRODUCTS, Reader
-from patcher.syntax.patterns import children, definitions, statements
+from patcher.syntax.outline import children, definitions, statements
 
 JUMPS = (ast.Return, ast.Continue, ast.Break)
 _ADDITIONS = {"add", "addcmul", *ADDED_PRODUCTS}
@@ -17,12 +17,14 @@ _ADDITIONS = {"add", "addcmul", *ADDED_PRODUCTS}
 
 @dataclass(frozen=True)
 class Fallback:
+    """One place where a model computes the rule in torch."""
+
     name: str  # Of its function, dotted.
     function: ast.FunctionDef
-    block: list[ast.stmt]  # The statements that run only when it does. No other may be edited.
+    block: list[ast.stmt]  # The statements that run only on this path. No other may be edited.
     flow: Flow
-    state: set[str]  # The variables that hold it.
-    update: ast.AST
+    state: set[str]  # The variables that hold the recurrent state.
+    update: ast.AST  # The addition that corrects it.
 
     @property
     def readouts(self) -> set[ast.AST]:

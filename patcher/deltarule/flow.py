@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from patcher.deltarule.operations import PRODUCTS, Reader
-from patcher.syntax.patterns import statements
+from patcher.syntax.outline import statements
 
 
 class Binding(NamedTuple):

@@ -8,15 +8,15 @@ import builtins
 from typing import NamedTuple
 
 from patcher.syntax.names import bindings, bound_by, imported_by
-from patcher.syntax.patterns import statements
+from patcher.syntax.outline import statements
 
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# These want operands of one dtype. The first three also add to their first operand.
-ADDED_PRODUCTS = _names("addmm baddbmm addr")
+ADDED_PRODUCTS = _names("addmm baddbmm addr")  # The product is added to the first operand.
+# These want operands of one dtype.
 PRODUCTS = ADDED_PRODUCTS | _names("matmul mm bmm mv einsum outer solve_triangular")
 SUMS = _names("sum mean cumsum norm vector_norm normalize")
 CASTS = _names("float half bfloat16 to type type_as")
@@ -65,7 +65,7 @@ class Reader:
             for name, statement in bindings(module).items()
             if isinstance(statement, ast.Import | ast.ImportFrom)
         }
-        self._helpers: dict[str, str] = {}
+        self._helpers: dict[str, str] = {}  # None is known while they are being read.
         self._helpers = {
             function.name: kind
             for function in statements(module)
@@ -75,7 +75,7 @@ class Reader:
     def __call__(self, node: ast.AST) -> Operation:
         match node:
             case ast.BinOp(left, operator, right) | ast.AugAssign(left, operator, right):
-                name = _OPERATORS.get(type(operator), "div")
+                name = _OPERATORS.get(type(operator), "div")  # Any other only promotes, as it does.
                 return Operation(name, [left, right], [], {}, isinstance(node, ast.AugAssign))
             case ast.UnaryOp(ast.USub(), operand):
                 return Operation("neg", [operand], [], {})

@@ -23,7 +23,7 @@ from patcher.deltarule.operations import (
     Operation,
 )
 from patcher.deltarule.values import WIDE, Scope, Value, either, joined, like, promoted
-from patcher.syntax.patterns import statements
+from patcher.syntax.outline import statements
 
 _DEVICE = re.compile("dev|cuda|cpu")
 # Sources may turn out to be numbers or None, and torch.cat finds the widest of the rest.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from patcher.edits.base import Edit, Mismatch, State
 from patcher.edits.hunks import FileDiff, Placed, apply_hunks, follow, moved_lines
 from patcher.edits.rewrite import edit_source
-from patcher.syntax.patterns import children
+from patcher.syntax.outline import children
 from patcher.syntax.source import BadSource, parse, plain_lines
 
 Change = Edit | FileDiff

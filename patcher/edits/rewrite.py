@@ -9,7 +9,7 @@ import libcst as cst
 
 from patcher.edits.base import Edit, Mismatch, State, Statement
 from patcher.edits.nodes import parse_statement
-from patcher.syntax.patterns import children
+from patcher.syntax.outline import children
 from patcher.syntax.source import BadSource, parse
 
 

@@ -9,7 +9,8 @@ import libcst as cst
 from patcher.edits.base import Edit, Mismatch, Statement, only_match
 from patcher.edits.nodes import add_entry, parse_statement, replace_expression
 from patcher.syntax.names import bindings, bound_by
-from patcher.syntax.patterns import Definition, Match, Pattern, headline, matches
+from patcher.syntax.outline import Definition
+from patcher.syntax.patterns import Match, Pattern, headline, matches
 
 
 @dataclass(frozen=True)

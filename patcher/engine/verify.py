@@ -11,7 +11,8 @@ from patcher.engine.receipt import FileRecord, Receipt
 from patcher.engine.report import Check, Finding
 from patcher.errors import CheckFailed, DoesNotFit
 from patcher.syntax.names import Imported, bindings, imported_by, table
-from patcher.syntax.patterns import Pattern, headline, matches, statements
+from patcher.syntax.outline import statements
+from patcher.syntax.patterns import Pattern, headline, matches
 from patcher.syntax.source import BadSource, check_compiles, has_lines, parse
 from patcher.tree.bytecode import caches_of, may_override
 from patcher.tree.filesystem import Filesystem

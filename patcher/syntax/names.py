@@ -4,7 +4,7 @@ import ast
 from collections import defaultdict
 from typing import NamedTuple
 
-from patcher.syntax.patterns import Definition, statements
+from patcher.syntax.outline import Definition, statements
 
 
 class Imported(NamedTuple):

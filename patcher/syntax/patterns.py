@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
+from patcher.syntax.outline import Definition, definitions, scopes, statements
+
+_HEADLINE = 120  # Characters.
 _SPELLING = {"ctx", "kind", "type_comment"}
 
 
@@ -97,46 +98,9 @@ def matches(pattern: Any, node: Any) -> bool:
     )
 
 
-def children(node: ast.AST) -> Iterator[ast.stmt]:
-    """The statements directly under a module or statement, in the file's order."""
-    for field in _BLOCKS:
-        for child in getattr(node, field, ()):
-            if isinstance(child, ast.stmt):
-                yield child
-            else:
-                yield from child.body
-
-
-def statements(node: ast.AST, *, enter_definitions: bool = True) -> Iterator[ast.stmt]:
-    for child in children(node):
-        yield child
-        if enter_definitions or not isinstance(child, Definition):
-            yield from statements(child, enter_definitions=enter_definitions)
-
-
-def scopes(module: ast.Module, name: str) -> list[ast.Module | Definition]:
-    """Each definition with that dotted name: overloads and `if` branches give several."""
-    found: list[ast.Module | Definition] = [module]
-    for part in filter(None, name.split(".")):
-        found = [
-            statement
-            for scope in found
-            for statement in statements(scope, enter_definitions=False)
-            if isinstance(statement, Definition) and statement.name == part
-        ]
-    return found
-
-
-def headline(node: ast.AST, width: int = 120) -> str:
+def headline(node: ast.AST) -> str:
     text = " ".join(ast.unparse(node).split())
-    return text if len(text) <= width else text[: width - 3] + "..."
-
-
-def definitions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, Definition]]:
-    for statement in statements(scope, enter_definitions=False):
-        if isinstance(statement, Definition):
-            yield prefix + statement.name, statement
-            yield from definitions(statement, f"{prefix}{statement.name}.")
+    return text if len(text) <= _HEADLINE else text[: _HEADLINE - 3] + "..."
 
 
 def _expressions(node: ast.AST) -> Iterator[ast.expr]:

@@ -1,4 +1,4 @@
-"""Parse and compile source files, with errors that name the file."""
+"""Read a source file's bytes as a syntax tree or as lines. Errors name the file."""
 
 import ast
 import codecs

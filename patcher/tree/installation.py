@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from patcher.syntax.patterns import Pattern, definitions
+from patcher.syntax.outline import definitions
+from patcher.syntax.patterns import Pattern
 from patcher.syntax.source import parse
 from patcher.tree.distributions import Distribution, distribution_version, distributions
 from patcher.tree.filesystem import Filesystem

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from patcher.syntax.names import bindings, bound_by, imported_by
-from patcher.syntax.patterns import statements
+from patcher.syntax.outline import statements
 from patcher.syntax.source import BadSource, parse
 from patcher.tree.filesystem import Filesystem, Kind
 

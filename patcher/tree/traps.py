@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from patcher.syntax.names import bound_by
-from patcher.syntax.patterns import Pattern, statements
+from patcher.syntax.outline import statements
+from patcher.syntax.patterns import Pattern
 from patcher.tree import abilities, layout
 from patcher.tree.installation import Installation
 

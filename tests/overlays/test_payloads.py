@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from patcher.syntax.names import imported_by
-from patcher.syntax.patterns import statements
+from patcher.syntax.outline import statements
 from patcher.syntax.source import check_compiles
 from tests.support import REPOSITORY
 
