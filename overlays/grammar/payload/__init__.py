@@ -2,6 +2,13 @@
 
 A schema is read into shapes, and the shapes are written as one expression over bytes. What remains
 of that expression after some output is the state. Both are unfolded only as far as an output goes.
+
+From a request to a mask:
+- `specs` is what was asked for;
+- `schema` reads it, by way of `keywords`, `clauses` and `shapes`;
+- `json_text` and `calls` write the expression, with `numerals` for numbers, and `patterns`,
+  `language` and `encodings` for strings;
+- `matcher` steps it over a `vocabulary`, by way of `table` and `derivatives`.
 """
 
 from __future__ import annotations

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import json_text, readback
+from .budget import Budget
 from .clauses import Parts, pointer_of
 from .encodings import utf8
-from .errors import Budget, Unsupported, refusal
+from .errors import Unsupported, refusal
 from .expressions import (
     DEAD,
     EMPTY,

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from . import keywords
-from .errors import Budget, refusal
+from .budget import Budget
+from .errors import refusal
 
 MAX_CLAUSES = 1024  # For one value.
 MAX_ENUM = 4096

@@ -9,8 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from . import ranges
+from .budget import Budget
 from .derivatives import Derivatives
-from .errors import Budget, refusal
+from .errors import refusal
 from .expressions import DEAD, EMPTY, Expr, both, either, lazy, pair, repeat, symbol
 from .ranges import LAST, Ranges
 

@@ -1,6 +1,7 @@
 """How the output parser reads call markup, as conditions on text.
 
-A payload can't import another, so this restates the parser's rules. Tests hold the two together.
+The parser's rules are code that reads text, and here they must be expressions, so they are
+restated. Tests hold the two together.
 """
 
 from __future__ import annotations

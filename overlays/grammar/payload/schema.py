@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from .budget import Budget
 from .clauses import Document, Part, Parts, pointer_of, scalar
-from .errors import Budget, Unsupported, refusal
+from .errors import Unsupported, refusal
 from .expressions import ANYTHING, Expr
 from .keywords import ENFORCED
 from .shapes import (

@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import Any
 
 from . import calls, json_text
-from .errors import Budget, refusal
+from .budget import Budget
+from .errors import refusal
 from .expressions import Expr, pair, repeat, text
 from .schema import MAX_DEPTH, Schema
 

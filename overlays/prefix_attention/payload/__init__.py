@@ -31,7 +31,10 @@ def context_attention_fwd(
     alibi_slopes: Tensor | None = None,
     sliding_window: int | None = None,
 ) -> None:
-    """Fill `output`. Like the queries, keys and values, it is [token, head, size]."""
+    """Fill `output`. Like the queries, keys and values, it is [token, head, size].
+
+    The tree passes what its Triton kernel takes. The longest query and the scales aren't needed.
+    """
     if kv_cache_dtype != "auto":
         raise NotImplementedError(f"--kv-cache-dtype {kv_cache_dtype} with a cached prefix")
     first_rows = starts.tolist()

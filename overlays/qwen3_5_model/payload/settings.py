@@ -11,7 +11,7 @@ from vllm.logger import init_logger
 logger = init_logger(__name__)
 
 # What each rank takes an equal share of.
-_SHARED = (
+_DIVIDED = (
     "linear_num_key_heads",
     "linear_num_value_heads",
     "intermediate_size",
@@ -59,7 +59,7 @@ def _features(text: Any, parallel: Any) -> Iterator[str]:
     if "full_attention" not in text.layer_types:
         yield "no full_attention among config.json's layer_types"
     ranks, key_heads = parallel.tensor_parallel_size, text.num_key_value_heads
-    uneven = [name for name in _SHARED if (getattr(text, name, None) or 0) % ranks]
+    uneven = [name for name in _DIVIDED if (getattr(text, name, None) or 0) % ranks]
     if key_heads % ranks and ranks % key_heads:
         uneven.append("num_key_value_heads")
     for name in uneven:

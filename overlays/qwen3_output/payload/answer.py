@@ -76,10 +76,11 @@ class Answer:
         self.call_count += 1
 
     def arguments(self, text: str) -> None:
-        if text and not self._calls:
+        if not text:
+            return
+        if not self._calls:  # The call began in an earlier delta.
             self._calls.append((self.call_count - 1, None, []))
-        if text:
-            self._calls[-1][2].append(text)
+        self._calls[-1][2].append(text)
 
     def take_calls(self) -> list[Call]:
         calls, self._calls = self._calls, []

@@ -13,7 +13,7 @@ import torch
 from vllm._overlays.grammar import JsonAnswer, Matcher, Vocabulary, token_bytes
 
 _OPEN, _CLOSE = "<think>", "</think>"
-_DRAFTED = 18  # The states of two steps, with the most drafts that there can be.
+_DRAFTED = 18  # The states of two steps, each of a token and MTP's limit of 8 drafts.
 
 
 @dataclass(frozen=True)

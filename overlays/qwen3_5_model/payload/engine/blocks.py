@@ -1,4 +1,4 @@
-"""What we need to know of vLLM's block allocator. No other module looks inside it."""
+"""What we need to know of vLLM's block allocator. The rest of the model never looks inside it."""
 
 from __future__ import annotations
 

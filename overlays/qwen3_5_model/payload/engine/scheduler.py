@@ -39,8 +39,9 @@ class StatefulScheduler(SafelyPreempting):
         self._landmarks = Landmarks(tokenizer)
         self._seats = list(reversed(layout.seats))
         self._tenants: dict[Any, Tenant] = {}
-        self._spoilt: list[int] = []
+        self._spoilt: list[int] = []  # Blocks that a failed step wrote, for the next to wipe.
         self._outputs: Any = None
+        self._work: list[Work] = []
         self._has_blocks = self.block_manager.can_allocate
         self.block_manager.can_allocate = self._can_admit
 

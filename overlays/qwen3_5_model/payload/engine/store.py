@@ -1,4 +1,4 @@
-"""Saved recurrent states, by the hash of the tokens before them. The least used goes first."""
+"""Saved recurrent states, by the hash of the tokens before them. The longest unused goes first."""
 
 from __future__ import annotations
 

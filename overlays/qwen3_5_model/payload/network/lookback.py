@@ -76,7 +76,7 @@ class DecodeLookback:
             table = np.stack([row.take(np.arange(blocks), mode="clip") for row in tables[members]])
             own = positions[:, members]
             self._groups.append(
-                (members, _ByKernel(table, own, geometry, device))
+                (members, _ByKernel(table, own, device))
                 if members.stop <= short
                 else (members, _ByMatmul(table, own, geometry, device, first))
             )
@@ -119,9 +119,7 @@ class _ByMatmul:
 class _ByKernel:
     """The kernel takes one query a sequence, so each draft counts as a sequence of its own."""
 
-    def __init__(
-        self, table: Any, positions: Any, geometry: Geometry, device: torch.device
-    ) -> None:
+    def __init__(self, table: Any, positions: Any, device: torch.device) -> None:
         tables, lengths = upload(device, np.tile(table, (len(positions), 1)), positions.ravel() + 1)
         self._reach = tables.int(), lengths.int(), int(positions.max()) + 1
 

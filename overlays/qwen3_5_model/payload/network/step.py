@@ -35,11 +35,11 @@ class Decode(NamedTuple):
 class Chores(NamedTuple):
     """What is done to memory before the pass, in this order. Pairs are from and to."""
 
-    swap_out: Sequence[tuple[int, int]] = ()
-    wipe: Sequence[int] = ()
-    swap_in: Sequence[tuple[int, int]] = ()
-    copy_blocks: Sequence[tuple[int, int]] = ()
-    copy_states: Sequence[tuple[int, int]] = ()
+    swap_out: Sequence[tuple[int, int]]
+    wipe: Sequence[int]
+    swap_in: Sequence[tuple[int, int]]
+    copy_blocks: Sequence[tuple[int, int]]
+    copy_states: Sequence[tuple[int, int]]
 
 
 class Step(NamedTuple):
@@ -48,4 +48,4 @@ class Step(NamedTuple):
     decodes: list[Decode]  # The shortest first.
     chunks: list[Chunk]
     scored: list[int]  # The rows whose logits are wanted.
-    chores: Chores = Chores()
+    chores: Chores
