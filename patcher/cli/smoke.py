@@ -8,6 +8,7 @@ import click
 
 from patcher.cli import offers
 from patcher.cli.common import (
+    FILE,
     Console,
     console,
     engine_option,
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from patcher.serving.smoke.judge import Report
 
 _PATH = click.Path(path_type=Path)
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _CAVEATS = {
     "rehearsed": ". The kernels were stand-ins: nothing ran on the card.",
     "scripted": ". The engine was scripted: no model ran, here or on the card.",
@@ -52,7 +52,7 @@ _LIMIT = Seconds(0, min_open=True)
 @click.option("--scripted", is_flag=True, help="Script the replies of a rehearsed --model too.")
 @click.option("--shrink", is_flag=True, help="Rehearse a small, scripted copy of --model.")
 @engine_option
-@click.option("--python", type=_FILE, help="Rehearse in this interpreter.")
+@click.option("--python", type=FILE, help="Rehearse in this interpreter.")
 @click.option(
     "--suite",
     metavar="NAME|FILE",
@@ -76,7 +76,7 @@ _LIMIT = Seconds(0, min_open=True)
     metavar="KEY",
     help="The server's key. It wins over a password in the URL.",
 )
-@click.option("--log", type=_FILE, help="The server's log, to be read after the requests.")
+@click.option("--log", type=FILE, help="The server's log, to be read after the requests.")
 @click.option(
     "--keep-log",
     type=_PATH,
@@ -99,7 +99,7 @@ _LIMIT = Seconds(0, min_open=True)
     default="",
     metavar="NAME",
     shell_complete=offers.targets,
-    help="Whose log lines and devices to use. Default: the vendor of --root, or else corex.",
+    help="Whose log lines and devices to use. Default: that of --root or --image, or else corex.",
 )
 @click.option(
     "--wait", type=Seconds(0), help="How long to wait for start-up. Default: 600; with --url, 0."
@@ -148,15 +148,14 @@ def command(as_json: bool, **given: Any) -> None:
     a tree's server on the CPU. SERVER ARGS are added to the command of one that patcher starts.
     """
     from patcher.serving.smoke.judge import Report
-    from patcher.serving.smoke.planning import mtp_for, plan_for, with_target
+    from patcher.serving.smoke.planning import mtp_for, plan_for
     from patcher.serving.smoke.servers import judge_servers
 
     options = Options(**given)
     with console(as_json) as out, terminable():
         check_usage(options)
-        options = with_target(options)
         mtp = mtp_for(options)
-        plan = plan_for(options, mtp)
+        plan = plan_for(options, mtp, out.line)
         report = Report(out.line, lambda result: _show_result(out, result))
         with _reporting(out, options, report), _unpacked(out, options) as unpacked:
             judge_servers(out, unpacked, plan, report, mtp)

@@ -129,16 +129,32 @@ def created(client: "APIClient", image: str, **settings: Any) -> Iterator[str]:
             client.remove_container(name, v=True, force=True)
 
 
-def receipt_in(client: "APIClient", container: str) -> Receipt | None:
+def file_in(client: "APIClient", container: str, path: str) -> bytes | None:
+    """None if nothing is there, and empty if it is no plain file."""
     from docker.errors import NotFound
 
     try:
-        chunks, _ = client.get_archive(container, RECEIPT)
-        with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
-            file = archive.extractfile(posixpath.basename(RECEIPT))
-            return msgspec.json.decode(file.read(), type=Receipt) if file else None
-    except (NotFound, KeyError, msgspec.DecodeError):
+        chunks, _ = client.get_archive(container, path)
+    except NotFound:
         return None
+    with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+        member = archive.getmember(posixpath.basename(path))
+        stream = archive.extractfile(member) if member.isfile() else None
+        return stream.read() if stream else b""
+
+
+def receipt_in(client: "APIClient", container: str) -> Receipt | None:
+    try:
+        return msgspec.json.decode(file_in(client, container, RECEIPT) or b"", type=Receipt)
+    except msgspec.DecodeError:
+        return None
+
+
+def target_in(client: "APIClient", image: dict[str, Any]) -> Target | None:
+    """The one that the receipt names. `image` is the engine's description."""
+    with created(client, image["Id"], entrypoint=["true"]) as container:
+        receipt = receipt_in(client, container)
+    return receipt.its_target() if receipt else None
 
 
 def new_log() -> Path:

@@ -27,15 +27,19 @@ _KEYS = (
     *("format", "extends", "target", "base", "tags", "overlays", "without", "command"),
     *("arguments", "source", "workdir", "concurrency", "environment", "labels", "files"),
 )
+_REQUIRED = {
+    "target": '`patcher detect --image BASE` names it. On a BI-V100, extends = "corex" will do.',
+    "command": 'Give the server\'s, such as command = ["vllm", "serve", "/model"].',
+}
 _Value = TypeVar("_Value")
 
 
 def load_recipe(wanted: str) -> Recipe:
     """By its name, or the path of a file or of a folder that holds a recipe.toml."""
     recipe = _load(_locate(wanted, Path()), ())
-    for key in ("target", "command"):
+    for key, hint in _REQUIRED.items():
         if not getattr(recipe, key):
-            raise BadInput(f"{recipe.origin}: {key}: missing", 'Give it, or extends = "corex".')
+            raise BadInput(f"{recipe.origin}: {key}: missing", hint)
     return recipe
 
 

@@ -13,10 +13,11 @@ from patcher.resources import data_folder
 from patcher.targets.tables import IN_WORDS, TABLES, Container, Log, Marks, Protect, Target
 from patcher.tomlfiles import convert, read_toml
 
-__all__ = ["GENERIC", "Container", "Log", "Marks", "Protect", "Target"]
+__all__ = ["ASSUMED", "GENERIC", "Container", "Log", "Marks", "Protect", "Target"]
 __all__ += ["all_targets", "load_target", "read_target", "target_from", "usable_targets"]
 
 GENERIC = "generic"  # The target of a tree that has no vendor's marks.
+ASSUMED = "corex"  # The target of a server whose vendor nothing tells.
 _ALWAYS = Protect(sealed=("*.so", "*.so.*", "torch", "triton"), guarded=("_custom_ops.py",))
 # vLLM, torch and argparse write these on any card. The first ends the name of each engine's error.
 _ALWAYS_BAD = ("EngineDeadError", "CUDA out of memory", "unrecognized arguments")

@@ -8,8 +8,9 @@ from tests.engine.test_diffs import IMPORT, diff
 from tests.engine.test_extensions import TARGET
 from tests.image import making
 from tests.image.bases import runnable_layout
+from tests.image.services import tool
 from tests.image.small import SERVER, toml
-from tests.support import VLLM, patcher_json, replace_in, snapshot, write
+from tests.support import VLLM, patcher, patcher_json, replace_in, snapshot, write
 
 
 @pytest.fixture
@@ -60,3 +61,33 @@ def test_a_changed_file_is_planned_anew(small, kit, name, old, new):
     replace_in(kit / name, old, new)
     second = build(small, kit, small.base, "second")
     assert snapshot(first / ".patcher") != snapshot(second / ".patcher")
+
+
+def build_for_acme(small, kit, image):
+    """The receipt then carries the target, so neither --target nor the extension is needed."""
+    more = 'log.kernels.anvil = ["Struck"]\ncontainer.model = "/weights"\n'
+    write(kit / "targets/acme.toml", TARGET + more)
+    patcher("image", "build", "mine", "--extension", kit, "--base", small.base, "--output", image)
+    return image
+
+
+def smoke_checks(image, *options):
+    return patcher("smoke", "--image", image, "--only", "none-such", *options, status=2).stderr
+
+
+def test_smoke_takes_the_target_that_an_image_was_built_for(small, kit):
+    image = build_for_acme(small, kit, small.out)
+    assert "log-errors, log-kernel-anvil." in smoke_checks(image)
+    assert "log-kernel-gdn" in smoke_checks(image, "--target", "corex")
+    assert "log-kernel-gdn" in smoke_checks(small.base)
+
+
+@pytest.mark.thorough
+def test_so_do_smoke_and_a_sweep_for_an_image_of_the_engine(small, kit, docker):
+    tool("docker")
+    image = build_for_acme(small, kit, "docker-daemon:acme:1")
+    assert "log-errors, log-kernel-anvil." in smoke_checks(image)
+    plan = write(small.folder / "plan.toml", 'format = 1\nvariant = [{ name = "plain" }]')
+    sweep = ("sweep", plan, "--image", image, "--model", kit, "--dry-run")
+    assert f"{kit}:/weights:ro" in patcher(*sweep).stdout
+    assert f"{kit}:/model:ro" in patcher(*sweep, "--set", "server.target=corex").stdout

@@ -20,7 +20,7 @@ from patcher.serving.smoke.results import Result
 from patcher.serving.smoke.runner import Probe, Runner
 from patcher.serving.smoke.session import Session
 from patcher.serving.smoke.suite import Check, Suite
-from patcher.targets import Log
+from patcher.targets import Target
 
 _STARTING = (502, 503, 504)
 
@@ -42,7 +42,7 @@ class Subject:
 @dataclass(frozen=True)
 class Plan:
     suite: Suite
-    lines: Log
+    target: Target
     chosen: Collection[str]
     required: Collection[Owner]
     wait: float
@@ -85,7 +85,7 @@ class _Judge:
             report.progress(f"{report.url} serves {report.model}")
             await self._run_checks(client, model)
         findings = self._read_log()
-        for result in judge_log(findings, plan.lines, subject.no_kernels):
+        for result in judge_log(findings, plan.target.log, subject.no_kernels):
             if result.name in plan.chosen:
                 self._add(result)
         if findings and findings.has_errors and any(r.status == "failed" for r in report.results):
@@ -164,7 +164,7 @@ class _Judge:
             )
 
     def _read_log(self) -> Findings | None:
-        return read_log(self._subject.log, self._plan.lines) if self._subject.log else None
+        return read_log(self._subject.log, self._plan.target.log) if self._subject.log else None
 
     def _add(self, result: Result) -> None:
         self._report.results.append(result.redacted(self._redact))

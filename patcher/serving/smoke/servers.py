@@ -19,7 +19,7 @@ from patcher.serving.smoke.options import Options
 from patcher.serving.smoke.subjects import contained, rehearsed, script_for, why_no_kernels
 from patcher.serving.speculation.dialect import RECENT
 from patcher.serving.speculation.sources import dialect_of_root
-from patcher.targets import load_target
+from patcher.targets import Target
 
 
 def judge_servers(
@@ -38,7 +38,7 @@ def _judge(out: Reporter, options: Options, plan: Plan, report: Report) -> None:
 
 
 def _judge_mtp(out: Reporter, options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
-    launches, replace = _launches(out, options, mtp.tokens), dataclasses.replace
+    launches, replace = _launches(out, options, plan.target, mtp.tokens), dataclasses.replace
     if options.url is None:
         model = Path(options.model) if options.model else None
         mtp.depth = depth_of(options.checkpoint or launches.head or model, options.rehearse)
@@ -69,10 +69,10 @@ def _check_baseline(url: str | None) -> None:
             raise BadInput(error.message.replace("--url", "--baseline"), error.hint) from None
 
 
-def _launches(out: Reporter, options: Options, tokens: int) -> Launches:
+def _launches(out: Reporter, options: Options, target: Target, tokens: int) -> Launches:
     """Fails if the tree has no MTP."""
     if options.image:
-        image, target = parse_reference(options.image), load_target(options.target)
+        image = parse_reference(options.image)
         return launches_of_image(image, target, tokens, options.arguments, out.line)
     dialect = dialect_of_root(options.root) if options.root else RECENT
     return launches(dialect, tokens, options.arguments)
@@ -88,7 +88,7 @@ def _subject(out: Reporter, options: Options, plan: Plan) -> Iterator[Subject]:
         return
     model = Path(options.model) if options.model else None
     if not options.rehearse:
-        with _container(out, options, model) as subject:
+        with _container(out, options, plan.target, model) as subject:
             yield subject
         return
     rehearsal = _rehearsal(options)
@@ -113,8 +113,10 @@ def _rehearsal(options: Options) -> Rehearsal:
 
 
 @contextlib.contextmanager
-def _container(out: Reporter, options: Options, model: Path | None) -> Iterator[Subject]:
-    image, target = parse_reference(options.image or ""), load_target(options.target)
+def _container(
+    out: Reporter, options: Options, target: Target, model: Path | None
+) -> Iterator[Subject]:
+    image = parse_reference(options.image or "")
     if not all("=" in variable for variable in options.variables):
         raise BadInput("--env takes NAME=VALUE")
     run = Run(

@@ -1,16 +1,13 @@
 """Reach the source of a root's or an image's vLLM, without running it."""
 
 import contextlib
-import io
-import posixpath
-import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from patcher.engine.detect import detect
 from patcher.engine.init import init
-from patcher.image.container import created, receipt_in
+from patcher.image.container import created, file_in, receipt_in
 from patcher.serving.speculation.dialect import RECENT, Dialect
 from patcher.targets import Target
 from patcher.tree.installation import Installation
@@ -48,23 +45,10 @@ def dialect_in_image(
         variables = dict(pair.partition("=")[::2] for pair in image["Config"].get("Env") or ())
         sites = (*variables.get("PYTHONPATH", "").split(":"), *target.python.sites, *_USUAL_SITES)
         for folder in (*patched, *(f"{site}/vllm" for site in sites if site)):
-            if _file(client, container, f"{folder}/__init__.py") is not None:
+            if file_in(client, container, f"{folder}/__init__.py") is not None:
                 break
         else:
             return RECENT
         return Dialect.of_source(
-            f"vllm in {name}", lambda file: _file(client, container, f"{folder}/{file}") or b""
+            f"vllm in {name}", lambda file: file_in(client, container, f"{folder}/{file}") or b""
         )
-
-
-def _file(client: "APIClient", container: str, path: str) -> bytes | None:
-    from docker.errors import NotFound
-
-    try:
-        chunks, _ = client.get_archive(container, path)
-    except NotFound:
-        return None
-    with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
-        member = archive.getmember(posixpath.basename(path))
-        stream = archive.extractfile(member) if member.isfile() else None
-        return stream.read() if stream else b""

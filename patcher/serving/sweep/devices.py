@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from patcher.errors import BadInput, Unavailable
 from patcher.serving.sweep.plan import Lane, Plan, spelt
-from patcher.targets import GENERIC, load_target
+from patcher.targets import GENERIC, Target, load_target
 
 _INDEX = re.compile(r"\|\s*(\d+)\s\s")
 _MEMORY = re.compile(r"(\d+) ?MiB\s*/\s*\d+ ?MiB")
@@ -30,15 +30,15 @@ def used_memory(table: str) -> dict[int, int]:
     return used
 
 
-def variable_of(plan: Plan) -> str:
-    return plan.devices.variable or load_target(plan.server.target).cards.variable
+def variable_of(plan: Plan, target: Target) -> str:
+    return plan.devices.variable or target.cards.variable
 
 
 class Cards:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, target: Target) -> None:
         self._settings, self._are_stand_ins = plan.devices, bool(plan.server.rehearse)
-        self._variable = variable_of(plan)
-        tools = (load_target(name).cards.tool for name in (plan.server.target, GENERIC))
+        self._variable = variable_of(plan, target)
+        tools = (target.cards.tool, load_target(GENERIC).cards.tool)
         self._usual = list(dict.fromkeys(filter(None, tools)))
         found = [] if self._are_stand_ins else list(filter(shutil.which, self._usual))[:1]
         self._tool = spelt(plan.devices.command) or found

@@ -18,7 +18,7 @@ from patcher.serving.speculation.dialect import Dialect
 from patcher.serving.speculation.sources import dialect_in_image, vllm_of_root
 from patcher.serving.sweep.plan import Server, spelt
 from patcher.serving.sweep.processes import Command
-from patcher.targets import load_target
+from patcher.targets import ASSUMED, Target, load_target
 
 _API_SERVER = ("python3", "-m", "vllm.entrypoints.openai.api_server")
 _MODEL = "{model}"
@@ -27,6 +27,7 @@ _LOCATE = "import importlib.util as u; print(); print(u.find_spec('vllm').origin
 
 
 class Host(ABC):
+    target: Target
     dialect: Dialect
     identity: str  # Changes when this vLLM does.
     program: list[str]  # The words that every command has. Its flags may be taken out.
@@ -47,6 +48,7 @@ class Host(ABC):
 
 class Local(Host):
     def __init__(self, server: Server) -> None:
+        self.target = load_target(server.target or ASSUMED)
         words = spelt(server.command) or list(_API_SERVER)
         environment = os.environ | {name: str(v) for name, v in server.environment.items()}
         if not (program := shutil.which(words[0], path=environment.get("PATH"))):
@@ -70,16 +72,18 @@ class Contained(Host):
 
     def __init__(self, server: Server, models: Sequence[str], progress: Progress) -> None:
         from patcher.image import daemon
+        from patcher.image.container import target_in
         from patcher.image.reference import parse_reference
         from patcher.image.transfer import Access, in_engine
 
         if not shutil.which("docker"):
             raise Unavailable("A sweep of an image needs the `docker` command")
-        self._target = load_target(server.target)
         reference = parse_reference(server.image or "")
         with daemon.connect() as client, in_engine(client, reference, Access(progress)) as image:
+            patched_for = None if server.target else target_in(client, image)
+            self.target = patched_for or load_target(server.target or ASSUMED)
             self.identity = image["Id"]
-            self.dialect = dialect_in_image(client, image, str(reference), self._target)
+            self.dialect = dialect_in_image(client, image, str(reference), self.target)
         self._image = next(iter(image.get("RepoTags") or ()), self.identity)
         config = image.get("Config") or {}
         words = spelt(server.command) or [
@@ -94,7 +98,7 @@ class Contained(Host):
         others = dict.fromkeys(m for m in models if os.path.isabs(m) and m != server.model)
         self._paths = {m: f"/drafter-{n}" for n, m in enumerate(others, 1) if os.path.exists(m)}
         if server.model and os.path.exists(server.model):
-            self._paths[server.model] = self._target.container.model
+            self._paths[server.model] = self.target.container.model
         self._volumes = [*(f"{m}:{seen}:ro" for m, seen in self._paths.items()), *server.volumes]
         self.program = _with_model(words, server.model and self.path(server.model))
 
@@ -108,7 +112,7 @@ class Contained(Host):
         self, words: list[str], environment: Mapping[str, str], port: int | None, name: str | None
     ) -> Command:
         options = ["--rm", *(("--name", name) if name else ()), "--network", "host"]
-        if given := cards.granted(self._target):
+        if given := cards.granted(self.target):
             options += cards.run_options(given, overridden=environment)
         options += (word for volume in self._volumes for word in ("--volume", volume))
         # By name alone, so that no value is on a command line.
@@ -120,6 +124,7 @@ class Contained(Host):
 
 class Rehearsed(Host):
     def __init__(self, server: Server, root: str) -> None:
+        self.target = load_target(server.target or ASSUMED)
         with vllm_of_root(Path(root)) as vllm:
             self.dialect = Dialect.of_source(f"vllm in {root}", vllm.read)
             if engine_for(vllm) is Engine.SCRIPTED:

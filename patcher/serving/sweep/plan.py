@@ -73,7 +73,7 @@ class Server(Settings, frozen=True):
     volumes: tuple[Text, ...] = ()
     rehearse: Text | None = None  # A root.
     python: Text | None = None
-    target: Text = "corex"
+    target: Text | None = None
     start_timeout: Seconds = 1800
     stop_timeout: Seconds = 30
 

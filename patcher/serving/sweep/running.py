@@ -24,7 +24,7 @@ from patcher.serving.sweep.records import Run
 from patcher.serving.sweep.schedule import Step
 from patcher.serving.sweep.setup import Setup
 from patcher.serving.sweep.store import LOG, Store
-from patcher.targets import Log, load_target
+from patcher.targets import Log
 
 _SERVER_KEY = "VLLM_API_KEY"
 _FORCED_EAGER = "enforce_eager=True"  # In the settings that vLLM logs as its engine starts.
@@ -43,7 +43,7 @@ class Runner:
     locks: Sequence[int]
 
     async def run(self, step: Step, port: int) -> Run:
-        plan, folder = self.setup.plan, self.store.begin(step.name)
+        folder = self.store.begin(step.name)
         command = self.setup.command(step.variant, step.lane, port, self.name)
         run = Run(
             name=step.name,
@@ -68,7 +68,7 @@ class Runner:
                 )
                 run.failure = redact.excerpt(str(came))
             # Before the stop, since a clean one may log a traceback too.
-            lines = Log(load_target(plan.server.target).log.bad, {"eager": (_FORCED_EAGER,)})
+            lines = Log(self.setup.host.target.log.bad, {"eager": (_FORCED_EAGER,)})
             findings = read_log(folder / LOG, lines)
             if findings.bad and not run.failure:
                 run.failure = f"the log has a bad line: {redact.excerpt(findings.bad[0])}"

@@ -23,7 +23,7 @@ from patcher.serving.sweep.loading import SHIPPED
 from patcher.serving.sweep.plan import Devices, Lane, Plan, Server, Variant, Workload, spelt
 from patcher.serving.sweep.processes import Command
 from patcher.serving.sweep.prompts import Selection, select
-from patcher.targets import load_target
+from patcher.targets import ASSUMED, load_target
 
 _NAMES, _EAGER = "--served-model-name", "--enforce-eager"
 _Table = TypeVar("_Table", Server, Workload, Lane)
@@ -67,14 +67,16 @@ class Setup:
         given = self.plan.server.environment | variant.environment
         if lane.devices:  # In the order in which the vendor's tool lists them.
             given["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-            given[variable_of(self.plan)] = ",".join(map(str, lane.devices))
+            given[variable_of(self.plan, self.host.target)] = ",".join(map(str, lane.devices))
         return {name: str(value) for name, value in given.items()}
 
     def inputs(self) -> dict[str, str]:
         plan = self.plan
+        # Stored hashes leave this target out, whether or not the plan names it.
+        assumed = ["target"] if plan.server.target == ASSUMED else []
         essence = replace(
             plan,
-            server=_reset(plan.server, "start_timeout", "stop_timeout"),
+            server=_reset(plan.server, "start_timeout", "stop_timeout", *assumed),
             workload=_reset(plan.workload, "prompts", "timeout", "near_tie"),
             lanes=tuple(_reset(lane, "port", "lock", "delay") for lane in plan.lanes),
             devices=Devices(variable="CUDA_VISIBLE_DEVICES"),  # As in every stored hash.
@@ -93,7 +95,7 @@ class Setup:
 
 def set_up(plan: Plan, progress: Progress) -> Setup:
     """Whatever would fail hours into a sweep and can be known now, fails now."""
-    load_target(plan.server.target)
+    load_target(plan.server.target or ASSUMED)
     for lane in plan.lanes:
         try:
             parse_endpoint(lane.front or "localhost", None)

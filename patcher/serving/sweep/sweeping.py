@@ -38,7 +38,7 @@ class Sweep:
     ) -> None:
         self._setup, self._plan, self._store = setup, setup.plan, store
         self._progress, self._on_run = progress, on_run
-        self._cards = Cards(self._plan)
+        self._cards = Cards(self._plan, setup.host.target)
 
     def run(self, mark: str, deadline: float | None) -> PatcherError | None:
         """Returns what stopped it early. The store must be open, and have given `mark`."""
