@@ -72,14 +72,12 @@ class Setup:
 
     def inputs(self) -> dict[str, str]:
         plan = self.plan
-        # Stored hashes leave this target out, whether or not the plan names it.
-        assumed = ["target"] if plan.server.target == ASSUMED else []
         essence = replace(
             plan,
-            server=_reset(plan.server, "start_timeout", "stop_timeout", *assumed),
+            server=_reset(plan.server, "start_timeout", "stop_timeout"),
             workload=_reset(plan.workload, "prompts", "timeout", "near_tie"),
             lanes=tuple(_reset(lane, "port", "lock", "delay") for lane in plan.lanes),
-            devices=Devices(variable="CUDA_VISIBLE_DEVICES"),  # As in every stored hash.
+            devices=Devices(),
         )
         parts = {
             "plan": msgspec.to_builtins(essence),
