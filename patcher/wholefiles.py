@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and the folder in which images are remembered."""
+"""Files that appear whole or not at all."""
 
 import contextlib
 import fcntl
@@ -6,15 +6,9 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from patcher.downloads.cache import cache_home
 from patcher.errors import Unavailable
 
-CACHE_FORMAT = 1
-
-
-def image_cache() -> Path:
-    chosen = os.environ.get("PATCHER_IMAGE_CACHE")
-    return (Path(chosen).expanduser() if chosen else cache_home()) / f"images-{CACHE_FORMAT}"
+DRAFT = ".draft"  # The suffix of a file that is not whole yet.
 
 
 @contextlib.contextmanager
@@ -23,7 +17,7 @@ def draft_of(path: Path) -> Iterator[Path]:
 
     Its name is fixed and it is locked, so what a killed run left is reused and never piles up.
     """
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}{DRAFT}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _locked(draft) as descriptor:

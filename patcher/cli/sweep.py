@@ -141,8 +141,9 @@ def _sweep(out: Console, setup: "Setup", store: "Store", left: float | None, ret
 
     from patcher.serving.sweep.page import as_html
     from patcher.serving.sweep.report import make_report
-    from patcher.serving.sweep.store import write_json, write_whole
+    from patcher.serving.sweep.store import write_json
     from patcher.serving.sweep.sweeping import Sweep
+    from patcher.wholefiles import write_whole
 
     inputs = setup.inputs()
     sweep = Sweep(setup, store, out.line, lambda run: _show_run(out, run))
@@ -154,7 +155,7 @@ def _sweep(out: Console, setup: "Setup", store: "Store", left: float | None, ret
         stopped = sweep.run(mark, left)
         report = make_report(setup, store, inputs)
         write_json(store.folder / "report.json", report)
-        write_whole(store.folder / "report.html", as_html(report).encode(errors="replace"))
+        write_whole(store.folder / "report.html", [as_html(report).encode(errors="replace")])
     out.result.update(msgspec.to_builtins(report), output=str(store.folder))
     _show_report(out, report, store)
     if stopped:

@@ -16,10 +16,11 @@ import patcher
 from patcher import extensions
 from patcher.errors import BadInput
 from patcher.image import formats, labels
+from patcher.image.cache import image_cache
 from patcher.image.recipe import Recipe
-from patcher.image.storage import image_cache, write_whole
 from patcher.image.stored import Blob, StoredImage
 from patcher.resources import data_folder
+from patcher.wholefiles import write_whole
 
 
 class Patch(msgspec.Struct, frozen=True):

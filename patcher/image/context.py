@@ -18,10 +18,10 @@ from patcher.image import cards, labels, tool
 from patcher.image.container import port_of
 from patcher.image.formats import Platform, Settings
 from patcher.image.recipe import NEWLINE, Job, Recipe
-from patcher.image.storage import write_whole
 from patcher.progress import Progress
 from patcher.resources import data_folder
 from patcher.targets import load_target
+from patcher.wholefiles import write_whole
 
 TOOL = "patcher.tar.gz"
 _TEMPLATES = ("Dockerfile", "build.sh", "run.sh", "compose.yaml", "computility-run.yaml")

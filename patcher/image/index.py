@@ -16,9 +16,9 @@ from patcher.errors import Unavailable
 from patcher.image import scanning, tar
 from patcher.image.formats import short
 from patcher.image.scanning import LARGEST_KEPT, Interest
-from patcher.image.storage import draft_of
 from patcher.image.stored import Blob
 from patcher.progress import Progress
+from patcher.wholefiles import draft_of
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;

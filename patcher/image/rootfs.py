@@ -11,8 +11,8 @@ from typing import BinaryIO, NamedTuple
 
 from patcher.errors import DoesNotFit
 from patcher.image import tar
+from patcher.image.cache import image_cache
 from patcher.image.index import LayerIndex, Row
-from patcher.image.storage import image_cache
 from patcher.image.stored import StoredImage
 from patcher.image.tar import WHITEOUT
 from patcher.progress import Progress

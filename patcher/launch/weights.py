@@ -58,7 +58,7 @@ def tensor_shapes(folder: Path) -> dict[str, Any]:
     shapes: dict[str, Any] = {}
     for name in _weight_files(folder, _SUFFIXES["safetensors"]):
         require_content(folder / name)
-        shapes |= {key: it.shape for key, it in _tensors(folder / name).items()}
+        shapes |= {key: it.shape for key, it in read_tensors(folder / name).items()}
     return shapes
 
 
@@ -106,7 +106,7 @@ def _numbered(names: list[str]) -> list[str]:
 def _whole(path: Path) -> None:
     require_content(path)
     if path.suffix == ".safetensors":
-        _tensors(path)
+        read_tensors(path)
         return
     with path.open("rb") as stream:
         if stream.read(2) != b"PK":
@@ -115,7 +115,7 @@ def _whole(path: Path) -> None:
             raise Fault(str(path), "", "a whole archive", "it cut short", DOWNLOAD_AGAIN)
 
 
-def _tensors(path: Path) -> dict[str, _Tensor]:
+def read_tensors(path: Path) -> dict[str, _Tensor]:
     """A safetensors file's header, if the file has the length that this states."""
     size = path.stat().st_size
     damaged = Fault(str(path), "", "a safetensors header", "other bytes", DOWNLOAD_AGAIN)

@@ -1,1 +1,1 @@
-"""Start a server and judge it."""
+"""Judge a server, or what it has written."""

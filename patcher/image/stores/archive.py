@@ -14,10 +14,10 @@ from patcher.errors import BadInput
 from patcher.image import formats
 from patcher.image.formats import OCI, ZSTD, Damaged, Descriptor, Manifest, Platform
 from patcher.image.reference import ArchiveImage, parse_name
-from patcher.image.storage import write_whole
 from patcher.image.stored import Blob, StoredImage
 from patcher.image.stores.layout import MARKER, TAG, blob_name
 from patcher.image.streams import Chunks, chunks_of, compression
+from patcher.wholefiles import write_whole
 
 _MEDIA_TYPES = {"gzip": OCI.gzip, "zstd": ZSTD, None: OCI.plain}
 

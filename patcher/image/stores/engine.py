@@ -11,13 +11,14 @@ import msgspec
 
 from patcher.errors import Unavailable
 from patcher.image import daemon
+from patcher.image.cache import image_cache
 from patcher.image.formats import Descriptor, Platform
 from patcher.image.reference import ArchiveImage, EngineImage
-from patcher.image.storage import image_cache, write_whole
 from patcher.image.stored import Blob, StoredImage
 from patcher.image.stores import archive
 from patcher.image.streams import CHUNK_BYTES, Chunks
 from patcher.progress import Progress
+from patcher.wholefiles import write_whole
 
 if TYPE_CHECKING:
     from docker import APIClient

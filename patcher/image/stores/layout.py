@@ -10,11 +10,12 @@ import msgspec
 
 from patcher.errors import BadInput, Unavailable
 from patcher.image import formats
+from patcher.image.cache import image_cache
 from patcher.image.formats import OCI, Damaged, Descriptor, Manifest, Platform
 from patcher.image.reference import LayoutImage
-from patcher.image.storage import image_cache, write_whole
 from patcher.image.stored import Blob, StoredImage, choose_platform, resolve
 from patcher.image.streams import Chunks, chunks_of, verified
+from patcher.wholefiles import write_whole
 
 TAG = "org.opencontainers.image.ref.name"
 MARKER = b'{"imageLayoutVersion":"1.0.0"}'

@@ -1,4 +1,4 @@
-"""The ways to come by a server: be given its URL, start a container, or rehearse a root."""
+"""What the judge is told of a server: its address, its log, its script and its kernels."""
 
 import contextlib
 import dataclasses

@@ -4,17 +4,15 @@ import contextlib
 import re
 from pathlib import Path
 
-import msgspec
-
 from patcher.errors import BadInput
 from patcher.launch.findings import Fault
 from patcher.launch.model import Model, read_json
+from patcher.launch.weights import read_tensors
 from patcher.tree.modules import Unknowable
 
 _BESIDE = "mtp_num_hidden_layers"  # The head's weights are named mtp.*.
 _AMONG = "num_nextn_predict_layers"  # They may be numbered on from the model's own layers.
 _LAYER = re.compile(r"(?:^|\.)mtp\.layers\.(\d+)\.")
-_MAX_HEADER_BYTES = 100_000_000
 
 
 def mtp_depth(folder: Path) -> int:
@@ -43,13 +41,7 @@ def mtp_depth(folder: Path) -> int:
 
 
 def _tensor_names(folder: Path) -> list[str]:
-    """Empty unless all headers can be read. `verify --launch` says what is wrong with a file."""
-    with contextlib.suppress(OSError, ValueError, RecursionError):
-        return [name for path in folder.glob("*.safetensors") for name in _header(path)]
+    """Empty unless all files are whole. `verify --launch` says what is wrong with a file."""
+    with contextlib.suppress(OSError, Fault):
+        return [name for path in folder.glob("*.safetensors") for name in read_tensors(path)]
     return []
-
-
-def _header(path: Path) -> dict[str, msgspec.Raw]:
-    with path.open("rb") as stream:
-        length = min(int.from_bytes(stream.read(8), "little"), _MAX_HEADER_BYTES)
-        return msgspec.json.decode(stream.read(length), type=dict[str, msgspec.Raw])

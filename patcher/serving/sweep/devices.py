@@ -1,4 +1,4 @@
-"""Whether a lane's devices and port are free. ixsmi lists no processes, so memory must tell."""
+"""Whether a lane's devices and port are free. Memory tells: not every tool lists processes."""
 
 import asyncio
 import os

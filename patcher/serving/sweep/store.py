@@ -14,9 +14,11 @@ from patcher.errors import BadInput, Unavailable
 from patcher.serving.client.wire import Json
 from patcher.serving.sweep.locks import hold
 from patcher.serving.sweep.records import Answer, Run
+from patcher.wholefiles import DRAFT, write_whole
 
 ANSWERS, LOG = "answers.jsonl", "server.log"
-_MANIFEST, _RUN, _UNFINISHED = "sweep.json", "run.json", ".unfinished"
+_MANIFEST, _RUN = "sweep.json", "run.json"
+_UNFINISHED = (DRAFT, ".unfinished")  # The second is that of earlier releases.
 _ELSEWHERE = "Name a new folder with --output."
 _Shape = TypeVar("_Shape")
 
@@ -40,7 +42,7 @@ class Store:
         busy = Unavailable(f"Another sweep is writing to {self.folder}", _ELSEWHERE)
         with hold(self.folder, busy):
             manifest = self._manifest()
-            if not manifest and any(p.suffix != _UNFINISHED for p in self.folder.iterdir()):
+            if not manifest and any(p.suffix not in _UNFINISHED for p in self.folder.iterdir()):
                 raise BadInput(f"{self.folder} is not empty, and holds no sweep", _ELSEWHERE)
             token = manifest.token if manifest else secrets.token_hex(6)
             if not self.resumes(inputs):
@@ -98,16 +100,7 @@ class Store:
 
 
 def write_json(path: Path, value: msgspec.Struct | Json) -> None:
-    write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    scratch = path.with_name(path.name + _UNFINISHED)
-    with scratch.open("wb") as stream:
-        stream.write(data)
-        stream.flush()
-        os.fsync(stream.fileno())
-    scratch.replace(path)
+    write_whole(path, [msgspec.json.format(msgspec.json.encode(value)), b"\n"])
 
 
 def _read(path: Path, shape: type[_Shape]) -> _Shape:
