@@ -18,6 +18,7 @@ from patcher.image import cards, labels, tool
 from patcher.image.container import port_of
 from patcher.image.formats import Platform, Settings
 from patcher.image.recipe import NEWLINE, Job, Recipe
+from patcher.image.starting import is_server
 from patcher.progress import Progress
 from patcher.resources import data_folder
 from patcher.targets import load_target
@@ -43,6 +44,8 @@ def render(
 ) -> dict[str, bytes]:
     """The context's files, by name. `image` is the tag that its scripts use."""
     needs, entrypoint = load_target(recipe.target).container, base.settings.entrypoint or []
+    # Arguments alone make sense only after the base's ENTRYPOINT.
+    are_arguments = recipe.cmd[0].startswith("-") or is_server(entrypoint)
     facts = {
         "recipe": recipe,
         "base": base.name,
@@ -54,8 +57,7 @@ def render(
         "needs": needs,
         "runtime_options": cards.runtime_options(needs),
         "port": port_of([*entrypoint, *recipe.cmd], needs.port),
-        # Flags alone make sense only after the base's ENTRYPOINT.
-        "hosted_command": [*entrypoint, *recipe.cmd] if recipe.cmd[0][:1] == "-" else recipe.cmd,
+        "hosted_command": [*entrypoint, *recipe.cmd] if are_arguments else recipe.cmd,
         "home": tool.HOME,
         "newline": NEWLINE,
         "needs_newline": recipe.needs_newline,

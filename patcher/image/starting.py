@@ -20,7 +20,7 @@ from patcher.tree.filesystem import Filesystem, Kind
 def check_start(recipe: Recipe, base: Settings, files: Filesystem) -> list[LaunchCheck]:
     """`files` is the image as planned. A trap doesn't stop a build, so it is only a warning."""
     own = LaunchCheck("launch-image", "files that the start needs are in the image")
-    for key, path, kind in _needs(recipe):
+    for key, path, kind in _needs(recipe, base):
         if files.find(path, kind):
             own.passed += 1
         else:
@@ -34,12 +34,21 @@ def check_start(recipe: Recipe, base: Settings, files: Filesystem) -> list[Launc
     return [own, *checks]
 
 
-def _needs(recipe: Recipe) -> Iterator[tuple[str, str, Kind]]:
+def is_server(entrypoint: list[str] | None) -> bool:
+    """Such as `vllm serve`. The command is then only its arguments."""
+    try:
+        from_argv(entrypoint or [], {}, "the base's ENTRYPOINT")
+    except BadInput:
+        return False
+    return True
+
+
+def _needs(recipe: Recipe, base: Settings) -> Iterator[tuple[str, str, Kind]]:
     if recipe.source:
         yield from (("source", recipe.source, Kind.FILE), ("source", SHELL, Kind.FILE))
     if recipe.workdir:
         yield "workdir", recipe.workdir, Kind.FOLDER
-    if recipe.command[0].startswith("/"):
+    if recipe.command[0].startswith("/") and not is_server(base.entrypoint):
         yield "command", recipe.command[0], Kind.FILE
 
 

@@ -194,6 +194,7 @@ def test_an_entrypoint_that_would_never_start_the_server(small, entrypoint):
         (["bash", "-lc", 'exec "${@}"', "vendor"], SERVER),
         (["bash", "/vendor-start.sh"], SERVER),
         (["python3"], SERVER[1:]),
+        (["vllm", "serve"], ["/model"]),
     ],
 )
 def test_an_entrypoint_that_suits_its_command(small, entrypoint, command):
