@@ -16,6 +16,7 @@ REPLIES = {
     "<think>\nRemembered.\n</think>": "So.\n</think>\n\nYes.",
     "[held at once]": '{"city": "x"}',
     "[held later]": 'Hm.\n</think>\n\n{"city": "x"}',
+    "[held in a list]": 'Hm.\n</think>\n\n[{"name": "weather", "parameters": {"city": "x"}}]',
     "[held in tags]": f"Hm.\n</think>\n\n{call('weather', city='x')}",
     "[own tag]": f"<think>\nMine.\n</think>\n\n{call('weather', city='007')}",
     "[endless]": "a" * 9000,

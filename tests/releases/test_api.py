@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.overlays.conversations import TOOLS, both_ways, user
+from tests.overlays.conversations import REPLIES, TOOLS, both_ways, tokens_in, user
 from tests.servers import assembled, parts
 
 
@@ -36,6 +36,7 @@ def test_the_openai_client_runs_a_tool_loop(server, streamed):
         ({"reasoning_effort": "none"}, False),
         ({"reasoning_effort": "high"}, True),
         ({"thinking": {"type": "disabled"}}, False),
+        ({"thinking": {"type": "disabled", "clear_thinking": False}}, False),
         ({"thinking": False, "chat_template_kwargs": {"enable_thinking": True}}, True),
     ],
     ids=str,
@@ -119,6 +120,31 @@ def test_a_named_call_is_the_releases_own_without_the_reasoning(server, release)
 
 
 @pytest.mark.parametrize(
+    "choice",
+    ["required", {"type": "function", "function": {"name": "clock"}}],
+    ids=["required", "named"],
+)
+def test_reasoning_that_is_cut_is_not_taken_for_the_call(server, release, choice):
+    if number(release) < (0, 9):
+        pytest.skip("its grammars leave no room for reasoning")
+    answer = server.answer("[held later]", tools=TOOLS, tool_choice=choice, max_tokens=2)
+    message = answer["choices"][0]["message"]
+    assert message["reasoning"] == "Hm"
+    assert not message["content"]
+    assert not message.get("tool_calls")
+
+
+def test_a_required_call_is_streamed_after_the_reasoning(server, release):
+    if number(release) < (0, 9):
+        pytest.skip("its grammars leave no room for reasoning")
+    question = "[held in tags]" if number(release) >= (0, 30) else "[held in a list]"
+    chunks = server.chunks(question, tools=TOOLS, tool_choice="required")
+    deltas = (choice["delta"] for chunk in chunks for choice in chunk["choices"])
+    calls = [item["function"] for delta in deltas for item in delta.get("tool_calls") or []]
+    assert json.loads("".join(item.get("arguments") or "" for item in calls)) == {"city": "x"}
+
+
+@pytest.mark.parametrize(
     ("fields", "words"),
     [
         ({"thinking": "perhaps"}, "thinking"),
@@ -140,12 +166,38 @@ def test_a_budget_is_kept_or_refused(server):
     assert ("can't hold thinking to a budget" in response.text) != has_budgets
 
 
-def test_anthropics_api_gets_our_calls(server, release):
+@pytest.fixture
+def messages(server, release):
+    """Asks Anthropic's API."""
     if number(release) < (0, 11) or release == "0.11.0":
         pytest.skip("it has no /v1/messages")
-    tools = [{"name": "clock", "input_schema": {"type": "object"}}]
-    body = {"model": "llm", "max_tokens": 200, "messages": [user("[loop]")], "tools": tools}
-    answer = server.http.post("/v1/messages", json=body).json()
+    functions = (tool["function"] for tool in TOOLS)
+    tools = [{"name": item["name"], "input_schema": item["parameters"]} for item in functions]
+    body = {"model": "llm", "max_tokens": 300, "tools": tools}
+    return lambda question, **fields: server.http.post(
+        "/v1/messages", json={**body, "messages": [user(question)], **fields}
+    )
+
+
+def test_anthropics_api_gets_our_calls(messages):
+    answer = messages("[loop]").json()
     assert [block["name"] for block in answer["content"] if block["type"] == "tool_use"] == [
         "clock"
     ]
+
+
+def test_anthropics_stream_loses_nothing_of_the_calls(messages):
+    lines, calls = messages("[two calls]", stream=True).text.split("\n"), {}
+    for event in (json.loads(line[6:]) for line in lines if line.startswith("data: {")):
+        if event.get("content_block", {}).get("type") == "tool_use":
+            calls[name := event["content_block"]["name"]] = ""
+        if piece := event.get("delta", {}).get("partial_json"):
+            calls[name] += piece
+    found = {name: json.loads(arguments or "{}") for name, arguments in calls.items()}
+    assert found == {"clock": {}, "weather": {"city": "007"}}
+
+
+def test_anthropics_api_takes_a_call_that_is_cut(messages):
+    response = messages("[two calls]", max_tokens=tokens_in(REPLIES["[two calls]"].split("7")[0]))
+    assert response.status_code == 200, response.text
+    assert response.json()["stop_reason"] == "max_tokens"

@@ -49,17 +49,19 @@ class Rewriter:
             if not event.startswith("data: {"):
                 if so_far and "choices" in last:
                     total = self._usage.final({}, self._reasoned)
-                    yield _event({**last, "choices": [], "usage": total})
+                    yield event_of({**last, "choices": [], "usage": total})
                 yield event
                 continue
             last = chunk = json.loads(event.removeprefix("data: "))
             if "choices" not in chunk:
                 yield event
             elif not chunk["choices"] and chunk.get("usage"):
-                yield _event({**chunk, "usage": self._usage.final(chunk["usage"], self._reasoned)})
+                yield event_of(
+                    {**chunk, "usage": self._usage.final(chunk["usage"], self._reasoned)}
+                )
             elif choices := list(filter(self._rewrite_delta, chunk["choices"])):
                 usage = {"usage": so_far()} if so_far else {}
-                yield _event({**chunk, "choices": choices, **usage})
+                yield event_of({**chunk, "choices": choices, **usage})
 
     def _rewrite_delta(self, choice: Json) -> bool:
         """Returns whether the choice still has anything to say."""
@@ -102,5 +104,5 @@ def _call(call: Any, streamed: bool) -> Json:
     return {**piece, "id": f"call_{uuid.uuid4().hex}", "type": "function", "function": function}
 
 
-def _event(chunk: Json) -> str:
+def event_of(chunk: Json) -> str:
     return f"data: {_encode(chunk)}\n\n"

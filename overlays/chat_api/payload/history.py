@@ -9,6 +9,8 @@ from typing import Any
 
 Message = dict[str, Any]
 
+_PROBE = "<probe>"
+
 
 def checked_messages(messages: list[Message]) -> list[Message]:
     if not messages:
@@ -37,8 +39,11 @@ def refuse_media(messages: list[Message]) -> None:
                 )
 
 
-def may_need_rearranging(messages: list[Message]) -> bool:
-    roles = [message["role"] for message in messages]
+def may_need_rearranging(request: Any, handler: Any) -> bool:
+    """Not if the server's template isn't used: gpt-oss has none, and a request may bring one."""
+    if request.chat_template or getattr(handler, "use_harmony", False):
+        return False
+    roles = [message["role"] for message in request.messages]
     return "developer" in roles or "system" in roles[1:]
 
 
@@ -58,12 +63,20 @@ def for_template(messages: list[Message], tokenizer: Any, template: str | None) 
 
 @functools.lru_cache(maxsize=16)
 def _takes(tokenizer: Any, template: str | None, role: str) -> bool:
-    """Whether the template renders a message of that role in the middle of a conversation."""
+    """Whether the template renders a message of that role in the middle of a conversation.
+
+    One that hides even a user's can't be judged: it may be a processor's, or give tokens.
+    """
     question = {"role": "user", "content": "?"}
-    probe = [question, {"role": role, "content": "<probe>"}, question]
+    amid = [question, {"role": role, "content": _PROBE}, question]
+    alone = [{"role": "user", "content": _PROBE}]
+    return _shows_probe(tokenizer, template, amid) or not _shows_probe(tokenizer, template, alone)
+
+
+def _shows_probe(tokenizer: Any, template: str | None, messages: list[Message]) -> bool:
     try:
-        return "<probe>" in tokenizer.apply_chat_template(
-            probe, chat_template=template, tokenize=False
+        return _PROBE in tokenizer.apply_chat_template(
+            messages, chat_template=template, tokenize=False
         )
     except Exception:  # A template may raise anything.
         return False
@@ -94,7 +107,7 @@ def _call(call: Any, place: str) -> Message:
     function = call.get("function") if isinstance(call, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise ValueError(f"Each of {place}.tool_calls needs a `function` with a `name`.")
-    arguments = _arguments(function.get("arguments"))
+    arguments = closed_arguments(function.get("arguments"))
     return {
         "id": call.get("id"),
         "function": {"arguments": arguments, "name": function["name"]},
@@ -102,7 +115,7 @@ def _call(call: Any, place: str) -> Message:
     }
 
 
-def _arguments(given: Any) -> str:
+def closed_arguments(given: Any) -> str:
     """JSON text, which the vendor's code turns into the mapping that templates need."""
     if not isinstance(given, str):
         return json.dumps(given or {})

@@ -12,7 +12,7 @@ _T = TypeVar("_T")
 _Budget = Optional[Annotated[int, Field(ge=-1)]]  # -1 is no limit.
 
 
-class _Nested(BaseModel):
+class Nested(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     type: Optional[_Word] = None
@@ -22,7 +22,7 @@ class _Nested(BaseModel):
 
 class Thinking(BaseModel):
     enable_thinking: Optional[bool] = None
-    thinking: Union[bool, _Word, _Nested, None] = None
+    thinking: Union[bool, _Word, Nested, None] = None
     reasoning_effort: Optional[
         Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
     ] = None
@@ -32,7 +32,7 @@ class Thinking(BaseModel):
     @property
     def thinking_switch(self) -> Optional[bool]:
         """Of the ways to say it, the first that the request uses."""
-        nested = self.thinking if isinstance(self.thinking, _Nested) else _Nested()
+        nested = self.thinking if isinstance(self.thinking, Nested) else Nested()
         word = self.thinking if isinstance(self.thinking, str) else nested.type
         return _first(
             self.enable_thinking,
@@ -43,7 +43,7 @@ class Thinking(BaseModel):
 
     @property
     def budget(self) -> Optional[int]:
-        nested = self.thinking.budget_tokens if isinstance(self.thinking, _Nested) else None
+        nested = self.thinking.budget_tokens if isinstance(self.thinking, Nested) else None
         budget = _first(self.thinking_token_budget, self.thinking_budget, nested)
         return None if budget == -1 else budget
 

@@ -11,6 +11,7 @@ from pydantic import create_model
 from .. import history
 from ..keep_alive import kept_alive
 from ..settings import OFF, read_settings
+from . import anthropic
 from .turn import Turn
 
 _Function = Callable[..., Any]
@@ -41,8 +42,7 @@ def with_chat_layer(handler: Any) -> Any:
 
 def _preparing(create: _Function) -> _Function:
     async def prepared(self: Any, request: Any, *args: Any, **options: Any) -> Any:
-        if history.may_need_rearranging(request.messages):
-            # Never the request's own template, which they may be about to refuse.
+        if history.may_need_rearranging(request, self):
             tokenizer, template = await _tokenizer(self), self.chat_template
             request.messages = history.for_template(request.messages, tokenizer, template)
         _settings.fill_in(request)
@@ -57,21 +57,27 @@ def _preparing(create: _Function) -> _Function:
 
 
 def _rewriting_stream(generate: _Function) -> _Function:
-    def rewritten(*args: Any, **options: Any) -> Any:
-        turn = Turn(_settings, _bound(generate, *args, **options))
+    def rewritten(self: Any, *args: Any, **options: Any) -> Any:
+        turn = Turn(_settings, _bound(generate, self, *args, **options))
         events = turn.run(generate)
-        return kept_alive(turn.rewriter.stream(events)) if turn.is_ours else events
+        if not turn.is_ours:
+            return events
+        # Anthropic's converter takes a comment for a fault, and ends the stream.
+        deliver = anthropic.piecemeal if anthropic.is_anthropics(self) else kept_alive
+        return deliver(turn.rewriter.stream(events))
 
     return rewritten
 
 
 def _rewriting_whole(generate: _Function) -> _Function:
-    async def rewritten(*args: Any, **options: Any) -> Any:
-        turn = Turn(_settings, _bound(generate, *args, **options))
+    async def rewritten(self: Any, *args: Any, **options: Any) -> Any:
+        turn = Turn(_settings, _bound(generate, self, *args, **options))
         response = await turn.run(generate)
         if not (turn.is_ours and hasattr(response, "choices")):
             return response
         body = turn.rewriter.whole(response.model_dump())
+        if anthropic.is_anthropics(self):
+            anthropic.close_calls(body)
         parts = {name: _with_attributes(body[name]) for name in ("choices", "usage")}
         return _loosened(response.__class__).model_construct(**{**dict(response), **parts})
 

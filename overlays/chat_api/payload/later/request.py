@@ -4,16 +4,17 @@
 
 from typing import Any
 
-from pydantic import model_validator
+from pydantic import TypeAdapter, ValidationError, model_validator
 
 from ..history import checked_messages
-from ..thinking import Thinking
+from ..thinking import Nested, Thinking
 
 # These are for a provider's own bookkeeping, and ask nothing of the answer.
 _BOOKKEEPING = (
     *("store", "metadata", "service_tier", "safety_identifier"),
     *("prompt_cache_key", "prompt_cache_retention"),
 )
+_UPSTREAM = ("reasoning_effort", "thinking_token_budget")  # Some releases have these as well.
 
 
 def todays_request(theirs: Any) -> Any:
@@ -36,15 +37,14 @@ def todays_request(theirs: Any) -> Any:
 
 
 def _in_their_words(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-    wish = Thinking.model_validate(given)
+    wish = Thinking.model_validate(_to_translate(given, fields))
     data = {
         key: value
         for key, value in given.items()
-        if key not in Thinking.model_fields
+        if key not in wish.model_fields_set
         and (key in fields or (value is not None and key not in _BOOKKEEPING))
     }
-    effort = fields.get("reasoning_effort")
-    if wish.reasoning_effort and effort and repr(wish.reasoning_effort) in str(effort.annotation):
+    if wish.reasoning_effort and _takes(fields.get("reasoning_effort"), wish.reasoning_effort):
         data["reasoning_effort"] = wish.reasoning_effort
 
     values = data.get("chat_template_kwargs") or {}
@@ -57,3 +57,25 @@ def _in_their_words(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, 
     if "max_completion_tokens" in data and "max_completion_tokens" not in fields:
         data["max_tokens"] = data.pop("max_completion_tokens")
     return data
+
+
+def _to_translate(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """The words for thinking, but for those to which a fork gives a meaning of its own."""
+    words = {key: given[key] for key in Thinking.model_fields if key in given}
+    for key, value in list(words.items()):
+        is_shared = key in _UPSTREAM and _takes(Thinking.model_fields[key], value)
+        if not is_shared and _takes(fields.get(key), value):
+            del words[key]
+    if isinstance(nested := words.get("thinking"), dict):  # They let unknown fields pass.
+        words["thinking"] = {key: nested[key] for key in Nested.model_fields if key in nested}
+    return words
+
+
+def _takes(field: Any, value: Any) -> bool:
+    if field is None:
+        return False
+    try:
+        TypeAdapter(field.annotation).validate_python(value)
+    except ValidationError:
+        return False
+    return True

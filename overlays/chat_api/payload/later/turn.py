@@ -57,6 +57,8 @@ class Turn:
             arguments["request"] = self._request.model_copy(update={"tool_choice": "none"})
         if self._reasons and not self._they_split:
             self._switch_off_their_reasoning()
+        if self._they_split and self._request.stream:
+            self._show_them_the_tag()
         return generate(*self._call.args, **self._call.kwargs)
 
     async def _reading_prompt(self, results: AsyncIterator[Any]) -> AsyncIterator[Any]:
@@ -66,14 +68,37 @@ class Turn:
                 text = self._call.arguments["tokenizer"].decode(tail, skip_special_tokens=False)
                 self._thinking, self._has_prompt = starts_thinking(text), True
             if self._they_split and self._thinking and not self._request.stream:
-                for output in result.outputs:  # Up to 0.16, theirs needs to see the tag.
-                    output.text = "<think>" + output.text.removeprefix("<think>")
+                self._ready_for_their_split(result.outputs)
             yield result
 
-    def _switch_off_their_reasoning(self) -> None:
-        """On a copy of the handler, since other requests are using it."""
+    def _ready_for_their_split(self, outputs: list[Any]) -> None:
+        if all(o.finish_reason == "length" and "</think>" not in o.text for o in outputs):
+            self._request.tool_choice = "none"  # They would take the reasoning for the call.
+            return
+        for output in outputs:
+            output.text = _tagged(output.text)
+
+    def _show_them_the_tag(self) -> None:
+        """Up to 0.11.0, they seek a streamed call that is required by splitting the text so far."""
+        theirs: Any = getattr(self._handler, "reasoning_parser", None)
+        if not hasattr(theirs, "extract_reasoning_content"):
+            return
+
+        def split(parser: Any, text: str, request: Any) -> Any:
+            text = _tagged(text) if self._thinking else text
+            return theirs.extract_reasoning_content(parser, text, request)
+
+        methods = {"extract_reasoning_content": split}
+        self._own_handler().reasoning_parser = type(theirs.__name__, (theirs,), methods)
+
+    def _own_handler(self) -> Any:
+        """A copy for this answer, since other requests are using the handler."""
         arguments, handler = self._call.arguments, copy.copy(self._handler)
         arguments[next(iter(arguments))] = handler
+        return handler
+
+    def _switch_off_their_reasoning(self) -> None:
+        arguments, handler = self._call.arguments, self._own_handler()
         handler.reasoning_parser = handler.reasoning_parser_cls = None
         if "reasoning_parser" in arguments:
             arguments["reasoning_parser"] = None
@@ -88,6 +113,11 @@ class Turn:
         if arguments.get("parser") is not None:
             tokenizer, tools = arguments["tokenizer"], self._request.tools
             arguments["parser"] = handler.parser_cls and handler.parser_cls(tokenizer, tools)
+
+
+def _tagged(text: str) -> str:
+    """Up to 0.16, their parser needs to see the tag that the prompt has."""
+    return "<think>" + text.removeprefix("<think>")
 
 
 def _is_held(request: Any) -> bool:
