@@ -22,6 +22,12 @@ CLASSES = {
 }
 
 
+def rival(vllm: Installation) -> str:
+    """A fork may have the model, and count on a later transformers than it has for the config."""
+    is_stranded = vllm.beside("transformers") and "qwen3_5" not in abilities.qwen3_5_configs(vllm)
+    return "" if is_stranded else abilities.made_for_qwen3_5(vllm)
+
+
 def edits(vllm: Installation) -> Edits:
     transformers = vllm.beside("transformers")
     if transformers and abilities.reads_v5_tokenizers(transformers):
@@ -56,6 +62,6 @@ def by_name(classes: dict[str, str]) -> Edits:
 OVERLAY = Overlay(
     summary="Read Qwen3.5's configs, in the shape that this engine expects",
     mends=["qwen3-5-config"],
-    yields_to=abilities.made_for_qwen3_5,
+    yields_to=rival,
     edits=edits,
 )

@@ -1,5 +1,4 @@
 import ast
-import re
 from collections.abc import Iterator
 
 from patcher.api import (
@@ -29,10 +28,9 @@ parser.add_argument(
 
 
 def rival(vllm: Installation) -> str:
-    theirs = abilities.own_parsers(vllm, layout.REASONING_PARSERS, like="qwen3").get("qwen3")
-    if theirs is None:
+    if "qwen3" not in abilities.own_parsers(vllm, layout.REASONING_PARSERS, like="qwen3"):
         return ""
-    wants_tag = re.search(rb"start_token not in model_output\s+or\b", vllm.read(theirs))
+    wants_tag = abilities.misses_opened_reasoning(vllm)
     flaw = ", which misses reasoning that the prompt opens, as Qwen3.5's does" if wants_tag else ""
     return f"the tree has a qwen3 parser{flaw}"
 

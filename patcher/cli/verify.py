@@ -18,7 +18,7 @@ from patcher.engine.verify import NotPatched, open_patched, verify
 from patcher.errors import BadInput, CheckFailed, DoesNotFit
 from patcher.tree.filesystem import Directory, Filesystem
 
-_Further = Callable[[Image, Receipt], Check]
+_Further = Callable[[Image, Receipt | None], Check]
 
 
 @click.command("verify")
@@ -134,7 +134,10 @@ def _verify_patch(
             raise
         show_detect(out, outline(whole))
         out.result.update(needs_nothing=True, checks=[])
-        return whole, []
+        checks = [further(whole, None)] if further else []
+        if checks:
+            show_verify(out, checks)
+        return whole, checks
     out.result["needs_nothing"] = needs_nothing(receipt)
     show_detect(out, outline(image))
     checks = verify(image, receipt)

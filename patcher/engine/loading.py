@@ -48,9 +48,14 @@ class _Interpreter(NamedTuple):
     sees: Callable[[str], str]  # A path in the root, as that interpreter names it.
 
 
-def check_loading(root: Directory, image: Image, receipt: Receipt, python: Path | None) -> Check:
+def check_loading(
+    root: Directory, image: Image, receipt: Receipt | None, python: Path | None
+) -> Check:
     """`python` is an interpreter outside the root, to use in place of the image's."""
     check = Check("loading", f"modules load in {python or image.interpreter or 'an interpreter'}")
+    if receipt is None:
+        check.unchecked.append(Finding("/", "no module is patched, so none was loaded"))
+        return check
     for installation in image.installations:
         records = [r for r in receipt.files if r.installation == installation.path and r.module]
         wanted = {record.module: record.path for record in records}

@@ -173,12 +173,19 @@ def has_flag(vllm: Installation, flag: str) -> bool:
     return b"FrontendArgs" in source and bool(re.search(rf"^\s+{field}\s*:".encode(), source, re.M))
 
 
+def misses_opened_reasoning(vllm: Installation) -> bool:
+    """Whether its `qwen3` waits for the model to write `<think>`, as from 0.9 to 0.16."""
+    theirs = own_parsers(vllm, layout.REASONING_PARSERS, "qwen3").get("qwen3")
+    return bool(theirs and re.search(rb"start_token not in model_output\s+or\b", vllm.read(theirs)))
+
+
 def made_for_qwen3_5(vllm: Installation) -> str:
     """Says so if the tree has the model, the parsers and the flags itself, as from 0.17."""
     is_whole = (
         has_flag(vllm, "--default-chat-template-kwargs")
         and "qwen3" in own_parsers(vllm, layout.REASONING_PARSERS, "qwen3")
         and {*QWEN3_TOOL_PARSERS} <= {*own_parsers(vllm, layout.TOOL_PARSERS, "qwen3_")}
-        and "Qwen3_5ForConditionalGeneration" in registered_models(vllm)
+        and "Qwen3_5ForConditionalGeneration" in _in_the_table(vllm)
+        and not misses_opened_reasoning(vllm)
     )
     return "this vLLM supports Qwen3.5 itself" if is_whole else ""
