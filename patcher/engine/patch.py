@@ -47,9 +47,11 @@ def without_needs(files: Filesystem) -> Image | None:
     """The tree, if `apply` would find every overlay needless. It then writes no receipt."""
     try:
         image = detect(files)
-        selection = select(image.require_target())
+        # No receipt says which of several vendors was chosen, so it must hold for each.
+        targets = [image.chosen] if image.chosen else [found.target for found in image.candidates]
         fittings = [
             Fitting(found, selection, bool(image.kernels))
+            for selection in map(select, targets)
             for found in image.installations
             if found in image.installed(found.package)
         ]

@@ -66,3 +66,10 @@ def test_an_image_that_needs_nothing_is_still_compared_with_its_base(root, tmp_p
 
 def test_loading_is_not_passed_over_in_silence(root):
     assert "none was loaded" in patcher("verify", "--root", root, "--import").stdout
+
+
+def test_a_tree_of_two_vendors_that_needs_nothing_verifies(root):
+    for package in ("vllm_ascend", "torch_mlu"):
+        write(root / SITE / package / "__init__.py", "")
+    assert patcher_json("apply", "--root", root, "--target", "ascend")["needs_nothing"]
+    assert patcher_json("verify", "--root", root)["needs_nothing"]
