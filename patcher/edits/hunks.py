@@ -100,16 +100,18 @@ def _rewritten(hunk: Hunk, old: list[bytes], newline: bytes) -> Iterator[bytes]:
 def _locate(hunk: Hunk, lines: list[str], floor: int, expected: int) -> _Match:
     # Both forms compete, or a hunk that is present could be made again on a twin of its place.
     old, new = (_places(hunk, form, lines, floor) for form in (hunk.before, hunk.after))
+    # Among equal lines, one form can lie within the other. The hunk's own line then decides.
+    if any(one.start == expected for one in (*old, *new)):
+        old, new = ([one for one in some if one.start == expected] for some in (old, new))
     found = [_Match(one, True) for one in new if not any(_holds(o, one) and o != one for o in old)]
     found += [_Match(one, False) for one in old if not any(_holds(o, one) for o in new)]
     if not found:
         raise Mismatch(hunk, _nearest(hunk, lines, expected))
-    meant = found if len(found) == 1 else [one for one in found if one.lines.start == expected]
-    if len(meant) != 1:
+    if len(found) > 1:
         starts = ", ".join(map(str, sorted(one.lines.start + 1 for one in found)[:10]))
         problem = f"{len(found)} such places, at lines {starts}, and none at line {expected + 1}"
         raise Mismatch(hunk, f"{problem}; make the diff with more context, as by -U10")
-    return meant[0]
+    return found[0]
 
 
 def _places(hunk: Hunk, form: list[str], lines: list[str], floor: int) -> list[range]:

@@ -43,6 +43,9 @@ def patched(tmp_path_factory):
         ("abcabc", "abcaXc", "abcabc", "abcaXc"),
         ("pqrsabcabc", "pYrsabcaXc", "zzzpqrsabcabc", "zzzpYrsabcaXc"),
         ("abcabc", "abcaXc", "abcaXc", "abcaXc"),
+        # One more of a run of equal lines is not present just because the run is long.
+        ("abb", "abbb", "abb", "abbb"),
+        ("abb", "abbb", "abbb", "abbb"),
     ],
 )
 def test_a_hunk_is_made_once_at_its_place(patched, old, new, found, expected):
