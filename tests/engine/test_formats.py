@@ -3,13 +3,19 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.support import snapshot, write
 
 
-def test_a_root_patched_in_format_1_verifies_and_reverts(toy):
-    """The file holds what release 0.1.0 changed in the toy root. Never make it anew."""
+@pytest.mark.parametrize("sample", ["format_1.json", "format_2.json"])
+def test_a_root_patched_in_an_earlier_release_verifies_and_reverts(toy, sample):
+    """Each file holds what its format's first release changed in the toy root. Never make one anew.
+
+    Format 2's has a diff and a user's own target.
+    """
     original = snapshot(toy.root)
-    for name, text in json.loads(Path(__file__).with_name("format_1.json").read_text()).items():
+    for name, text in json.loads(Path(__file__).with_name(sample).read_text()).items():
         if text is None:
             (toy.root / name).unlink()
         else:
