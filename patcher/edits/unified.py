@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 _MAX_CHARACTERS = 8 * 1024 * 1024
 _REMAKE = "Make it with `diff -ruN OLD NEW`, `git diff` or `git format-patch`."
 _ONLY_EDITS = "An overlay edits and adds text files, and does nothing else. Take that part out."
+# What Python, patch, editors and macOS leave beside a file.
+_LITTER = r"(__pycache__(/.*)?|\._[^/\n]*|\.DS_Store|[^/\n]*\.(pyc|orig|rej|swp))$"
 # The parser takes each of these for a comment.
 _UNREAD = {
-    r"^Only in (?!.*(__pycache__|\.pyc$|\.orig$))": "a file is named without its content",
+    rf"^Only in (?!.*(__pycache__|: {_LITTER})).*: ": "a file is named without its content",
+    r"^\x1b\[[\d;]*m(diff|---) ": "it has a terminal's colours, which --color=never leaves out",
     r"^@@(?! -\d+(,\d+)? \+\d+(,\d+)? @@)": "expected a hunk's header, such as @@ -1,6 +1,7 @@",
 }
 
@@ -35,6 +38,7 @@ def read_diff(path: Path) -> list[Entry]:
     text = read_text(path, keep_line_ends=True)
     if len(text) > _MAX_CHARACTERS:
         raise BadInput(f"{path}: larger than the limit of {_MAX_CHARACTERS >> 20} MiB for a diff")
+    text = text if "\n" in text else text.replace("\r", "\n")
     # A diff of a CRLF file that was itself saved with CRLF has two returns.
     text = re.sub(r"\r{1,2}\n", "\n", text).removesuffix("\n") + "\n"
     for pattern, problem in _UNREAD.items():
@@ -46,10 +50,14 @@ def read_diff(path: Path) -> list[Entry]:
     except (UnidiffParseError, ValueError) as error:
         raise BadInput(f"{path}: not a unified diff: {str(error).strip()[:200]}", _REMAKE) from None
     lines = text.split("\n")
-    entries = [_entry(path, file, lines) for file in files if "__pycache__/" not in file.path]
+    entries = [_entry(path, file, lines) for file in files if not is_litter(_latest_name(file))]
     if not entries:
         raise BadInput(f"{path}: expected a unified diff, found no --- and +++ lines", _REMAKE)
     return entries
+
+
+def is_litter(path: str) -> bool:
+    return bool(re.search(f"(^|/){_LITTER}", path))
 
 
 def require_allowed(path: Path, entry: Entry) -> None:
@@ -64,6 +72,11 @@ def _entry(path: Path, file: "parsed.PatchedFile", lines: list[str]) -> Entry:
     mode = 0o755 if file.target_mode == "100755" else 0o644
     hunks = tuple(_hunk(path, hunk, lines) for hunk in file if hunk.added or hunk.removed)
     return Entry(names, FileDiff(hunks, mode if file.is_added_file else None), _refusal(file))
+
+
+def _latest_name(file: "parsed.PatchedFile") -> str:
+    """The old one may be a backup's."""
+    return _name(file.source_file if file.target_file == "/dev/null" else file.target_file)
 
 
 def _refusal(file: "parsed.PatchedFile") -> str:

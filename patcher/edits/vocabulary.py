@@ -2,7 +2,8 @@
 
 import ast
 import json
-from dataclasses import KW_ONLY, dataclass
+import re
+from dataclasses import KW_ONLY, dataclass, fields
 
 import libcst as cst
 
@@ -14,7 +15,19 @@ from patcher.syntax.patterns import Match, Pattern, headline, matches
 
 
 @dataclass(frozen=True)
-class AddImport(Edit):
+class _Checked(Edit):
+    """An overlay.py may not have met a type checker. Failing here names the line at fault."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, int if field.type is int else str):
+                wanted = "a number" if field.type is int else "text"
+                raise TypeError(f"malformed edit: {field.name}: expected {wanted}, found {value!r}")
+
+
+@dataclass(frozen=True)
+class AddImport(_Checked):
     """Add an import of one name after the imports that open the file."""
 
     code: str
@@ -47,7 +60,7 @@ class AddImport(Edit):
 
 
 @dataclass(frozen=True)
-class Insert(Edit):
+class Insert(_Checked):
     """Add one statement before or after the one that holds an anchor."""
 
     code: str
@@ -58,6 +71,7 @@ class Insert(Edit):
     line: int = 0  # Where the anchor's statement starts, if the edit was made for this very file.
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if bool(self.before) == bool(self.after):
             raise ValueError("Insert takes one of `before` and `after`")
 
@@ -68,7 +82,9 @@ class Insert(Edit):
     def locate(self, module: ast.Module) -> ast.stmt | None:
         pattern = Pattern(self.before or self.after, self.within)
         anchor = only_match(pattern, module, _at(self.line, pattern.find(module))).statement
-        done = [match.statement for match in self.proof.find(module)]
+        # The same statement in another block does another job.
+        twins = (match.statement for match in self.proof.find(module))
+        done = [twin for twin in twins if twin in _block_of(anchor, module)]
         if not done:
             return anchor
         if any((_start(line) < _start(anchor)) == bool(self.before) for line in done):
@@ -81,7 +97,7 @@ class Insert(Edit):
 
 
 @dataclass(frozen=True)
-class Append(Edit):
+class Append(_Checked):
     """Add one statement at the end of the file, where all of its names are there."""
 
     code: str
@@ -102,7 +118,7 @@ class Append(Edit):
 
 
 @dataclass(frozen=True)
-class Replace(Edit):
+class Replace(_Checked):
     """Put one statement or expression in the place of another."""
 
     old: str
@@ -136,7 +152,7 @@ class Replace(Edit):
 
 
 @dataclass(frozen=True)
-class AddEntry(Edit):
+class AddEntry(_Checked):
     """Add a key to a top-level dict."""
 
     table: str
@@ -144,6 +160,11 @@ class AddEntry(Edit):
     value: str
     _: KW_ONLY
     leads_to: str = ""  # "module:Class", if the value names a class that is imported lazily.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.leads_to and not re.fullmatch(r"[\w.]+:\w+", self.leads_to):
+            raise ValueError(f"leads_to: expected module:Class, found {self.leads_to!r}")
 
     @property
     def proof(self) -> Pattern:
@@ -176,7 +197,7 @@ class AddEntry(Edit):
 
 
 @dataclass(frozen=True)
-class AddDecorator(Edit):
+class AddDecorator(_Checked):
     """Decorate a function or class, inside any decorators that it has."""
 
     decorator: str
@@ -202,6 +223,11 @@ class AddDecorator(Edit):
 
 def _at(line: int, found: list[Match]) -> list[Match]:
     return [match for match in found if line in (0, match.statement.lineno)]
+
+
+def _block_of(statement: ast.stmt, module: ast.Module) -> list[ast.stmt]:
+    values = (value for node in ast.walk(module) for _, value in ast.iter_fields(node))
+    return next(value for value in values if isinstance(value, list) and statement in value)
 
 
 def _start(statement: ast.stmt) -> tuple[int, int]:

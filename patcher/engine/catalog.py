@@ -8,10 +8,13 @@ import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 from patcher import extensions
+from patcher.edits.unified import is_litter
 from patcher.engine.diffs import Diff
 from patcher.engine.overlay import Overlay
+from patcher.engine.shapes import require_shape
 from patcher.errors import BadInput, PatcherError
 from patcher.extensions import DECLARATION, Found, overlay_name
 from patcher.targets import Target
@@ -56,10 +59,16 @@ class Catalog:
         """The overlay's own code, by its path within the patched package."""
         declaration = self.origin(name).path
         folder = declaration.with_name("payload")
+        paths = sorted(folder.rglob("*") if declaration.name == DECLARATION else ())
+        if link := next((path for path in paths if path.is_symlink() and path.is_dir()), None):
+            raise BadInput(
+                f"{link}: a payload can't hold a link to a folder",
+                "Copy the folder in, or make it an overlay that this one requires.",
+            )
         return {
             f"_overlays/{name.replace('-', '_')}/{path.relative_to(folder)}": path.read_bytes()
-            for path in sorted(folder.rglob("*") if declaration.name == DECLARATION else ())
-            if path.is_file() and "__pycache__" not in path.parts
+            for path in paths
+            if path.is_file() and not is_litter(str(path.relative_to(folder)))
         }
 
     def _add(self, given: Path) -> str:
@@ -110,31 +119,27 @@ def _of_diff(path: Path) -> Overlay:
 def _load(path: Path) -> Overlay:
     require_name(path.parent)
     # Not imported, which would leave bytecode in the user's folder even on a dry run.
-    namespace: dict[str, object] = {"__name__": path.parent.name, "__file__": str(path)}
+    module = ModuleType(f"patcher_overlay_{path.parent.name}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # Where `dataclasses` looks for it.
     try:
         with contextlib.redirect_stdout(sys.stderr):  # Stdout may be for JSON, or for a diff.
-            exec(compile(path.read_bytes(), path, "exec"), namespace)
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except PatcherError:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         line = "".join([f":{frame.lineno}" for frame in frames if frame.filename == str(path)][-1:])
         raise BadInput(f"{path}{line}: {type(error).__name__}: {error}") from None
-    overlay = namespace.get("OVERLAY")
+    overlay = getattr(module, "OVERLAY", None)
     if not isinstance(overlay, Overlay):
         raise BadInput(f"{path}: expected `OVERLAY = Overlay(...)`")
-    for field in ("requires", "builds_on", "payloads_of", "mends", "guarded", "payload"):
+    for field in ("requires", "builds_on", "payloads_of", "mends", "guarded", "payload", "summary"):
         value = getattr(overlay, field)
-        if not (callable(value) and field in ("requires", "payload")) and not _is_names(value):
-            raise BadInput(f"{path}: {field}: expected a list of names, found {value!r:.100}")
-    if not isinstance(overlay.summary, str):
-        raise BadInput(f"{path}: summary: expected text, found {overlay.summary!r:.100}")
+        if not (callable(value) and field in ("requires", "payload")):
+            require_shape(str(path), field, value)
     if overlay.package not in PACKAGES:
         raise BadInput(f"{path}: package is {overlay.package!r}; expected {' or '.join(PACKAGES)}")
     if unknown := set(overlay.mends) - set(TRAPS):
         raise BadInput(f"{path}: there is no trap {min(unknown)!r}", f"Known: {', '.join(TRAPS)}.")
     return overlay
-
-
-def _is_names(value: object) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from patcher.edits import Change
 from patcher.edits.unified import Entry, read_diff, require_allowed
@@ -43,14 +44,28 @@ class Diff:
     @property
     def package(self) -> str:
         """The package that its paths name, or vLLM if they name none."""
-        named = (p for p in PACKAGES if any(_below(p, entry) for entry in self._entries))
+        # Later releases of vLLM have a model_executor/models/transformers/ of their own.
+        homes = [
+            place.home
+            for package in PACKAGES
+            for entry in self._entries
+            for place in _below(package, entry)
+        ]
+        named = (home[-1] for home in homes if "model_executor" not in home)
         return min(named, key=lambda package: package != "vllm", default="vllm")
 
     def __call__(self, tree: Installation) -> dict[str, list[Change]]:
         names_package = any(_below(tree.package, entry) for entry in self._entries)
+        homes = {
+            place.home
+            for entry in self._entries
+            for place in _below(tree.package, entry)
+            if not entry.diff.new_mode and tree.has(place.name)
+        }
         edits: dict[str, list[Change]] = {}
         for entry in self._entries:
-            names = _below(tree.package, entry) or _beside(entry)
+            places = _below(tree.package, entry)
+            names = [place.name for place in places if place.agrees_with(homes)] or _beside(entry)
             if not names and not names_package:
                 names = _from_inside(tree, entry)
             if not names:
@@ -78,14 +93,29 @@ def combined(*parts: ByTree[Edits]) -> Callable[[Installation], Edits]:
     return edits
 
 
-def _below(package: str, entry: Entry) -> list[str]:
-    """What follows each folder of that name, innermost first: a checkout is often named so too."""
+class _Place(NamedTuple):
+    """A path of the diff, split after a folder that may be the package."""
+
+    home: tuple[str, ...]
+    name: str
+
+    def agrees_with(self, homes: set[tuple[str, ...]]) -> bool:
+        """Where the diff's other files show the package, a namesake such as tests/vllm isn't it."""
+        return self.home in homes or all(home[0] != self.home[0] for home in homes)
+
+
+def _below(package: str, entry: Entry) -> list[_Place]:
+    """Each folder of that name, innermost first: a checkout is often named so too."""
     found = []
     for name in entry.names:
         parts = _SITE.sub("", name).split("/")
         reach = 1 if _SITE.match(name) else len(parts) - 1
-        found += ["/".join(parts[n + 1 :]) for n in reversed(range(reach)) if parts[n] == package]
-    return list(map(posixpath.normpath, found))
+        found += [
+            _Place(tuple(parts[: n + 1]), posixpath.normpath("/".join(parts[n + 1 :])))
+            for n in reversed(range(reach))
+            if parts[n] == package
+        ]
+    return found
 
 
 def _beside(entry: Entry) -> list[str]:

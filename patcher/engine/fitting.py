@@ -1,12 +1,15 @@
 """Decide which of the chosen overlays an installation needs."""
 
+import contextlib
 import fnmatch
+import sys
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from patcher.engine.catalog import Selection
 from patcher.engine.overlay import ByTree, Edits, Needless, Skipped, Unfit
 from patcher.engine.receipt import OverlayRecord
+from patcher.engine.shapes import require_shape
 from patcher.errors import BadInput, PatcherError
 from patcher.tree.installation import Installation
 from patcher.tree.traps import TRAPS
@@ -35,7 +38,7 @@ class Fitting:
         return {
             path: data
             for owner in (name, *catalog[name].payloads_of)
-            for patterns in [self._for_tree(owner, catalog[owner].payload)]
+            for patterns in [self._for_tree(owner, "payload", catalog[owner].payload)]
             for path, data in catalog.payload(owner).items()
             if any(_is_below(path.split("/", 2)[2], pattern) for pattern in patterns)
         }
@@ -62,13 +65,13 @@ class Fitting:
             if any(TRAPS[trap].concerns(self.installation) for trap in overlay.mends):
                 raise Needless("the tree doesn't have this fault")
             raise Needless("for the engine of 0.6.3 only")
-        rival = self._for_tree(name, overlay.yields_to or "")
+        rival = self._for_tree(name, "yields_to", overlay.yields_to or "")
         self._yielded.discard(name)
         if rival and not self._is_asked_for(name, *dependants):
             self._yielded.add(name)
             raise Needless(f"{rival}; for ours, ask with --with {name}")
         insisting = overlay.on_request if self._is_asked_for(name) else None
-        edits = self._for_tree(name, overlay.edits if insisting is None else insisting)
+        edits = self._for_tree(name, "edits", overlay.edits if insisting is None else insisting)
         guarded = [file for file in overlay.guarded if edits.get(file)]
         if guarded and self.kernel_equipped and not self._is_asked_for(name):
             reason = (
@@ -79,7 +82,7 @@ class Fitting:
         bases = list(map(self.selection.catalog.identify, overlay.builds_on))
         if not self._is_asked_for(name) and (out := self.selection.excluded & {*bases}):
             raise Skipped(f"it builds on {min(out)}, which is left out")
-        requires = self._for_tree(name, overlay.requires)
+        requires = self._for_tree(name, "requires", overlay.requires)
         for required in (*map(self.selection.catalog.identify, requires), *bases):
             if required in self.selection.excluded:
                 raise BadInput(f"{name} requires {required}", f"Add --without {name}.")
@@ -89,20 +92,23 @@ class Fitting:
             if state in ("skipped", "withheld"):
                 raise Skipped(f"it requires {required}, which is {state}")
         self.edits[name] = edits
-        remark = "" if self._is_asked_for(name) else self._for_tree(name, overlay.remark)
+        remark = "" if self._is_asked_for(name) else self._for_tree(name, "remark", overlay.remark)
         # Only the literal () is left out of a receipt, and Python 3.10 has other empty tuples.
-        return OverlayRecord(name, "applied", remark, mends=mends or ())
+        return OverlayRecord(name, "applied", remark or "", mends=mends or ())
 
     def _is_asked_for(self, *names: str) -> bool:
         return not self.selection.requested.isdisjoint(names)
 
-    def _for_tree(self, name: str, given: ByTree[_T]) -> _T:
+    def _for_tree(self, name: str, subject: str, given: ByTree[_T]) -> _T:
         try:
-            return given(self.installation) if callable(given) else given
+            with contextlib.redirect_stdout(sys.stderr):  # As when the overlay was loaded.
+                value = given(self.installation) if callable(given) else given
         except (Needless, Skipped, Unfit, PatcherError, OSError):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise BadInput(f"Overlay {name} raised {type(error).__name__}: {error}") from None
+        require_shape(f"Overlay {name}", subject, value)
+        return value
 
 
 def _is_below(path: str, pattern: str) -> bool:

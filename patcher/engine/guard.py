@@ -37,6 +37,11 @@ class Guard:
             )
         if not path.startswith(installation.path + "/"):
             raise Refused(f"Overlay {overlay} reaches outside {installation.path}: {shown}")
+        if hidden := self._hidden_by(real):
+            raise Refused(
+                f"Overlay {overlay} adds {shown}, which would hide the protected {hidden}",
+                "Python imports a package before a module of its name. Choose another name.",
+            )
         if self.is_guarded(real) and name not in declared:
             raise Refused(
                 f"Overlay {overlay} edits a guarded file without declaring it: {shown}",
@@ -65,13 +70,24 @@ class Guard:
         return real in self._guarded
 
     def hashes(self, patched: Filesystem) -> tuple[ProtectedRecord, ...]:
+        """A diff may have added a file of a guarded name, which `verify` then expects here."""
+        guarded = [
+            patched.resolve_parent(f"{vllm.path}/{name}")
+            for vllm in self._image.installed("vllm")
+            for name in self._protect.guarded
+            if patched.find(f"{vllm.path}/{name}")
+        ]
         return (
             *(ProtectedRecord(path, "sealed", patched.digest(path)) for path in self._image.sealed),
-            *(
-                ProtectedRecord(path, "guarded", patched.digest(path))
-                for path in self._image.guarded
-            ),
+            *(ProtectedRecord(path, "guarded", patched.digest(path)) for path in guarded),
         )
+
+    def _hidden_by(self, real: str) -> str | None:
+        folder, name = posixpath.split(real)
+        if name != "__init__.py" or self._image.files.entry(real):
+            return None
+        namesakes = (p for p in self._sealed | self._guarded if p.startswith(f"{folder}."))
+        return min((p for p in namesakes if p.endswith((".py", ".so"))), default=None)
 
     def _is_sealed(self, path: str, real: str) -> bool:
         names = map(self._image.below_site, (path, real))

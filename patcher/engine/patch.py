@@ -91,6 +91,7 @@ def _diff(path: str, before: bytes | None, after: bytes | None) -> Iterator[byte
 def _refuse_changed_kernels(old: Receipt, new: Receipt, files: Filesystem) -> None:
     """A second run must not bless a damaged kernel by recording its new hash."""
     ours = {record.path for record in (*old.files, *new.files) if record.action == "edited"}
+    ours |= {record.path for record in old.files if record.action == "added"}
     # Under another target, some are no longer protected, and so have no new record.
     now = {record.path: record.sha256 for record in new.protected}
     changed = [

@@ -157,7 +157,6 @@ class Planner:
         work: dict[str, tuple[str, dict[Change, str]]] = {}
         for overlay, edits in fitting.edits.items():
             with self._blaming(installation, overlay):
-                _require_edits(overlay, edits)
                 if payload := fitting.payload(overlay):
                     for name, data in (_PACKAGE | payload).items():
                         self._add(overlay, installation, name, File(data))
@@ -267,20 +266,6 @@ class Planner:
     def _save(self, path: str, file: File) -> Original:
         self.files[receipts.saved_path(path)] = file._replace(mode=file.mode & 0o666)
         return Original(sha256(file.data), file.mode)
-
-
-def _require_edits(overlay: str, edits: object) -> None:
-    """An overlay.py may not have met a type checker."""
-    if not isinstance(edits, Mapping) or not all(
-        isinstance(name, str)
-        and isinstance(changes, list | tuple)
-        and all(isinstance(change, Change) for change in changes)
-        for name, changes in edits.items()
-    ):
-        raise BadInput(
-            f"Overlay {overlay}: expected a list of edits for each file, found {edits!r:.200}",
-            'Write edits={"FILE.py": [AddImport(...), ...]}, or a function that returns that.',
-        )
 
 
 def _module(installation: Installation, name: str) -> str:

@@ -30,6 +30,11 @@ CHANGES = {
         "try:\n    pass\nfinally:\n    y = make(1, k=2)\n",
         "try:\n    pass\nfinally:\n    y = make(1, k=2)\n    hook(y)\n",
     ),
+    "insert what other blocks have too": (
+        Insert("sync()", after="a()"),
+        "def f():\n    sync()\ndef g():\n    a()\n    if x:\n        sync()\n",
+        "def f():\n    sync()\ndef g():\n    a()\n    sync()\n    if x:\n        sync()\n",
+    ),
     "insert on a shared line": (
         Insert("hook()", after="a = 1"),
         "if x: a = 1; b = 2\n",

@@ -170,6 +170,11 @@ def test_an_overlay_declares_a_guarded_file_and_leaves_parts_out(toy):
         (diff("vllm/../../new.py", NEW_FILE), 3, "reaches outside"),
         (f"--- /dev/null\n+++ /etc/new.py\n{NEW_FILE}", 2, "outside the vllm package"),
         (diff("tests/new.py", NEW_FILE), 2, "outside the vllm package"),
+        (diff() + diff("tests/vllm/new.py", NEW_FILE), 2, "outside the vllm package"),
+        (diff("vllm/vllm/server.py") + diff("vllm/setup.py", NEW_FILE), 2, "setup.py is outside"),
+        (diff("vllm/_C/__init__.py", NEW_FILE), 3, "would hide"),
+        (diff("vllm/_custom_ops/__init__.py", NEW_FILE), 3, "would hide"),
+        (f"\x1b[1m{diff()}", 2, "colours"),
         (diff("vllm/absent.py"), 3, "sought: this file"),
         (diff("vllm/server.py", NEW_FILE), 3, "with other content"),
         (diff("vllm/server.py/new.py", NEW_FILE), 3, "a free place"),
@@ -204,3 +209,38 @@ def test_what_no_overlay_does_is_refused_by_name(toy, checkout, command, message
     git(checkout, "add", "-A")
     made = git(checkout, "diff", "--cached", "--binary", "-M")
     assert message in refused(toy.root, "apply", flag(toy, made), status=2)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        diff().replace("\n", "\r"),
+        f"Subject: Mend\n\nOnly in eager mode.\n---\n{diff()}",
+        f"{diff()}Binary files a/vllm/llama.pyc and b/vllm/llama.pyc differ\n",
+        diff() + diff("vllm/server.py.orig", NEW_FILE) + "Only in b/vllm: .DS_Store\n",
+        f"--- vllm/server.py.orig\n+++ vllm/server.py\n{HUNK}",
+    ],
+    ids=["CR", "message", "bytecode", "leftovers", "against a backup"],
+)
+def test_what_surrounds_the_hunks_is_passed_over(toy, content):
+    names = set(toy.vllm.iterdir())
+    toy.run("apply", flag(toy, content))
+    assert (toy.vllm / "server.py").read_bytes() == MENDED
+    assert set(toy.vllm.iterdir()) == names
+
+
+def test_vllms_own_transformers_folder_is_not_that_package(toy):
+    name = "model_executor/models/transformers/base.py"
+    path = write(toy.vllm / name, "import os\n")
+    toy.run("apply", flag(toy, diff(name, IMPORT)))
+    assert path.read_text() == "import os\nimport re\n"
+
+
+def test_a_new_file_with_a_guarded_name_is_guarded_from_then_on(toy):
+    write(toy.vllm / "model_executor/models/__init__.py", "")
+    original = snapshot(toy.root)
+    model = flag(toy, diff("vllm/model_executor/models/qwen3_5.py", NEW_FILE))
+    for words in (["apply", model], ["apply", model], ["verify"], ["apply", toy.greeting]):
+        toy.run(*words)
+    toy.run("revert")
+    assert snapshot(toy.root) == original

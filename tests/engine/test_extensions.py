@@ -133,6 +133,12 @@ def test_a_wrong_folder_is_named(toy, kit, below, message):
         ("{'server.py': [AddDecorator('a b', to='serve')]}", "", "malformed edit"),
         ("Diff('fix.patch')", "", "Path(__file__).parent"),
         ("print('Hello') or exit(0)", "", "overlay.py:2: SystemExit"),
+        ("{'server.py': [Append(['x = 1'])]}", "", "overlay.py:2: TypeError: malformed edit: code"),
+        ("{'registry.py': [AddEntry('MODELS', 'a', '1', leads_to='a.B')]}", "", "module:Class"),
+        ("[]", "guarded=['server.py']", "a list of edits for each file"),
+        ("lambda tree: print('Hello') or exit(0)", "", "mine raised SystemExit"),
+        ("{}", "requires=lambda tree: 'greeting'", "requires: expected a list of names"),
+        ("{}", "payload=lambda tree: None", "payload: expected a list of names"),
         ("{}", "requires='greeting'", "requires: expected a list of names"),
     ],
 )
@@ -140,6 +146,29 @@ def test_a_beginners_mistake_is_explained(toy, edits, more, message):
     flag = toy.overlay("mine", edits, more=more)
     error = patcher_json("apply", "--root", toy.root, flag, status=2)["error"]
     assert message in error["message"] + error["hint"]
+
+
+def test_a_remark_that_is_no_text_never_reaches_the_receipt(toy):
+    toy.overlay("base", more="remark=lambda tree: True")
+    flags = toy.overlay("mine", more="requires=['base']"), f"--extension={toy.folder}"
+    assert "remark: expected text" in refused(toy.root, "apply", *flags, status=2)
+
+
+def test_an_overlay_may_define_a_dataclass(toy):
+    path = toy.folder / "overlays/greeting/overlay.py"
+    write(path, f"{path.read_text()}import dataclasses\n@dataclasses.dataclass\nclass A: x: 'int'")
+    toy.run("apply", toy.greeting)
+    assert "greet()" in (toy.vllm / "server.py").read_text()
+
+
+def test_a_payload_loses_its_litter_and_nothing_else(toy):
+    payload = toy.folder / "overlays/greeting/payload"
+    for name in ("._a.py", ".DS_Store", ".a.py.swp", "a.pyc", ".settings"):
+        write(payload / name, b"\0")
+    toy.run("apply", toy.greeting)
+    assert sorted(os.listdir(toy.vllm / "_overlays/greeting")) == [".settings", "__init__.py"]
+    (payload / "shared").symlink_to("../../model")
+    assert "a link to a folder" in refused(toy.root, "apply", toy.greeting, status=2)
 
 
 def test_suites_and_plans_are_found_by_name(kit):
@@ -180,10 +209,12 @@ def run_pytest(folder, **variables):
     return subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True).stdout
 
 
-def test_new_overlays_pass_their_tests_as_generated(toy, tmp_path):
+def test_new_overlays_pass_their_tests_as_generated(toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     folder = tmp_path / "started"
+    write(tmp_path / "f.diff", diff())
     patcher("overlays", "new", "Request-Log", "--in", folder)
-    patcher("overlays", "new", "fix", "--in", folder, "--diff", write(tmp_path / "f.diff", diff()))
+    patcher("overlays", "new", "fix", "--in", folder, "--diff", "f.diff")
     assert "4 passed" in run_pytest(folder, VLLM_ROOT=str(toy.root))
 
 
