@@ -73,9 +73,10 @@ def test_nor_is_speed(wheels, tmp_path):
 @pytest.mark.thorough
 def test_smoke_claims_no_more_than_ran(wheels):
     root = wheels("0.11.2", patched=True)
-    report = patcher_json("smoke", "--rehearse", "--root", root, "--skip", "dropped-stream")
+    report = patcher_json("smoke", "--rehearse", "--root", root)
     found = outcomes(report)
     assert report["engine"] == "scripted"
+    assert found["dropped-stream"] in ("passed", "scripted")
     assert [found[name] for name in ("tools", "logprobs", "json-schema")] == [
         *("scripted", "scripted", "skipped")
     ]

@@ -12,6 +12,7 @@ from .. import history
 from ..keep_alive import kept_alive
 from ..settings import OFF, read_settings
 from . import anthropic
+from .dropping import ending_with
 from .turn import Turn
 
 _Function = Callable[..., Any]
@@ -58,13 +59,14 @@ def _preparing(create: _Function) -> _Function:
 
 def _rewriting_stream(generate: _Function) -> _Function:
     def rewritten(self: Any, *args: Any, **options: Any) -> Any:
-        turn = Turn(_settings, _bound(generate, self, *args, **options))
+        call = _bound(generate, self, *args, **options)
+        results, turn = call.arguments["result_generator"], Turn(_settings, call)
         events = turn.run(generate)
         if not turn.is_ours:
             return events
         # Anthropic's converter takes a comment for a fault, and ends the stream.
         deliver = anthropic.piecemeal if anthropic.is_anthropics(self) else kept_alive
-        return deliver(turn.rewriter.stream(events))
+        return ending_with(results, deliver(turn.rewriter.stream(events)))
 
     return rewritten
 

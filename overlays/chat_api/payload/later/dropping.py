@@ -1,0 +1,34 @@
+"""Tell the engine at once when a stream's client has gone.
+
+vLLM counts on the cancellation reaching its own generator. Our layer reads ahead in a task of its
+own, so the cancellation may find that generator idle, and only the garbage collector would end it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterator
+from typing import Any
+
+_cancelling: set[asyncio.Future[None]] = set()  # The loop holds a task only weakly.
+
+
+async def ending_with(results: Any, events: AsyncIterator[str]) -> AsyncIterator[str]:
+    """The events. However they end, the engine's `results` end too."""
+    try:
+        async for event in events:
+            yield event
+    finally:
+        if inspect.isasyncgen(results):
+            task = asyncio.ensure_future(_cancel(results))  # This task may no longer wait.
+            _cancelling.add(task)
+            task.add_done_callback(_cancelling.discard)
+
+
+async def _cancel(results: Any) -> None:
+    while results.ag_running:
+        await asyncio.sleep(0.01)
+    with contextlib.suppress(asyncio.CancelledError, StopAsyncIteration):
+        await results.athrow(asyncio.CancelledError())
