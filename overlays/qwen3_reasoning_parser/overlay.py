@@ -12,6 +12,7 @@ from patcher.api import (
     Needless,
     Overlay,
     Replace,
+    Unfit,
     abilities,
     layout,
 )
@@ -42,6 +43,8 @@ def edits(vllm: Installation) -> Edits:
         if abilities.has_flag(vllm, "--reasoning-parser") and not vllm.holds(flags, FLAG):
             raise Needless("the tree has a --reasoning-parser of its own")
         return {flags: [Insert(FLAG, before="return parser", within="make_arg_parser")]}
+    if not {"qwen3", "deepseek_r1"} & {*abilities.own_parsers(vllm, layout.REASONING_PARSERS)}:
+        raise Unfit("the flag takes only a name with a class, and ours borrows deepseek_r1's")
     hooks: dict[str, list[Edit]] = {
         package: [
             AddImport(f"from {OURS} import offer_reasoning_parser"),

@@ -195,4 +195,6 @@ def _conclude(out: Console, job: Build, loading: str) -> None:
         proof = f"{loading}, and it has not served: see --smoke and --rehearse"
     out.conclude(f"Built and verified. {proof}.", "green")
     if lacking := out.result.get("unservable"):
-        out.conclude(f"This image has no model for {', '.join(lacking)}.", "yellow")
+        # A layer from an earlier release's cache has no reason with it.
+        plain = f"This image has no model for {', '.join(lacking)}."
+        out.conclude(out.result.get("why_unservable") or plain, "yellow")

@@ -78,6 +78,7 @@ def test_which_calls_come(server, fields, names):
         names,
         "Both.",
     )
+    assert ("<tool_call>" in result["content"]) == (not names)
 
 
 def test_each_choice_has_its_own_parser_and_the_usage_adds_up(server):

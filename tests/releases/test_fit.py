@@ -85,6 +85,12 @@ def test_a_flag_that_lists_its_own_choices_gains_ours(fork):
     assert "choices=['deepseek_r1', 'qwen3']" in flags.read_text()
 
 
+def test_a_fork_with_no_reasoning_parser_to_borrow_is_refused(fork):
+    for name in ('"qwen3"', '"deepseek_r1"'):
+        replace_in(fork / SITE / "vllm/reasoning/__init__.py", name, name.upper())
+    assert "borrows deepseek_r1" in refused(fork, "apply")
+
+
 def test_models_of_the_vendors_are_registered_and_a_plugins_are_counted(fork):
     write(fork / SITE / "vllm/model_executor/models/qwen3_5.py", "class Qwen3_5ForCausalLM: ...\n")
     entry_points = "[vllm.platform_plugins]\ncard = vllm_card:register\n"

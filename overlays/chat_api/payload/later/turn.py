@@ -31,6 +31,7 @@ class Turn:
         # A call that must come is held to their grammar, in their format, so they parse it.
         is_auto = settings.parses_calls and request.tool_choice in ("auto", None)
         self._tools = [tool.model_dump() for tool in request.tools or ()] if is_auto else []
+        self._calls_are_theirs = request.tools and not (settings.parses_calls and is_free)
         # Before 0.9, a grammar holds from the first token, and leaves no room for reasoning.
         waits = settings.engine_knows_reasoning
         self._reasons = settings.parses_reasoning and (waits or (is_free and not _is_held(request)))
@@ -105,8 +106,7 @@ class Turn:
 
         # The newest have one parser for both jobs.
         both = getattr(handler, "parser_cls", None)
-        keeps_tools = bool(self._request.tools and not self._tools)
-        if both and keeps_tools:
+        if both and self._calls_are_theirs:
             handler.parser_cls = type(both.__name__, (both,), {"reasoning_parser_cls": None})
         else:
             handler.parser_cls = None
