@@ -142,7 +142,8 @@ def test_files_as_windows_saves_them(tmp_path, encoding):
 )
 def test_a_config_that_cannot_be_shrunk(tmp_path, config, message):
     write(tmp_path / "config.json", config if isinstance(config, str) else json.dumps(config))
-    error = patcher("rehearse", "--port", 0, "--model", tmp_path, "--shrink", status=2).stderr
+    options = "--root", tmp_path, "--port", 0, "--engine", "rehearsed"  # The model is read first.
+    error = patcher("rehearse", *options, "--model", tmp_path, "--shrink", status=2).stderr
     assert f"{tmp_path}/config.json" in error
     assert message in error
 
