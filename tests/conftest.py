@@ -18,7 +18,9 @@ settings.load_profile("seeded")
 # The vendor's `vllm/` folder. Without it, only the sandbox is tested.
 COREX_TREE = os.environ.get("PATCHER_TEST_COREX_TREE")
 TREES = ["sandbox", "corex"] if COREX_TREE else ["sandbox"]
-_THOROUGH = ("grammar", "smoke")  # Folders of hundreds of cases, which `make quick` leaves out.
+# Folders and files of very many cases, which `make quick` leaves out.
+_MANY = {"grammar", "smoke", "test_layer_builder", "test_extensions", "test_outlook"}
+_MANY |= {"test_transaction", "test_properties", "test_report", "test_evidence", "test_recipes"}
 # These go first, so that no worker is left with one while the other has nothing to do.
 _LONGEST = ("test_state", "test_served", "test_known_launch", "test_trees", "test_traps")
 _LONGEST += ("test_chat", "test_rehearse", "test_hosts", "test_both_builders", "test_transaction")
@@ -30,7 +32,8 @@ def pytest_report_header():
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"roots", "wheels"} & set(item.fixturenames) or item.path.parent.name in _THOROUGH:
+        has_many = _MANY & {item.path.parent.name, item.path.stem}
+        if has_many or {"roots", "wheels"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
     if os.environ.get("PYTEST_XDIST_WORKER"):
         items.sort(key=lambda item: item.path.stem not in _LONGEST)
