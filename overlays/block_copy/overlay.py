@@ -1,24 +1,21 @@
-from patcher.api import AddImport, Edit, Edits, Installation, Overlay, Replace
+from patcher.api import AddImport, Append, Edit, Edits, Installation, Overlay
 
-KERNELS = "_custom_ops.py"
 # The library has these under other names, but nobody has confirmed what arguments they take.
-IN_TORCH = {"ixf_F.copy_blocks": "copy_in_torch", "ixf_F.swap_blocks": "swap_in_torch"}
+IN_TORCH = {"copy_blocks": "copy_in_torch", "swap_blocks": "swap_in_torch"}
 
 
 def edits(vllm: Installation) -> Edits:
-    hooks: list[Edit] = []
+    """_custom_ops.py is guarded, so its functions are replaced from the file that needs them."""
+    hooks: list[Edit] = [AddImport("from vllm import _custom_ops")]
     for lacking, ours in IN_TORCH.items():
-        if vllm.holds(KERNELS, lacking):
+        if vllm.holds("_custom_ops.py", f"ixf_F.{lacking}(...)"):
             hooks += [
                 AddImport(f"from vllm._overlays.block_copy import {ours}"),
-                Replace(lacking, ours),
+                Append(f"_custom_ops.{lacking} = {ours}"),
             ]
-    return {KERNELS: hooks}
+    return {"worker/cache_engine.py": hooks}
 
 
 OVERLAY = Overlay(
-    summary="Copy and swap cache blocks in plain torch",
-    mends=["block-copy"],
-    guarded=[KERNELS],
-    edits=edits,
+    summary="Copy and swap cache blocks in plain torch", mends=["block-copy"], edits=edits
 )

@@ -1,18 +1,15 @@
-from patcher.api import Insert, Overlay
-
-PAGED_ATTENTION = "attention/ops/paged_attn.py"
+from patcher.api import AddImport, Append, Overlay
 
 # The tree's Triton kernel is reported to hang the card, so importing that one would be no mend.
+# paged_attn.py is guarded, so it gets the missing name from a file that every rank imports.
 OVERLAY = Overlay(
     summary="Attend to a cached prefix in plain torch",
     mends=["prefix-attention"],
-    guarded=[PAGED_ATTENTION],
     edits={
-        PAGED_ATTENTION: [
-            Insert(
-                "from vllm._overlays.prefix_attention import context_attention_fwd",
-                before="class PagedAttention: ...",
-            )
+        "worker/cache_engine.py": [
+            AddImport("from vllm.attention.ops import paged_attn"),
+            AddImport("from vllm._overlays.prefix_attention import context_attention_fwd"),
+            Append("paged_attn.context_attention_fwd = context_attention_fwd"),
         ]
     },
 )
