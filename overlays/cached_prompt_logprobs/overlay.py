@@ -1,16 +1,16 @@
-from patcher.api import Insert, Overlay
+from patcher.api import AddDecorator, AddImport, Overlay
+
+OURS = "vllm._overlays.cached_prompt_logprobs"
 
 OVERLAY = Overlay(
     summary="Compute the whole prompt when its log-probabilities are wanted",
     mends=["cached-prompt-logprobs"],
     edits={
         "core/scheduler.py": [
-            Insert(
-                'if getattr(seq_group.sampling_params, "prompt_logprobs", None) is not None:\n'
-                "    common_computed_block_nums = []",
-                after="self.block_manager.get_common_computed_block_ids(...)",
-                within="Scheduler.schedule",
-            )
+            AddImport(f"from {OURS} import hiding_hits"),
+            AddImport(f"from {OURS} import marking_scored_prompts"),
+            AddDecorator("hiding_hits", to="Scheduler.__init__"),
+            AddDecorator("marking_scored_prompts", to="Scheduler.add_seq_group"),
         ]
     },
 )

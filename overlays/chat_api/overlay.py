@@ -27,21 +27,19 @@ REASONING_IN_HISTORY = Insert(
 
 EARLY: Edits = {
     "entrypoints/openai/api_server.py": [
-        AddImport(f"from {OURS}.early.request import ChatRequest"),
         AddImport(f"from {OURS}.early.chat import chat_class"),
         AddImport(f"from {OURS}.early.completion import completion_class"),
-        Replace("ChatCompletionRequest", "ChatRequest"),
+        # Under the tree's own name, so that every route and helper there takes it.
+        Insert(
+            f"from {OURS}.early.request import ChatRequest as ChatCompletionRequest",
+            before="router = ...",
+        ),
         Replace("OpenAIServingChat", "chat_class(args)", within="init_app_state"),
         Replace("OpenAIServingCompletion", "completion_class(args)", within="init_app_state"),
     ],
-    MESSAGES: [REASONING_IN_HISTORY],
     "core/scheduler.py": [
-        AddImport(f"from {OURS}.early.usage import note_cache_hit"),
-        Insert(
-            "note_cache_hit(seq_group, common_computed_block_nums, self.cache_config)",
-            before="do_sample = True",
-            within="Scheduler.schedule",
-        ),
+        AddImport(f"from {OURS}.early.usage import noting_cache_hits"),
+        AddDecorator("noting_cache_hits", to="Scheduler.schedule"),
     ],
 }
 LATER = {
@@ -55,7 +53,7 @@ def edits(vllm: Installation) -> Edits:
     if sign := layout.too_old(vllm):
         raise Unfit(f"this vLLM is too old: {sign}. The first release that fits is 0.6.3")
     if layout.has_early_server(vllm):
-        return EARLY
+        return {**EARLY, **reasoning_in_history(vllm)}
     hooks: dict[str, list[Edit]] = {}
     for place, (module, decorator) in LATER.items():
         hooks.setdefault(file_of(place, vllm), []).extend(
@@ -65,10 +63,12 @@ def edits(vllm: Installation) -> Edits:
             ]
         )
     check_what_the_layer_uses(vllm)
-    passes_it_on = vllm.holds(MESSAGES, "result_msg['reasoning_content']")
-    if vllm.has(MESSAGES) and not passes_it_on:
-        hooks[MESSAGES] = [REASONING_IN_HISTORY]
-    return hooks
+    return {**hooks, **reasoning_in_history(vllm)}
+
+
+def reasoning_in_history(vllm: Installation) -> Edits:
+    passes_it_on = vllm.holds(MESSAGES, "'reasoning_content'", REASONING_IN_HISTORY.within)
+    return {} if passes_it_on or not vllm.has(MESSAGES) else {MESSAGES: [REASONING_IN_HISTORY]}
 
 
 def file_of(place: layout.Place, vllm: Installation) -> str:

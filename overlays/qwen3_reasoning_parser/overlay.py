@@ -9,10 +9,8 @@ from patcher.api import (
     Edits,
     Insert,
     Installation,
-    Needless,
     Overlay,
     Replace,
-    Unfit,
     abilities,
     layout,
 )
@@ -28,23 +26,24 @@ parser.add_argument(
 )"""
 
 
-def rival(vllm: Installation) -> str:
-    if "qwen3" not in abilities.own_parsers(vllm, layout.REASONING_PARSERS, like="qwen3"):
-        return ""
-    wants_tag = abilities.misses_opened_reasoning(vllm)
-    flaw = ", which misses reasoning that the prompt opens, as Qwen3.5's does" if wants_tag else ""
-    return f"the tree has a qwen3 parser{flaw}"
-
-
 def edits(vllm: Installation) -> Edits:
     flags = layout.SERVER_FLAGS.find(vllm) or layout.SERVER_FLAGS.usual[0]
-    package = layout.REASONING_PARSERS.package(vllm)
-    if package is None:
-        if abilities.has_flag(vllm, "--reasoning-parser") and not vllm.holds(flags, FLAG):
-            raise Needless("the tree has a --reasoning-parser of its own")
+    if vllm.holds(flags, FLAG) or not abilities.has_flag(vllm, "--reasoning-parser"):
         return {flags: [Insert(FLAG, before="return parser", within="make_arg_parser")]}
-    if not {"qwen3", "deepseek_r1"} & {*abilities.own_parsers(vllm, layout.REASONING_PARSERS)}:
-        raise Unfit("the flag takes only a name with a class, and ours borrows deepseek_r1's")
+    package = layout.REASONING_PARSERS.package(vllm)
+    theirs = abilities.own_parsers(vllm, layout.REASONING_PARSERS)
+    # A later engine asks the registered class where reasoning ends, so the name needs a class.
+    if package and not layout.has_early_engine(vllm) and {"qwen3", "deepseek_r1"} & {*theirs}:
+        return through_the_manager(vllm, package, flags)
+    return {
+        flags: [
+            AddImport(f"from {OURS} import taking_qwen3"),
+            AddDecorator("taking_qwen3", to="make_arg_parser"),
+        ]
+    }
+
+
+def through_the_manager(vllm: Installation, package: str, flags: str) -> Edits:
     hooks: dict[str, list[Edit]] = {
         package: [
             AddImport(f"from {OURS} import offer_reasoning_parser"),
@@ -74,8 +73,8 @@ def one_more_choice(vllm: Installation, file: str) -> Iterator[Edit]:
 
 OVERLAY = Overlay(
     summary="Add --reasoning-parser qwen3",
-    requires=["chat-api"],
-    yields_to=rival,
+    builds_on=["chat-api"],
+    yields_to=abilities.made_for_qwen3_5,
     edits=edits,
-    payload=lambda vllm: ["*"] if layout.REASONING_PARSERS.find(vllm) else [],
+    payload=lambda vllm: ["*"] if abilities.has_flag(vllm, "--reasoning-parser") else [],
 )

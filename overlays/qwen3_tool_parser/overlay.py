@@ -1,29 +1,12 @@
-from functools import partial
-
 from patcher.api import AddImport, Append, Edits, Installation, Overlay, Skipped, abilities, layout
 
 
-def their_names(vllm: Installation) -> list[str]:
-    own = abilities.own_parsers(vllm, layout.TOOL_PARSERS, like="qwen3_")
-    return [name for name in abilities.QWEN3_TOOL_PARSERS if name in own]
-
-
-def rival(vllm: Installation) -> str:
-    has_all = len(their_names(vllm)) == len(abilities.QWEN3_TOOL_PARSERS)
-    return "the tree has parsers of both names" if has_all else ""
-
-
-def remark(vllm: Installation) -> str:
-    return "".join(
-        f"{name} stays the tree's own, unless you ask with --with; the other name is ours"
-        for name in their_names(vllm)
-    )
-
-
-def edits(vllm: Installation, options: str = "") -> Edits:
+def edits(vllm: Installation) -> Edits:
     package = layout.TOOL_PARSERS.package(vllm)
     if package is None:
         raise Skipped("the tree has no ToolParserManager to add it to")
+    # Later releases use a name's class beyond chats, as for grammars, so there it must stay.
+    options = "" if layout.has_early_engine(vllm) else ", keep_classes=True"
     return {
         package: [
             AddImport("from vllm._overlays.qwen3_tool_parser import offer_tool_parser"),
@@ -34,9 +17,7 @@ def edits(vllm: Installation, options: str = "") -> Edits:
 
 OVERLAY = Overlay(
     summary="Add --tool-call-parser qwen3_coder",
-    requires=["chat-api"],
-    yields_to=rival,
-    remark=remark,
+    builds_on=["chat-api"],
+    yields_to=abilities.made_for_qwen3_5,
     edits=edits,
-    on_request=partial(edits, options=", take_over=True"),
 )

@@ -39,6 +39,6 @@ def edits(vllm: Installation) -> Edits:
 
 OVERLAY = Overlay(
     summary="Add the flags for default sampling and template values",
-    requires=["chat-api"],
+    builds_on=["chat-api"],
     edits=edits,
 )

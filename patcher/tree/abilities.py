@@ -120,7 +120,7 @@ def tool_parsers(vllm: Installation, like: str = "register_module") -> list[str]
 def reasoning_parsers(vllm: Installation) -> list[str]:
     """The names that `--reasoning-parser` takes."""
     flags = layout.SERVER_FLAGS.find(vllm)
-    has_our_flag = flags and b"overlay_reasoning_parser" in vllm.read(flags)
+    has_our_flag = flags and re.search(b"overlay_reasoning_parser|@taking_qwen3", vllm.read(flags))
     is_offered = has_our_flag or _offers(vllm, layout.REASONING_PARSERS, "offer_reasoning_parser")
     return sorted(
         {*(["qwen3"] if is_offered else []), *own_parsers(vllm, layout.REASONING_PARSERS)}
@@ -150,6 +150,9 @@ def own_parsers(
         for statement in module.body
         for item in imported_by(statement, package)
     }
+    for match in Pattern(f"{manager.definition}.register_lazy(...)").find(module):
+        if len(words := strings(match.node)) > 1:  # As some kits have it: the name, and its module.
+            found[words[0]] = vllm.file_of(words[1]) or init
     registration = Pattern(f"{manager.definition}.register_module(...)")
     for file in filter(None, map(vllm.file_of, sorted(imported))):
         if like.encode() in vllm.read(file):
@@ -182,7 +185,8 @@ def misses_opened_reasoning(vllm: Installation) -> bool:
 def made_for_qwen3_5(vllm: Installation) -> str:
     """Says so if the tree has the model, the parsers and the flags itself, as from 0.17."""
     is_whole = (
-        has_flag(vllm, "--default-chat-template-kwargs")
+        not layout.has_early_engine(vllm)  # There, all of this would be a kit's back-port.
+        and has_flag(vllm, "--default-chat-template-kwargs")
         and "qwen3" in own_parsers(vllm, layout.REASONING_PARSERS, "qwen3")
         and {*QWEN3_TOOL_PARSERS} <= {*own_parsers(vllm, layout.TOOL_PARSERS, "qwen3_")}
         and "Qwen3_5ForConditionalGeneration" in _in_the_table(vllm)

@@ -90,7 +90,9 @@ def _all_blocks_count_as_computed(vllm: Installation, file: str) -> bool:
     "after a prefix hit, later chunks attend to too few blocks",
 )
 def _only_cached_blocks_passed(vllm: Installation, file: str) -> bool:
-    return vllm.holds(file, "block_table = computed_block_nums")
+    # A kit that mends this in the runner may count on the first chunk's table staying short.
+    is_mended = vllm.holds("worker/model_runner.py", "inter_data.prefix_cache_hit = False")
+    return vllm.holds(file, "block_table = computed_block_nums") and not is_mended
 
 
 @_trap(

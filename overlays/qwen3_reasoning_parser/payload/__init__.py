@@ -11,6 +11,29 @@ from vllm._overlays.chat_api import claims
 _NAME = "qwen3"
 
 
+def taking_qwen3(make_arg_parser: Callable[..., Any]) -> Callable[..., Any]:
+    """To the tree, `qwen3` is then as if the flag were absent. Other names stay its own."""
+
+    @functools.wraps(make_arg_parser)
+    def make(*args: Any, **options: Any) -> Any:
+        parser = make_arg_parser(*args, **options)
+        flag, parse = parser._option_string_actions["--reasoning-parser"], parser.parse_known_args
+        if flag.choices is not None and _NAME not in flag.choices:
+            flag.choices = [*flag.choices, _NAME]
+
+        def parse_known_args(*args: Any, **options: Any) -> Any:
+            given, rest = parse(*args, **options)
+            if getattr(given, flag.dest) == _NAME:
+                setattr(given, flag.dest, None)
+                given.overlay_reasoning_parser, given.enable_reasoning = _NAME, False
+            return given, rest
+
+        parser.parse_known_args = parse_known_args
+        return parser
+
+    return make
+
+
 def offer_reasoning_parser(manager: Any) -> None:
     """The flag takes only names that have a class, so a new name borrows the nearest."""
     if _NAME not in {**manager.reasoning_parsers, **getattr(manager, "lazy_parsers", {})}:

@@ -10,15 +10,17 @@ from vllm._overlays.chat_api import claims
 from vllm._overlays.qwen3_output import Parser
 
 
-def offer_tool_parser(manager: Any, base: type, take_over: bool = False) -> None:
-    """A name that the tree has keeps its class. With `take_over`, ours parses its chats."""
+def offer_tool_parser(manager: Any, base: type, keep_classes: bool = False) -> None:
+    """With `keep_classes`, a name that the tree has keeps its class, but ours parses its chats."""
     ours = type("Qwen3OutputToolParser", (_WholeOutputs, base), {"__module__": base.__module__})
+    theirs = {**manager.tool_parsers, **getattr(manager, "lazy_parsers", {})}
 
     def still_means_ours(name: str) -> bool:  # A --tool-parser-plugin may take it later.
-        return take_over or manager.get_tool_parser(name) is ours
+        found = manager.get_tool_parser(name)
+        return found is ours or found.__module__.startswith("vllm.")
 
     for name in ("qwen3_coder", "qwen3_xml"):
-        if name not in {**manager.tool_parsers, **getattr(manager, "lazy_parsers", {})}:
+        if not (keep_classes and name in theirs):
             manager.register_module(name, module=ours)
         claims.tool_parsers[name] = functools.partial(still_means_ours, name)
 

@@ -23,7 +23,7 @@ class Completion(OpenAIServingCompletion):
         super().__init__(*args, **options)
         self._settings = settings
 
-    async def create_completion(self, request: Any, raw_request: Any) -> Any:
+    async def create_completion(self, request: Any, *args: Any, **options: Any) -> Any:
         try:
             check_bounds(request)
         except ValueError as error:
@@ -31,7 +31,7 @@ class Completion(OpenAIServingCompletion):
         if request.max_tokens is None:  # OpenAI takes a null for the default.
             request.max_tokens = type(request).model_fields["max_tokens"].default
         self._settings.fill_in(request)
-        return await super().create_completion(request, raw_request)
+        return await super().create_completion(request, *args, **options)
 
     async def completion_stream_generator(
         self, request: Any, results: Any, *args: Any, **options: Any

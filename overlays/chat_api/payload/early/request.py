@@ -2,9 +2,10 @@
 
 # pydantic evaluates these annotations, so they are written as Python 3.9 can.
 
+from collections.abc import Collection
 from typing import Any, Literal, Optional, Union
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
 from vllm.entrypoints.openai import protocol
 
 from ..history import check_parts, checked_messages
@@ -23,14 +24,9 @@ class _StreamOptions(protocol.StreamOptions):
     include_obfuscation: Optional[Literal[False]] = None
 
 
-class ChatRequest(Thinking, protocol.ChatCompletionRequest):
-    messages: list[dict[str, Any]]
-    tools: Optional[list[_Tool]] = None
-    tool_choice: Union[
-        Literal["none", "auto", "required"], protocol.ChatCompletionNamedToolChoiceParam
-    ] = "none"
-    parallel_tool_calls: Optional[bool] = None
-    stream_options: Optional[_StreamOptions] = None
+class NewFields(Thinking):
+    """The fields that 0.6.3 lacks. A tree that has added one keeps its own type for it."""
+
     max_completion_tokens: Optional[int] = None
 
     # These are for a provider's own bookkeeping, and ask nothing of the answer.
@@ -42,6 +38,26 @@ class ChatRequest(Thinking, protocol.ChatCompletionRequest):
     safety_identifier: Optional[str] = None
     modalities: Optional[list[Literal["text"]]] = None
 
+    @classmethod
+    def understood(cls, data: dict[str, Any]) -> "NewFields":
+        """Without the values that only the tree's own field of that name takes."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            foreign = {problem["loc"][0] for problem in error.errors()}
+            return cls.model_validate(_without(data, foreign))
+
+
+class ChatRequest(protocol.ChatCompletionRequest, NewFields):
+    messages: list[dict[str, Any]]
+    tools: Optional[list[_Tool]] = None
+    tool_choice: Union[
+        Literal["none", "auto", "required"], protocol.ChatCompletionNamedToolChoiceParam
+    ] = "none"
+    parallel_tool_calls: Optional[bool] = None
+    stream_options: Optional[_StreamOptions] = None
+
+    _new: NewFields = PrivateAttr(default_factory=NewFields)
     # The vendor's handler passes the request from step to step, so this travels with it.
     _turn: Any = PrivateAttr(default=None)
 
@@ -62,14 +78,18 @@ class ChatRequest(Thinking, protocol.ChatCompletionRequest):
             raise ValueError("The body must be a JSON object.")
         # A null asks for nothing, even in a field that we don't know.
         given = {k: v for k, v in data.items() if v is not None or k in cls.model_fields}
+        new = NewFields.understood(given)
         try:
-            request = validate(given)
-        except (
-            TypeError
-        ) as error:  # The vendor's checks compare values before their types are known.
-            raise ValueError(f"A field has the wrong type: {error}") from None
-        if request.max_completion_tokens is not None:
-            request.max_tokens = request.max_completion_tokens
+            request = _validated(validate, given)
+        except ValueError:
+            # The tree's own `thinking`, say, may know fewer of the ways to write it.
+            shared = new.model_fields_set & protocol.ChatCompletionRequest.model_fields.keys()
+            if not shared:
+                raise
+            request = _validated(validate, _without(given, shared))
+        request._new = new
+        if new.max_completion_tokens is not None:
+            request.max_tokens = new.max_completion_tokens
         if request.named_tool and not request.offered_tools():
             raise ValueError(f"`tool_choice` names {request.named_tool}, which is not in `tools`.")
         return request
@@ -79,6 +99,14 @@ class ChatRequest(Thinking, protocol.ChatCompletionRequest):
     def _check_messages(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         check_parts(messages)
         return checked_messages(messages)
+
+    @classmethod
+    def of(cls, request: Any) -> Any:
+        """A route that the tree has added may make its requests from the tree's own class."""
+        if isinstance(request, cls):
+            return request
+        fields = request.model_dump(mode="json", exclude_unset=True, by_alias=True)
+        return cls.model_validate(fields)
 
     @property
     def named_tool(self) -> Optional[str]:
@@ -98,3 +126,19 @@ class ChatRequest(Thinking, protocol.ChatCompletionRequest):
         )
         self._turn.steer(params)
         return params
+
+
+def _validated(validate: Any, given: dict[str, Any]) -> Any:
+    """The tree's own checks may refuse `required`, or weaken it, so they never see it."""
+    is_required = given.get("tool_choice") == "required" and given.get("tools")
+    try:
+        request = validate({**given, "tool_choice": "auto"} if is_required else dict(given))
+    except TypeError as error:  # The vendor's checks compare values before their types are known.
+        raise ValueError(f"A field has the wrong type: {error}") from None
+    if is_required:
+        request.tool_choice = "required"
+    return request
+
+
+def _without(data: dict[str, Any], keys: Collection[object]) -> dict[str, Any]:
+    return {key: value for key, value in data.items() if key not in keys}

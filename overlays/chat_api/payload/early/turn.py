@@ -16,9 +16,9 @@ _GUIDES = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
 class Turn:
     """Raises ValueError for what can't be honoured. It compiles grammars, so it may be slow."""
 
-    def __init__(self, request: Any, settings: Settings) -> None:
-        self._settings = settings
-        self._budget = request.budget
+    def __init__(self, request: Any, settings: Settings, tokenizer: Any) -> None:
+        self._settings, self.tokenizer = settings, tokenizer
+        self._budget = request._new.budget
         self._thinking: bool | None = False
         self.tools = request.offered_tools() if settings.parses_calls else []
         self.is_parallel = request.parallel_tool_calls is not False and not request.named_tool

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Callable
 
 from ..tokens import Tokens
 
 
-def note_cache_hit(group: Any, blocks: list[int], cache_config: Any) -> None:
-    """In the scheduler. A request's metrics go out with each of its outputs."""
-    if not hasattr(group.metrics, "cached_tokens"):
-        group.metrics.cached_tokens = len(blocks) * cache_config.block_size
+def noting_cache_hits(schedule: Callable[..., Any]) -> Callable[..., Any]:
+    """For the scheduler. A request's metrics go out with each of its outputs."""
+
+    @functools.wraps(schedule)
+    def schedule_and_note(scheduler: Any, *args: Any, **options: Any) -> Any:
+        step = schedule(scheduler, *args, **options)
+        for index, metadata in enumerate(step[0]):
+            metrics = step[1].scheduled_seq_groups[index].seq_group.metrics
+            if not hasattr(metrics, "cached_tokens"):
+                blocks = len(metadata.computed_block_nums or ())
+                metrics.cached_tokens = blocks * scheduler.cache_config.block_size
+        return step
+
+    return schedule_and_note
 
 
 class Usage(Tokens):
@@ -29,9 +40,14 @@ class Usage(Tokens):
         }
 
     def final(self, usage: dict[str, Any], reasoned: Collection[int]) -> dict[str, Any]:
-        """The vendor's counts are wrong for several choices, so none of them is kept."""
+        """The vendor's counts are wrong for several choices, so only its other fields are kept."""
+        from vllm.entrypoints.openai.protocol import UsageInfo  # The scheduler imports this file.
+
         ours = {**self.so_far(), "prompt_tokens_details": {"cached_tokens": self._cached}}
-        return super().final(ours, reasoned)
+        total = super().final({**usage, **ours}, reasoned)
+        if "reasoning_tokens" in UsageInfo.model_fields:  # Where some kits' clients read it.
+            total["reasoning_tokens"] = total["completion_tokens_details"].get("reasoning_tokens")
+        return total
 
     def _note(self, result: Any) -> None:
         super()._note(result)
