@@ -18,6 +18,8 @@ settings.load_profile("seeded")
 # The vendor's `vllm/` folder. Without it, only the sandbox is tested.
 COREX_TREE = os.environ.get("PATCHER_TEST_COREX_TREE")
 TREES = ["sandbox", "corex"] if COREX_TREE else ["sandbox"]
+# A folder of roots that other people's patch kits have been through.
+KITS = sorted(Path(folder).iterdir()) if (folder := os.environ.get("PATCHER_TEST_KITS")) else []
 # Folders and files of very many cases, which `make quick` leaves out.
 _MANY = {"grammar", "smoke", "test_layer_builder", "test_extensions", "test_outlook"}
 _MANY |= {"test_transaction", "test_properties", "test_report", "test_evidence", "test_recipes"}
@@ -58,6 +60,12 @@ def as_shipped(monkeypatch):
 
 @pytest.fixture(scope="session", params=TREES)
 def tree(request):
+    return request.param
+
+
+@pytest.fixture(scope="session", params=KITS, ids=lambda root: root.name)
+def real_kit(request):
+    """An unpatched root. It is the user's, so tests take a copy."""
     return request.param
 
 
