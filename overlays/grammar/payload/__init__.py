@@ -5,7 +5,8 @@ of that expression after some output is the state. Both are unfolded only as far
 
 From a request to a mask:
 - `specs` is what was asked for;
-- `schema` reads it, by way of `keywords`, `clauses` and `shapes`;
+- `schema` reads it, by way of `keywords`, `clauses` and `shapes`, and of `relaxing` if it isn't
+  strict;
 - `json_text` and `calls` write the expression, with `numerals` for numbers, and `patterns`,
   `language` and `encodings` for strings;
 - `matcher` steps it over a `vocabulary`, by way of `table` and `derivatives`.

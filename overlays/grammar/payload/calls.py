@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from . import json_text, readback
 from .budget import Budget
@@ -26,6 +29,7 @@ from .expressions import (
 from .json_text import Member, any_order
 from .language import Language, afford, language
 from .patterns import search
+from .relaxing import outline
 from .schema import MAX_DEPTH, Schema
 from .shapes import Constant, Object, Shape, kind_of
 
@@ -35,32 +39,57 @@ _ROOM = MAX_DEPTH - 1  # The arguments themselves are one level.
 _END = text("</function>\n</tool_call>")
 
 
-def only_calls(schemas: dict[str, Any], parallel: bool) -> Expr:
-    call = pair(text("<tool_call>\n<function="), _from_the_name(schemas))
+class Tool(NamedTuple):
+    name: str
+    schema: str | None  # As JSON. None leaves the arguments free.
+    is_strict: bool
+
+
+def only_calls(tools: Sequence[Tool], parallel: bool) -> Expr:
+    call = pair(text("<tool_call>\n<function="), _from_the_name(tools))
     return pair(call, repeat(pair(text("\n"), call)) if parallel else EMPTY)
 
 
-def prose_and_calls(schemas: dict[str, Any], parallel: bool) -> Expr:
-    call = _from_the_name(schemas)
+def prose_and_calls(tools: Sequence[Tool], parallel: bool) -> Expr:
+    call = _from_the_name(tools)
     no_call, to_first = (language(e).encoded(utf8) for e in readback.prose(starts_line=True))
     to_end, to_next = (language(e).encoded(utf8) for e in readback.prose(starts_line=False))
     more = repeat(pair(to_next, call)) if parallel else EMPTY
     return either(no_call, sequence(to_first, call, more, to_end))
 
 
-def _from_the_name(schemas: dict[str, Any]) -> Expr:
-    """A schema of None leaves the arguments free."""
+def _from_the_name(tools: Sequence[Tool]) -> Expr:
     budget = Budget()
     calls = []
-    for name, root in schemas.items():
+    for name, schema, is_strict in tools:
         if not readback.NAME.fullmatch(name):
             raise Unsupported(f"tool {name!r}: its name can't be written in a call")
-        try:
-            arguments = _free_arguments() if root is None else _Tool(root, budget).arguments()
-        except Unsupported as error:
-            raise Unsupported(f"tool {name!r}: {error}") from None
+        if schema is None:
+            arguments = _free_arguments()
+        elif is_strict:
+            try:
+                arguments = _Arguments(json.loads(schema), budget, is_strict=True).written()
+            except Unsupported as error:
+                raise Unsupported(f"tool {name!r}: {error}") from None
+        else:  # It is never refused, so it needn't be read until it is called.
+            arguments = lazy(_relaxed_arguments, schema)
         calls.append(pair(utf8_text(f"{name}>\n"), arguments))
     return either(*calls)
+
+
+@lru_cache(maxsize=256)
+def _relaxed_arguments(schema: str) -> Expr:
+    """As much of the schema as can be enforced, or else its outline, or else nothing."""
+    with contextlib.suppress(Unsupported, RecursionError):
+        return _Arguments(json.loads(schema), Budget(), is_strict=False).written()
+    with contextlib.suppress(Unsupported, RecursionError):
+        root = json.loads(schema)
+        reading, budget = readback.Parameters(root), Budget()
+        budget.spend(len(reading.names) * len(reading.owners), "properties", "#")
+        if names := sorted(filter(readback.NAME.fullmatch, reading.names)):
+            plain = outline(root, {name: reading.types(name) for name in names})
+            return _Arguments(plain, budget, is_strict=True).written()
+    return _free_arguments()
 
 
 def _parameter(name: Expr, value: Expr) -> Expr:
@@ -77,13 +106,13 @@ def _free_arguments() -> Expr:
     return pair(repeat(_parameter(name, value)), _END)
 
 
-class _Tool:
-    def __init__(self, root: Any, budget: Budget) -> None:
+class _Arguments:
+    def __init__(self, root: Any, budget: Budget, is_strict: bool) -> None:
         self._reading = readback.Parameters(root)
         self._budget = budget
-        self._schema = Schema(root, budget, readback.INSIDE_A_VALUE)
+        self._schema = Schema(root, budget, is_strict, readback.INSIDE_A_VALUE)
 
-    def arguments(self) -> Expr:
+    def written(self) -> Expr:
         shapes = self._schema.shapes(self._schema.root, MAX_DEPTH)
         objects = [shape for shape in shapes if isinstance(shape, Object)]
         if not objects:

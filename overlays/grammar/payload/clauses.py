@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -11,8 +11,9 @@ from urllib.parse import unquote
 from . import keywords
 from .budget import Budget
 from .errors import refusal
+from .relaxing import relaxed
 
-MAX_CLAUSES = 1024  # For one value.
+MAX_CLAUSES = 4096  # For one value.
 MAX_ENUM = 4096
 MAX_POINTER = 512  # Characters kept, from the end. Each part holds its own.
 MAX_INDIRECTION = 32  # References and branches within each other, for one value.
@@ -59,8 +60,9 @@ def follow(reference: Any, root: Any) -> Any:
 
 
 class Document:
-    def __init__(self, root: Any, budget: Budget) -> None:
-        self.budget = budget
+    def __init__(self, root: Any, budget: Budget, is_strict: bool) -> None:
+        self.budget, self.is_strict = budget, is_strict
+        self._source = root
         self._parts: dict[int, Part] = {}
         self._clauses: dict[Part, list[Clause]] = {}
         self.root = self._part(root, "#", "schema")
@@ -79,10 +81,13 @@ class Document:
         if isinstance(body, bool):
             return Part(pointer, {"not": not body})
         if not isinstance(body, dict):
+            if not self.is_strict:
+                return Part(pointer, {})
             raise refusal(keyword, pointer, "a schema must be an object or a boolean")
         if id(body) not in self._parts:
-            keywords.check(body, pointer)
-            self._parts[id(body)] = Part(pointer, body)
+            if self.is_strict:
+                keywords.check(body, pointer)
+            self._parts[id(body)] = Part(pointer, body if self.is_strict else relaxed(body))
         return self._parts[id(body)]
 
     def _expand(self, part: Part, path: Parts) -> list[Clause]:
@@ -102,7 +107,7 @@ class Document:
         body = part.body
         choices = [[Clause((part,))] if body.get("not", False) is False else []]
         if "$ref" in body:
-            target = follow(body["$ref"], self.root.body)
+            target = follow(body["$ref"], self._source)
             if target is None:
                 raise refusal("$ref", part.pointer, f"{body['$ref']} is not in this schema")
             choices.append(self._expand(self._part(target, body["$ref"], "$ref"), path))
@@ -123,12 +128,12 @@ class Document:
 
     def _one_of(self, part: Part, path: Parts) -> list[list[Clause]]:
         branches = self._branches(part, "oneOf")
-        self.budget.spend(len(branches) ** 2, "oneOf", part.pointer)
-        clauses = [
-            Clause(parts, (*rivals, *branches[:index], *branches[index + 1 :]))
-            for index, branch in enumerate(branches)
-            for parts, rivals in self._expand(branch, path)
-        ]
+        expanded = [self._expand(branch, path) for branch in branches]
+        others = _may_overlap(expanded) if self.is_strict else ([] for _ in branches)
+        clauses = []
+        for own, indexes in zip(expanded, others):
+            self.budget.spend(1 + len(own) * len(indexes), "oneOf", part.pointer)
+            clauses += [Clause(c.parts, (*c.rivals, *(branches[n] for n in indexes))) for c in own]
         # Pydantic doesn't require a tag that has a default, yet only the tag tells them apart.
         tag = follow("#/discriminator/propertyName", part.body)
         if not isinstance(tag, str):
@@ -168,6 +173,33 @@ class Document:
             ]
             self.budget.spend(sum(len(c.parts) + len(c.rivals) for c in clauses), "allOf", pointer)
         return clauses
+
+
+def _may_overlap(branches: list[list[Clause]]) -> Iterator[list[int]]:
+    """For each branch, the others that a value of it may fit. Constants meet only their equals."""
+    constants = [_only_constants(clauses) for clauses in branches]
+    unbounded = {index for index, values in enumerate(constants) if values is None}
+    holders: dict[Scalar, list[int]] = {}
+    for index, values in enumerate(constants):
+        for value in values or ():
+            holders.setdefault(value, []).append(index)
+    for index, values in enumerate(constants):
+        if values is None:
+            others = set(range(len(branches)))
+        else:
+            others = unbounded.union(*(holders[value] for value in values))
+        yield sorted(others - {index})
+
+
+def _only_constants(clauses: list[Clause]) -> set[Scalar] | None:
+    """None if another value may fit."""
+    values: set[Scalar] = set()
+    for clause in clauses:
+        scalars = next((part.scalars for part in clause.parts if part.scalars is not None), None)
+        if scalars is None:
+            return None
+        values.update(scalars)
+    return values
 
 
 def pointer_of(parts: Parts) -> str:

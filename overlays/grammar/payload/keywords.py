@@ -10,13 +10,32 @@ from .errors import refusal
 
 TYPES = frozenset(["null", "boolean", "integer", "number", "string", "array", "object"])
 
+# What schemas written by hand call them. The parser takes these, and so does a relaxed schema.
+_ALIASES = {
+    "bool": "boolean",
+    "int": "integer",
+    "long": "integer",
+    "str": "string",
+    "dict": "object",
+    "float": "number",
+    "double": "number",
+    "list": "array",
+    "tuple": "array",
+}
+
 # The keywords that speak of one type only.
 OF_TYPE = {
-    "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     "string": ("minLength", "maxLength", "pattern"),
-    "array": ("items", "prefixItems", "minItems", "maxItems"),
-    "object": ("properties", "required", "additionalProperties", "propertyNames"),
+    "array": ("items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"),
+    "object": (
+        *("properties", "required", "additionalProperties", "propertyNames"),
+        *("patternProperties", "minProperties", "maxProperties", "dependentRequired"),
+    ),
 }
+
+_PROSE = ("description", "markdownDescription", "title", "$comment", "examples", "enumDescriptions")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 
 
 def is_number(value: Any) -> bool:
@@ -25,6 +44,35 @@ def is_number(value: Any) -> bool:
 
 def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def known_types(stated: Any) -> list[str]:
+    names = (name.lower() for name in listed(stated) if isinstance(name, str))
+    return [_ALIASES.get(name, name) for name in names if name in TYPES or name in _ALIASES]
+
+
+def implied_types(schema: dict[str, Any]) -> list[str]:
+    # In draft 3, `required: true` says that this value must be given.
+    given = {key for key in schema if key != "required" or isinstance(schema[key], list)}
+    return [kind for kind, keywords in OF_TYPE.items() if not given.isdisjoint(keywords)]
+
+
+def undescribed(schema: Any) -> Any:
+    """Without the text that is there for the model to read, which is most of a real schema."""
+    if isinstance(schema, list):
+        return [undescribed(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {}
+    for key, value in schema.items():
+        if key in ("const", "enum", "default"):
+            kept[key] = value
+        elif key in _BY_NAME and isinstance(value, dict):
+            kept[key] = {name: undescribed(item) for name, item in value.items()}
+        # A reference may lead to a schema under any key, so one of these names stays.
+        elif key not in _PROSE or isinstance(value, dict):
+            kept[key] = undescribed(value)
+    return kept
 
 
 def _is(*kinds: type) -> Callable[[Any], bool]:

@@ -159,6 +159,7 @@ def afford(
     try:
         found = language(expr, least, most)
     except _TooComplex:
+        budget.spend(MAX_WORK, keyword, pointer)  # A relaxed schema goes on to its next pattern.
         raise refusal(keyword, pointer, "it needs too large an automaton") from None
     budget.spend_once(expr, found.automaton.work, keyword, pointer)
     budget.spend_once((expr, least, most), found.work, keyword, pointer)

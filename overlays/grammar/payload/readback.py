@@ -13,16 +13,18 @@ from typing import Any
 
 from .clauses import follow
 from .expressions import DEAD, Expr, both, containing, negate, text
-from .keywords import TYPES, listed
+from .keywords import implied_types, known_types, listed
 from .patterns import search
+from .relaxing import properties_of, subschemas
 from .shapes import Constant, kind_of
 
-NAME = re.compile(r"(?!\s)[^<>\n]{1,256}(?<!\s)")
+NAME = re.compile(r"(?!\s)[^<>\n\ud800-\udfff]{1,256}(?<!\s)")
 STRING_ONLY = frozenset(["string"])
 
 # Inside JSON a newline is escaped, so only this tag could end the parameter around it.
 INSIDE_A_VALUE = negate(containing(text("</parameter>")))
 
+_BRANCHES = ("anyOf", "oneOf", "allOf", "then", "else")
 _ANY = r"[\x00-\U0010ffff]"
 _SPACE = r"[\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]*"
 _NUMBER = r"[+-]?(0[xXoObB][0-9a-fA-F_]+|(\d[\d_]*\.?|\.\d)[\d_]*([eE][+-]?[\d_]+)?)"
@@ -61,32 +63,35 @@ class Parameters:
     def __init__(self, root: Any) -> None:
         self._root = root
         self.owners = list(_related([root], root))
-        self.names = {name for owner in self.owners for name in _properties(owner)}
+        self.names = {name for owner in self.owners for name in properties_of(owner)}
 
     def types(self, name: str | None) -> frozenset[str]:
         """Those that the parser tries. They may be more, or fewer, than the schema allows."""
         if name in self.names:
-            schemas = [_properties(owner).get(name) for owner in self.owners]
+            own = [properties_of(owner).get(name) for owner in self.owners]
         else:
-            schemas = [owner.get("additionalProperties") for owner in self.owners]
-        kinds = {kind for schema in _related(schemas, self._root) for kind in _types(schema)}
-        return TYPES & kinds or STRING_ONLY
+            own = [owner.get("additionalProperties") for owner in self.owners]
+            own += [s for owner in self.owners for s in subschemas(owner.get("patternProperties"))]
+        schemas = list(_related(own, self._root))
+        kinds = {kind for schema in schemas for kind in _stated(schema)}
+        leaves = [s for s in schemas if s.keys().isdisjoint(("$ref", *_BRANCHES))]
+        implying = [s for s in (leaves if kinds - {"null"} else schemas) if not _stated(s)]
+        kinds.update(*map(implied_types, implying))
+        if not kinds - {"null"}:
+            for default in (s["default"] for s in schemas if s.get("default") is not None):
+                kind = kind_of(Constant(default))
+                kinds |= {"number" if kind == "integer" else kind, "string"}
+        if kinds and any(schema.get("nullable") is True for schema in schemas):
+            kinds.add("null")
+        return frozenset(kinds) or STRING_ONLY
 
 
-def _properties(schema: dict[str, Any]) -> dict[Any, Any]:
-    properties = schema.get("properties")
-    return properties if isinstance(properties, dict) else {}
-
-
-def _types(schema: dict[str, Any]) -> list[str]:
-    if "type" in schema:
-        kinds = listed(schema["type"])
-    else:
-        values = [schema["const"]] if "const" in schema else listed(schema.get("enum", []))
-        kinds = ["number" if isinstance(v, float) else kind_of(Constant(v)) for v in values]
-    if kinds and schema.get("nullable") is True:
-        kinds = [*kinds, "null"]
-    return [kind for kind in kinds if isinstance(kind, str)]
+def _stated(schema: dict[str, Any]) -> list[str]:
+    values = [schema["const"]] if "const" in schema else schema.get("enum")
+    return known_types(schema.get("type")) or [
+        "number" if isinstance(value, float) else kind_of(Constant(value))
+        for value in (values if isinstance(values, list) else ())
+    ]
 
 
 def _related(schemas: list[Any], root: Any) -> Iterator[dict[str, Any]]:
@@ -97,5 +102,5 @@ def _related(schemas: list[Any], root: Any) -> Iterator[dict[str, Any]]:
             yield schema
             found.append(follow(schema.get("$ref"), root))
             if "type" not in schema or schema is root:
-                for keyword in ("anyOf", "oneOf", "allOf"):
+                for keyword in _BRANCHES:
                     found += listed(schema.get(keyword))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from .budget import Budget
 from .clauses import Document, Part, Parts, pointer_of, scalar
 from .errors import Unsupported, refusal
 from .expressions import ANYTHING, Expr
-from .keywords import ENFORCED
+from .keywords import ENFORCED, TYPES
 from .shapes import (
     Array,
     Constant,
@@ -30,8 +31,12 @@ _TAG_DEPTH = 3  # How far into a value to look for what tells the branches of a 
 
 
 class Schema:
-    def __init__(self, root: Any, budget: Budget, strings: Expr = ANYTHING) -> None:
-        self._document = Document(root, budget)
+    """Unless it is strict, a value whose rules can't be enforced is held to fewer of them."""
+
+    def __init__(
+        self, root: Any, budget: Budget, is_strict: bool, strings: Expr = ANYTHING
+    ) -> None:
+        self._document = Document(root, budget, is_strict)
         self.root: Parts = (self._document.root,)
         self._shapes: dict[Parts, list[Shape]] = {}
         self._heights: dict[Parts, int] = {}
@@ -56,20 +61,36 @@ class Schema:
         contests = []
         pending = [self.root]
         for parts in pending:
-            if parts in self._shapes:
-                continue
-            self._shapes[parts] = []
-            for clause in self._document.clauses(parts):
-                for shape in shaper.shapes(clause.parts):
-                    self._shapes[parts].append(shape)
-                    pending += _children(shape)
-                    contests += [(shape, rival) for rival in clause.rivals]
-                    cost = 4 + len(clause.parts) + len(clause.rivals)
-                    self._document.budget.spend(cost, "schema", pointer_of(parts))
-            if sum(not isinstance(shape, Constant) for shape in self._shapes[parts]) > MAX_SHAPES:
-                why = f"it has over {MAX_SHAPES} alternatives that aren't constants"
-                raise refusal("anyOf", pointer_of(parts), why)
+            if parts not in self._shapes:
+                # Of the root's rules, its type alone would leave a tool without parameters.
+                is_exact = self._document.is_strict or parts == self.root
+                found = (self._exactly if is_exact else self._if_possible)(parts, shaper)
+                self._shapes[parts] = [shape for shape, _ in found]
+                pending += [child for shape, _ in found for child in _children(shape)]
+                contests += [(shape, rival) for shape, rivals in found for rival in rivals]
         return contests
+
+    def _exactly(self, parts: Parts, shaper: Shaper) -> list[tuple[Shape, Parts]]:
+        """A value's shapes, each with the schemas that it must not fit."""
+        found = []
+        for clause in self._document.clauses(parts):
+            for shape in shaper.shapes(clause.parts):
+                found.append((shape, clause.rivals))
+                cost = 4 + len(clause.parts) + len(clause.rivals)
+                self._document.budget.spend(cost, "schema", pointer_of(parts))
+        if sum(not isinstance(shape, Constant) for shape, _ in found) > MAX_SHAPES:
+            why = f"it has over {MAX_SHAPES} alternatives that aren't constants"
+            raise refusal("anyOf", pointer_of(parts), why)
+        return found
+
+    def _if_possible(self, parts: Parts, shaper: Shaper) -> list[tuple[Shape, Parts]]:
+        """Rules that contradict each other are a mistake. Only `false` and `not` mean no value."""
+        with contextlib.suppress(Unsupported):
+            found = self._exactly(parts, shaper)
+            if found or not self._document.clauses(parts):
+                return found
+        types = {"type": sorted(stated_types(parts) or TYPES)}
+        return self._exactly((Part(pointer_of(parts), types),), shaper)
 
     def _measure(self) -> None:
         """Heights only fall, and each round settles another level."""

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, Union
 
 from .clauses import Document, Parts, distinct, pointer_of
-from .errors import refusal
+from .errors import Unsupported, refusal
 from .expressions import Expr, both
 from .formats import FORMATS
-from .keywords import OF_TYPE, TYPES, listed
+from .keywords import TYPES, implied_types, listed
 from .language import Language, afford
 from .numerals import MAX_INTEGER
 from .patterns import BadPattern, search
@@ -106,7 +106,7 @@ class Shaper:
             yield from self._constants(parts, types)
             return
         if not _values(parts, "type"):  # Whoever lists properties means an object.
-            meant = [kind for kind in OF_TYPE if any(_values(parts, k) for k in OF_TYPE[kind])]
+            meant = [kind for part in parts for kind in implied_types(part.body)]
             types = frozenset([*meant, "integer"] if "number" in meant else meant) or TYPES
         if "null" in types:
             yield Constant(None)
@@ -140,6 +140,15 @@ class Shaper:
                 yield Constant(value)
 
     def _language(self, parts: Parts) -> Language:
+        try:
+            return self._exact_language(parts)
+        except Unsupported:
+            if self._document.is_strict:
+                raise
+        counts, pointer = _counts(parts, "Length"), pointer_of(parts)
+        return afford(self._strings, *counts, self._document.budget, "minLength", pointer)
+
+    def _exact_language(self, parts: Parts) -> Language:
         conditions = [search(FORMATS[name]) for name in _values(parts, "format") if name in FORMATS]
         keyword, pointer = "minLength", pointer_of(parts)
         for part in parts:

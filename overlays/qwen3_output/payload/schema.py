@@ -15,7 +15,25 @@ _TYPE_OF = {
     list: "array",
     dict: "object",
 }
-_BRANCHES = ("anyOf", "oneOf", "allOf")
+# Besides JSON Schema's names, those that schemas written by hand take from their language.
+_TYPE_NAMED = {
+    **{kind: kind for kind in _TYPE_OF.values()},
+    **{python.__name__: kind for python, kind in _TYPE_OF.items()},
+    "double": "number",
+    "long": "integer",
+    "tuple": "array",
+}
+# The keywords that speak of one type only, and so imply it where none is stated.
+_IMPLYING = {
+    "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    "string": ("minLength", "maxLength", "pattern"),
+    "array": ("items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"),
+    "object": (
+        *("properties", "required", "additionalProperties", "propertyNames"),
+        *("patternProperties", "minProperties", "maxProperties", "dependentRequired"),
+    ),
+}
+_BRANCHES = ("anyOf", "oneOf", "allOf", "then", "else")
 
 
 def schemas_by_name(tools: Iterable[Any]) -> dict[str, Any]:
@@ -35,21 +53,51 @@ def parameter_types(root: Any, name: str) -> frozenset[str]:
         for owner in owners
         if isinstance(owner.get("properties"), dict) and name in owner["properties"]
     ]
-    schemas = declared or [owner.get("additionalProperties") for owner in owners]
-    types = frozenset(kind for schema in _expand(schemas, root) for kind in _own_types(schema))
-    return types if types & set(_TYPE_OF.values()) else frozenset(["string"])
+    others = (schema for owner in owners for schema in _of_undeclared(owner))
+    schemas = list(_expand(declared or list(others), root))
+    types = {kind for schema in schemas for kind in _stated_types(schema)}
+    is_stated = bool(types - {"null"})
+    for schema in schemas:
+        # Keywords beside branches narrow the types that those state, and add none.
+        has_branches = any(keyword in schema for keyword in ("$ref", *_BRANCHES))
+        if not _stated_types(schema) and not (has_branches and is_stated):
+            types.update(_implied_types(schema))
+    if not types - {"null"}:
+        defaults = (schema.get("default") for schema in schemas)
+        types.update(kind for value in defaults for kind in _types_like(value))
+    if types and any(schema.get("nullable") is True for schema in schemas):
+        types.add("null")
+    return frozenset(types or ["string"])
 
 
-def _own_types(schema: dict[str, Any]) -> list[str]:
-    stated = schema.get("type")
-    if stated is not None:
-        kinds = stated if isinstance(stated, list) else [stated]
-    else:
-        values = [schema["const"]] if "const" in schema else schema.get("enum")
-        kinds = [_TYPE_OF.get(type(v)) for v in values] if isinstance(values, list) else []
-    if kinds and schema.get("nullable") is True:
-        kinds = [*kinds, "null"]
-    return [kind.lower() for kind in kinds if isinstance(kind, str)]
+def _of_undeclared(owner: dict[str, Any]) -> list[Any]:
+    by_pattern = owner.get("patternProperties")
+    schemas = by_pattern.values() if isinstance(by_pattern, dict) else ()
+    return [owner.get("additionalProperties"), *schemas]
+
+
+def _stated_types(schema: dict[str, Any]) -> list[str]:
+    names = (name.lower() for name in _listed(schema.get("type")) if isinstance(name, str))
+    if kinds := [_TYPE_NAMED[name] for name in names if name in _TYPE_NAMED]:
+        return kinds
+    values = [schema["const"]] if "const" in schema else schema.get("enum")
+    return [_TYPE_OF.get(type(v), "string") for v in values] if isinstance(values, list) else []
+
+
+def _implied_types(schema: dict[str, Any]) -> list[str]:
+    # In draft 3, `required: true` says that this parameter must be given.
+    given = {key for key in schema if key != "required" or isinstance(schema[key], list)}
+    return [kind for kind, keywords in _IMPLYING.items() if not given.isdisjoint(keywords)]
+
+
+def _types_like(default: Any) -> list[str]:
+    """A default shows one type that is meant, and rules out no other."""
+    kind = _TYPE_OF.get(type(default), "null")
+    return [] if kind == "null" else ["number" if kind == "integer" else kind, "string"]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _expand(schemas: list[Any], root: Any) -> Iterator[dict[str, Any]]:
@@ -65,12 +113,11 @@ def _expand(schemas: list[Any], root: Any) -> Iterator[dict[str, Any]]:
         # A stated type holds whatever the branches say.
         if "type" not in schema or schema is root:
             for keyword in _BRANCHES:
-                if isinstance(schema.get(keyword), list):
-                    pending += schema[keyword]
+                pending += _listed(schema.get(keyword))
 
 
 def _follow(reference: Any, root: Any) -> Any:
-    if not isinstance(reference, str) or not reference.startswith("#"):
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
         return None
     node = root
     for step in unquote(reference).split("/")[1:]:

@@ -39,7 +39,8 @@ def format_grammar(response_format: Any) -> Any:
         return JsonAnswer()
     if response_format.json_schema is None:
         raise ValueError("A response_format of type json_schema needs a `json_schema`.")
-    return JsonAnswer(response_format.json_schema.json_schema)
+    wanted = response_format.json_schema
+    return JsonAnswer(wanted.json_schema, is_strict=wanted.strict is not False)
 
 
 def prepare_steering(params: Any, tokenizers: Any, lora_request: Any) -> None:

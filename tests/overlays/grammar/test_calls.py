@@ -20,8 +20,9 @@ from tests.overlays.grammar.walking import admits, outputs, state_after
 from tests.overlays.parser.parsing import call, parse
 
 
-def tool(name, parameters, **more):
-    return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
+def tool(name, parameters, strict=True):
+    function = {"name": name, "parameters": parameters, "strict": strict}
+    return {"type": "function", "function": function}
 
 
 def taking(schema):
@@ -42,7 +43,7 @@ def read_back(output, tools):
     result = parse(output, tools=tools)
     for found in result["tool_calls"]:
         function, arguments = functions[found["name"]], strict_loads(found["arguments"])
-        if function.get("strict", True):
+        if function["strict"]:
             assert is_valid(function["parameters"] or {}, arguments), (function, output)
     return result
 

@@ -71,6 +71,7 @@ def test_what_nothing_satisfies(schema):
         [INTEGER, {"type": "number"}],
         [STRING, {"minimum": 1}],
         [{"enum": [1, 2]}, {"const": 2.0}],
+        [{"const": "a"}, {"const": "b"}, STRING],
         [record(a=NULL), record(b=NULL)],
         [record("a", a=NULL, b=NULL), record("b", b=NULL)],
         [record(b=NULL), {"oneOf": [record(a=NULL)], "discriminator": {"propertyName": "a"}}],
@@ -87,11 +88,11 @@ def test_branches_of_one_of_that_may_overlap(branches):
         (nested(40, lambda inner: {"anyOf": [inner]}), "32 deep"),
         (nested(20_000, lambda inner: {"items": inner}), "too deeply"),
         ({"allOf": [{"anyOf": [{"minimum": 1}, {"maximum": 9}]}] * 20}, "alternatives"),
-        ({"oneOf": [{"const": n} for n in range(1001)]}, "too complex"),
+        ({"oneOf": [{"const": 0} for _ in range(1001)]}, "too complex"),
         ({"anyOf": [{**STRING, "maxLength": n} for n in range(129)]}, "aren't constants"),
         ({"enum": list(range(4097))}, "4096 values"),
         ({"required": [str(n) for n in range(1025)]}, "over 1024"),
-        ({"description": "a" * 2**20}, "the limit is"),
+        ({"const": "a" * 2**20}, "the limit is"),
         ({"const": "\ud800"}, "Unicode"),
         ("string", "an object or a boolean"),
     ],
@@ -108,14 +109,13 @@ def test_limits(schema, why):
         ({"parameters": {}}, "`name` at /tools/0"),
         ({"name": "f", "parameters": STRING}, "tool 'f': `type` at #: "),
         ({"name": "f", "parameters": record(**{" a": NULL})}, "a parameter's name"),
-        ({"name": "f", "parameters": record(a={"minimum": 1})}, "is read as string"),
         ({"name": "f", "parameters": record(a={"const": "\n</function>"})}, "#/properties/a"),
         ({"name": "f", "parameters": record(a={"multipleOf": 2})}, "tool 'f': `multipleOf`"),
     ],
 )
 @pytest.mark.parametrize("required", [True, False])
 def test_tools(function, why, required):
-    tools = [{"type": "function", "function": {**function, "strict": not required}}]
+    tools = [{"type": "function", "function": {**function, "strict": True}}]
     assert why in message(lambda: ToolCalls(tools, required, True))
 
 
