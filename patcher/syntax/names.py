@@ -1,6 +1,7 @@
 """What a module defines, imports and keeps in its tables."""
 
 import ast
+import functools
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ class Imported(NamedTuple):
     name: str | None  # None for `import module`.
 
 
+@functools.lru_cache(maxsize=256)  # Each import of a module looks here.
 def bindings(module: ast.Module) -> dict[str, ast.stmt]:
     """Each top-level name, with the last statement that binds it."""
     return {

@@ -18,10 +18,12 @@ def children(node: ast.AST) -> Iterator[ast.stmt]:
 
 
 def statements(node: ast.AST, *, enter_definitions: bool = True) -> Iterator[ast.stmt]:
-    for child in children(node):
-        yield child
-        if enter_definitions or not isinstance(child, Definition):
-            yield from statements(child, enter_definitions=enter_definitions)
+    pending = [*children(node)][::-1]
+    while pending:
+        yield (child := pending.pop())
+        has_blocks = hasattr(child, "body") or isinstance(child, ast.Match)
+        if has_blocks and (enter_definitions or not isinstance(child, Definition)):
+            pending += [*children(child)][::-1]
 
 
 def scopes(module: ast.Module, name: str) -> list[ast.Module | Definition]:

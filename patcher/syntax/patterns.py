@@ -53,18 +53,27 @@ class Pattern:
         return f"`{headline(self.node)}`" + (f" in {self.within}" if self.within else "")
 
     def _candidates(self, module: ast.Module) -> Iterator[Match]:
+        contents = _statements_in if isinstance(self.node, ast.stmt) else _expressions_in
         for scope in scopes(module, self.within):
-            for statement in statements(scope):
-                if isinstance(self.node, ast.stmt):
-                    yield Match(statement, statement)
-                else:
-                    yield from (Match(statement, node) for node in _expressions(statement))
+            yield from contents(scope)
 
 
 @lru_cache(maxsize=1024)  # An edit's proof is sought after the edit, in the plan, and on the disk.
 def _find(pattern: Pattern, module: ast.Module) -> tuple[Match, ...]:
     wanted = pattern.node
     return tuple(found for found in pattern._candidates(module) if matches(wanted, found.node))
+
+
+@lru_cache(maxsize=256)  # Many patterns are sought in one file.
+def _statements_in(scope: ast.AST) -> tuple[Match, ...]:
+    return tuple(Match(statement, statement) for statement in statements(scope))
+
+
+@lru_cache(maxsize=256)
+def _expressions_in(scope: ast.AST) -> tuple[Match, ...]:
+    return tuple(
+        Match(line, node) for line, _ in _statements_in(scope) for node in _expressions(line)
+    )
 
 
 def matches(pattern: Any, node: Any) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from patcher.errors import DoesNotFit
 
 MAX_SOURCE_BYTES = 8 * 1024 * 1024
+_OLDEST = (3, 9)  # The Python that payloads are written for.
 
 
 class BadSource(DoesNotFit):
@@ -43,18 +44,32 @@ def has_lines(source: bytes, lines: str) -> bool:
     return f"\n{lines}" in "".join(["\n", *plain_lines(source)])
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=512)
 def _parse(source: bytes) -> ast.Module:
-    return ast.parse(source)
+    return _parse_as_oldest(source) if _suits_the_oldest(source) else ast.parse(source)
+
+
+@functools.lru_cache(maxsize=512)
+def _parse_as_oldest(source: bytes) -> ast.Module:
+    """Nearly every file passes, and then needs no second parse for its own Python."""
+    return ast.parse(source, feature_version=_OLDEST)
 
 
 @functools.lru_cache(maxsize=256)
 def _compile(source: bytes, python: tuple[int, int]) -> None:
-    is_older = python < sys.version_info[:2]
-    tree = ast.parse(source, feature_version=python) if is_older else source
-    compile(tree, "<source>", "exec", dont_inherit=True)
+    if python < sys.version_info[:2] and not (python >= _OLDEST and _suits_the_oldest(source)):
+        ast.parse(source, feature_version=python)
+    compile(source, "<source>", "exec", dont_inherit=True)
     if python < (3, 12) <= sys.version_info[:2]:
         _refuse_new_f_strings(source)
+
+
+def _suits_the_oldest(source: bytes) -> bool:
+    try:
+        _parse_as_oldest(source)
+    except SyntaxError:
+        return False
+    return True
 
 
 def _refuse_new_f_strings(source: bytes) -> None:

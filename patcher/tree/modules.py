@@ -28,6 +28,7 @@ class Modules:
         self._files = files
         self._sites = sites
         self._found: dict[str, str] = {}
+        self._sources: dict[str, bytes] = {}
 
     def path(self, module: str) -> str:
         """The file of a module, or the folder of a namespace package."""
@@ -35,17 +36,23 @@ class Modules:
             self._found[module] = self._search(module)
         return self._found[module]
 
+    def source(self, module: str) -> bytes:
+        """A namespace package's is empty."""
+        if module not in self._sources:
+            path = self.path(module)
+            if path.endswith(".so"):
+                raise Unknowable(f"{module} is compiled")
+            file = self._files.load(path)
+            self._sources[module] = file.data if file else b""
+        return self._sources[module]
+
     def definition(
         self, module: str, name: str, trail: frozenset[str] = frozenset()
     ) -> ast.stmt | None:
         """The statement that defines a name, behind any re-exports. None if it is a module."""
         path, step = self.path(module), f"{module}.{name}"
-        is_file = self._files.find(path) is not None
-        if is_file and not path.endswith(".py"):
-            raise Unknowable(f"{module} is compiled")
-        file = self._files.load(path)
-        tree = parse(file.data if file else b"", path)
-        is_package = not is_file or path.endswith("/__init__.py")
+        tree = parse(self.source(module), path)
+        is_package = not path.endswith(".py") or path.endswith("/__init__.py")
         package = module if is_package else module.rpartition(".")[0]
 
         names = bindings(tree) if step not in trail else {}
