@@ -71,7 +71,10 @@ def real_kit(request):
 
 @pytest.fixture(scope="session")
 def roots(tmp_path_factory):
-    """Makes each kind of root once. They are shared, so tests that write take a copy."""
+    """Makes each kind of root once. They are shared, so tests that write take a copy.
+
+    Besides those of TREES, there is the tree "kit".
+    """
     home = tmp_path_factory.mktemp("roots")
 
     @functools.cache
@@ -80,8 +83,8 @@ def roots(tmp_path_factory):
         if patched:
             copy_root(make(tree, kernels, newline, False), root)
             patcher("apply", "--root", root)
-        elif (tree, newline) == ("sandbox", b"\n"):
-            make_sandbox(root, kernels=kernels, progress=print)
+        elif tree == "kit" or (tree, newline) == ("sandbox", b"\n"):
+            make_sandbox(root, kernels=kernels, kit=tree == "kit", progress=print)
         else:
             copy_root(make("sandbox", kernels, b"\n", False), root)
             if tree == "corex":

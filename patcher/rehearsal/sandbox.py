@@ -10,6 +10,7 @@ from patcher.errors import BadInput, DoesNotFit
 from patcher.progress import Progress
 from patcher.rehearsal.corex_edits import EDITS, VENDOR_MODELS
 from patcher.rehearsal.environment import published_wheels
+from patcher.rehearsal.kit import run_kit
 
 SDK = "usr/local/corex-3.2.3"
 VENDOR_SITE = f"{SDK}/lib64/python3/dist-packages"
@@ -25,7 +26,9 @@ _NOTICE = "A placeholder made by `patcher sandbox`. It is not the vendor's, and 
 _PYTHON_3_10 = (3439).to_bytes(2, "little") + b"\r\n"
 
 
-def make_sandbox(destination: Path, *, kernels: bool, progress: Progress) -> None:
+def make_sandbox(
+    destination: Path, *, kernels: bool, progress: Progress, kit: bool = False
+) -> None:
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise BadInput(f"{destination} exists and is not an empty folder", "Name a new one.")
     wheels = published_wheels(progress)
@@ -35,8 +38,10 @@ def make_sandbox(destination: Path, *, kernels: bool, progress: Progress) -> Non
         root = Path(scratch)
         _lay_out(root, wheels)
         _take_on_differences(root / VENDOR_SITE / "vllm")
-        if kernels:
+        if kernels or kit:
             _add_kernels(root)
+        if kit:
+            run_kit(root / VENDOR_SITE / "vllm", root / PYTHON_SITE / "transformers", _NOTICE)
         os.rename(root / "usr", destination / "usr")
 
 
