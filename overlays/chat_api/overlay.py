@@ -1,5 +1,3 @@
-import ast
-
 from patcher.api import (
     AddDecorator,
     AddImport,
@@ -16,7 +14,6 @@ from patcher.api import (
 
 OURS = "vllm._overlays.chat_api"
 MESSAGES = "entrypoints/chat_utils.py"
-GENERATORS = ("chat_completion_stream_generator", "chat_completion_full_generator")
 
 REASONING_IN_HISTORY = Insert(
     'if "reasoning_content" in message:\n'
@@ -62,7 +59,7 @@ def edits(vllm: Installation) -> Edits:
                 AddDecorator(decorator, to=place.definition),
             ]
         )
-    check_what_the_layer_uses(vllm)
+    require_a_reasoning_switch(vllm)
     return {**hooks, **reasoning_in_history(vllm)}
 
 
@@ -78,20 +75,8 @@ def file_of(place: layout.Place, vllm: Installation) -> str:
     return file
 
 
-def check_what_the_layer_uses(vllm: Installation) -> None:
-    """A decorator fits anything, so what it would miss while serving is sought now."""
-    needs = {(layout.APP_STATE, ""): {"args"}}
-    needs[layout.CHAT_HANDLER, "create_chat_completion"] = {"request"}
-    for name in GENERATORS:
-        needs[layout.CHAT_HANDLER, name] = {"request", "result_generator", "tokenizer"}
-    for (place, method), wanted in needs.items():
-        file, name = file_of(place, vllm), f"{place.definition}.{method}".rstrip(".")
-        found = vllm.definition(file, name)
-        if not isinstance(found, ast.FunctionDef | ast.AsyncFunctionDef):
-            raise Unfit(f"{file} has no function {name}")
-        if lacking := wanted - {item.arg for item in (*found.args.args, *found.args.kwonlyargs)}:
-            raise Unfit(f"{name} in {file} takes no {' and no '.join(sorted(lacking))}")
-
+def require_a_reasoning_switch(vllm: Installation) -> None:
+    """The layer clears these attributes, and the check of seams can't know that one must exist."""
     handler = file_of(layout.CHAT_HANDLER, vllm)
     switches = [
         f"self.{name}" for name in ("reasoning_parser", "reasoning_parser_cls", "parser_cls")

@@ -42,7 +42,6 @@ def edits(vllm: Installation) -> Edits:
     }
 
 
-# It doesn't require our model: beside a vendor's, the flag is there to say what to do.
 OVERLAY = Overlay(
-    summary="Draft tokens with Qwen3.5's MTP head", payloads_of=["qwen3-5-model"], edits=edits
+    summary="Draft tokens with Qwen3.5's MTP head", extends=["qwen3-5-model"], edits=edits
 )

@@ -37,4 +37,8 @@ def edits(vllm: Installation) -> Edits:
     return {abilities.MODEL_REGISTRY: entries}
 
 
-OVERLAY = Overlay(summary="Point Qwen3.5's architecture names at the tree's model", edits=edits)
+OVERLAY = Overlay(
+    summary="Point Qwen3.5's architecture names at the tree's model",
+    overridden_by=["qwen3-5-model"],
+    edits=edits,
+)

@@ -65,7 +65,7 @@ def command(
             return
 
         patched, receipt = open_patched(run.root)
-        checks = verify(patched, receipt)
+        checks = verify(patched, receipt, changes.seams)
         show_verify(out, checks)
 
         done = (
@@ -74,4 +74,6 @@ def command(
             else "Nothing to change: already patched"
         )
         out.conclude(f"{done}, and {verdict(checks)}.", "green")
+        if changes.removed:
+            out.conclude(f"Removed from the earlier patch: {', '.join(changes.removed)}.", "yellow")
         show_models(out, patched)

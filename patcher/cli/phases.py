@@ -1,10 +1,12 @@
 """How the phases look, in whichever command they run."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from patcher.cli.common import Console
+from patcher.engine.charge import Charge
 from patcher.engine.detect import Image
 from patcher.engine.init import Run
 from patcher.engine.outcome import unservable, why_unservable
@@ -99,6 +101,17 @@ def show_patch(out: Console, changes: "ChangeSet", catalog: "Catalog") -> None:
         if record.guarded and record.action == "edited":
             editors = ", ".join(dict.fromkeys(edit.overlay for edit in record.edits))
             out.item("guarded", f"{record.path}: a declared edit by {editors}", "yellow")
+    out.result["removed_overlays"] = list(changes.removed)
+    for name in changes.removed:
+        out.item("removed", f"{name}: an earlier run applied it, and this one doesn't", "yellow")
+    _show_who_is_in_charge(out, changes.in_charge)
+
+
+def _show_who_is_in_charge(out: Console, parts: Sequence[Charge]) -> None:
+    out.result["in_charge"] = [charge._asdict() for charge in parts]
+    for charge in dict.fromkeys(charge._replace(installation="") for charge in parts):
+        change = f" ({charge.flag} changes that)" if charge.flag else ""
+        out.item("in charge", f"{charge.part}: {charge.owner}; {charge.why}{change}")
 
 
 def show_verify(out: Console, checks: list[Check]) -> None:

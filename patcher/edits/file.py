@@ -27,6 +27,7 @@ class Changed(NamedTuple):
     source: bytes
     proofs: list[Proof]
     mismatches: list[tuple[Change, str]]
+    made: list[Change]  # Those that were not present already.
 
 
 def change_file(source: bytes, changes: Sequence[Change], path: str) -> Changed:
@@ -34,6 +35,7 @@ def change_file(source: bytes, changes: Sequence[Change], path: str) -> Changed:
     result, mismatches = source, list[tuple[Change, str]]()
     hunks: list[tuple[FileDiff, Placed]] = []
     imports: dict[str, FileDiff] = {}
+    made: list[Change] = []
     for diff in (change for change in changes if isinstance(change, FileDiff)):
         try:
             patched, placed = apply_hunks(result, diff.hunks)
@@ -43,6 +45,7 @@ def change_file(source: bytes, changes: Sequence[Change], path: str) -> Changed:
         moves = moved_lines(result, patched) if hunks else {}
         hunks = [(d, follow(old, moves)) for d, old in hunks] + [(diff, new) for new in placed]
         imports |= dict.fromkeys(_imports(patched, path) - _imports(result, path), diff)
+        made += [diff] if patched != result else []
         result = patched
 
     if hunks and result != source and any(getattr(edit, "line", 0) for edit in edits):
@@ -51,6 +54,7 @@ def change_file(source: bytes, changes: Sequence[Change], path: str) -> Changed:
     elif edits:
         edited, outcomes = edit_source(result, edits, path)
         mismatches += [(edit, why) for edit, state, why in outcomes if state is State.MISMATCH]
+        made += [edit for edit, state, _ in outcomes if state is State.APPLICABLE]
         moves = moved_lines(result, edited) if hunks else {}
         mismatches += [
             (diff, str(Mismatch(placed.hunk, "that another edit changes the lines that it adds")))
@@ -70,7 +74,7 @@ def change_file(source: bytes, changes: Sequence[Change], path: str) -> Changed:
         # As patterns too, so that `verify` follows each to what it imports.
         lasting = sorted(imports.keys() & _imports(result, path))
         proofs += [Proof(imports[code], code) for code in lasting]
-    return Changed(result, proofs, mismatches)
+    return Changed(result, proofs, mismatches, made)
 
 
 def _imports(source: bytes, path: str) -> set[str]:

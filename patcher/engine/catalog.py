@@ -134,7 +134,8 @@ def _load(path: Path) -> Overlay:
     overlay = getattr(module, "OVERLAY", None)
     if not isinstance(overlay, Overlay):
         raise BadInput(f"{path}: expected `OVERLAY = Overlay(...)`")
-    for field in ("requires", "builds_on", "payloads_of", "mends", "guarded", "payload", "summary"):
+    names = ("requires", "builds_on", "extends", "overridden_by", "payloads_of", "mends", "guarded")
+    for field in (*names, "payload", "summary"):
         value = getattr(overlay, field)
         if not (callable(value) and field in ("requires", "payload")):
             require_shape(str(path), field, value)

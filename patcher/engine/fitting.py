@@ -17,6 +17,10 @@ from patcher.tree.traps import TRAPS
 _T = TypeVar("_T")
 
 
+class Required(BadInput):
+    """An overlay that is left out is one that another needs."""
+
+
 @dataclass
 class Fitting:
     installation: Installation
@@ -72,6 +76,7 @@ class Fitting:
             raise Needless(f"{rival}; for ours, ask with --with {name}")
         insisting = overlay.on_request if self._is_asked_for(name) else None
         edits = self._for_tree(name, "edits", overlay.edits if insisting is None else insisting)
+        self._require_effect(name, dependants)
         guarded = [file for file in overlay.guarded if edits.get(file)]
         if guarded and self.kernel_equipped and not self._is_asked_for(name):
             reason = (
@@ -85,7 +90,7 @@ class Fitting:
         requires = self._for_tree(name, "requires", overlay.requires)
         for required in (*map(self.selection.catalog.identify, requires), *bases):
             if required in self.selection.excluded:
-                raise BadInput(f"{name} requires {required}", f"Add --without {name}.")
+                raise Required(f"{name} requires {required}, which is left out")
             if self.selection.catalog[required].package != overlay.package:
                 raise BadInput(f"{name} requires {required}, which patches another package")
             state = self._consider(required, (*dependants, name)).state
@@ -95,6 +100,19 @@ class Fitting:
         remark = "" if self._is_asked_for(name) else self._for_tree(name, "remark", overlay.remark)
         # Only the literal () is left out of a receipt, and Python 3.10 has other empty tuples.
         return OverlayRecord(name, "applied", remark or "", mends=mends or ())
+
+    def _require_effect(self, name: str, dependants: tuple[str, ...]) -> None:
+        overlay, selection = self.selection.catalog[name], self.selection
+        for other in map(selection.catalog.identify, overlay.overridden_by):
+            if self._is_asked_for(other):
+                raise Needless(f"{other} is asked for, and takes its place")
+        for other in map(selection.catalog.identify, overlay.extends):
+            if other in dependants:
+                continue
+            found = self._consider(other, ()) if other in selection.wanted else None
+            if found is None or found.state != "applied":
+                why = found.reason if found else f"ask for that with --with {other}"
+                raise Skipped(f"it works only with {other}, which is not applied: {why}")
 
     def _is_asked_for(self, *names: str) -> bool:
         return not self.selection.requested.isdisjoint(names)

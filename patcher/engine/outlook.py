@@ -8,8 +8,9 @@ from patcher.engine.catalog import Selection
 from patcher.engine.detect import Image, detect
 from patcher.engine.fitting import Fitting
 from patcher.engine.guard import Refused
-from patcher.engine.plan import Planner
+from patcher.engine.plan import PRESENT, Planner
 from patcher.engine.receipt import Receipt
+from patcher.engine.seams import seams
 from patcher.engine.verify import check_code
 from patcher.errors import BadInput, DoesNotFit, PatcherError
 from patcher.tree.filesystem import Layered
@@ -28,6 +29,7 @@ State = Literal[
 ]
 STOPS_A_RUN: tuple[State, ...] = ("mismatch", "refused", "invalid")
 _UNASKED = "nothing asks for it now, so `apply` would take it away"
+_NEEDS = "it needs"
 _Verdict = tuple[State, str]
 
 
@@ -72,6 +74,20 @@ def outlook(image: Image, selection: Selection, receipt: Receipt | None = None) 
     return sorted(found, key=lambda prospect: prospect.overlay)
 
 
+def stopped(image: Image, selection: Selection) -> dict[str, bool]:
+    """The overlays that stop a run, each with whether the cause is its own."""
+    found = {}
+    for installation in (i for i in image.installations if i in image.installed(i.package)):
+        wanted = [
+            n for n in selection.wanted if selection.catalog[n].package == installation.package
+        ]
+        verdicts = _judge(image, installation, replace(selection, wanted=wanted))
+        for name, (state, reason) in verdicts.items():
+            if state in STOPS_A_RUN:
+                found[name] = not reason.startswith(_NEEDS)
+    return found
+
+
 def _prospects(
     image: Image,
     installation: Installation,
@@ -91,7 +107,7 @@ def _prospects(
         else:
             asking = replace(
                 selection,
-                wanted=[name],
+                wanted=[name, *(n for n in wanted if n in selection.catalog[name].extends)],
                 requested=selection.requested | {name},
                 excluded=selection.excluded - {name},
             )
@@ -106,7 +122,7 @@ def _judge(image: Image, installation: Installation, selection: Selection) -> di
     waiting = list(selection.wanted)
     for name in waiting:
         try:
-            alone = Fitting(installation, replace(selection, wanted=[name]), bool(image.kernels))
+            alone = Fitting(installation, _only(name, selection), bool(image.kernels))
         except (BadInput, DoesNotFit) as error:
             verdicts[name] = _blame(error)
             continue
@@ -127,8 +143,14 @@ def _judge(image: Image, installation: Installation, selection: Selection) -> di
             return verdicts | tried
         for name in [name for name in needs if needs[name] & failed.keys()]:
             cause = min(needs.pop(name) & failed.keys())
-            verdicts[name] = "mismatch", f"it needs {cause}, which doesn't fit"
+            verdicts[name] = "mismatch", f"{_NEEDS} {cause}, which doesn't fit"
         verdicts |= failed
+
+
+def _only(name: str, selection: Selection) -> Selection:
+    """With the chosen overlays that it extends, on whose state its own depends."""
+    extended = {*map(selection.catalog.identify, selection.catalog[name].extends)}
+    return replace(selection, wanted=sorted({name, *(extended & {*selection.wanted})}))
 
 
 def _try(image: Image, installation: Installation, selection: Selection) -> dict[str, _Verdict]:
@@ -145,12 +167,15 @@ def _try(image: Image, installation: Installation, selection: Selection) -> dict
         return verdicts
     patched = detect(Layered(image.files, planner.files), image.target)
     [planned] = planner.installations
-    for name in sorted(planned.applied):
-        share = planner.share_of(name)
-        faults = [fault for check in check_code(patched, share) for fault in check.faults]
+    _, blamed = seams(patched, [planned], planner.records.values())
+    present = {overlay.name for overlay in planned.overlays if overlay.reason == PRESENT}
+    for name in sorted(planned.applied | present):
+        checks = check_code(patched, planner.share_of(name))
+        faults = [f"{fault.file}: {fault.problem}" for check in checks for fault in check.faults]
+        faults += [fault.problem for fault, overlay in blamed.items() if overlay == name]
         if faults:
-            verdicts[name] = "mismatch", "\n".join(f"{f.file}: {f.problem}" for f in faults)
-        elif share and all(record.action == "unchanged" for record in share):
+            verdicts[name] = "mismatch", "\n".join(faults)
+        elif name in present:
             verdicts[name] = "already applied", "the tree has its changes, without a receipt"
         else:
             verdicts[name] = "would apply", ""

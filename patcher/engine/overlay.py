@@ -37,6 +37,8 @@ class Overlay:
     payload: ByTree[Sequence[str]] = ("*",)  # Patterns for the files of `payload/` that it gets.
     requires: ByTree[Sequence[str]] = ()
     builds_on: Sequence[str] = ()  # Like `requires`, but --without one of them skips this too.
+    extends: Sequence[str] = ()  # It has no effect without them, but doesn't bring them along.
+    overridden_by: Sequence[str] = ()  # It has no effect once one of these is asked for.
     payloads_of: Sequence[str] = ()  # Other overlays whose payload this package gets too.
     mends: Sequence[str] = ()  # Traps. Where none of them is present, the overlay is needless.
     # Names what the tree has that does this job. Then the overlay is applied only on request.

@@ -1,15 +1,19 @@
 """Patch: plan every edit, pass the guard, and write all or nothing."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 
 from patcher.engine.catalog import Selection, select
 from patcher.engine.detect import Image, detect
-from patcher.engine.fitting import Fitting
+from patcher.engine.fitting import Fitting, Required
 from patcher.engine.history import History
 from patcher.engine.outcome import all_needless, needs_nothing
-from patcher.engine.plan import ChangeSet, plan
+from patcher.engine.plan import ChangeSet, Misfit, plan
 from patcher.engine.receipt import STATE, Receipt
+from patcher.engine.remedy import next_step
+from patcher.engine.seams import seams
 from patcher.engine.verify import check_code
 from patcher.errors import DoesNotFit
 from patcher.tree.filesystem import File, Filesystem, Layered
@@ -27,20 +31,37 @@ def prepare(
 
     `extras` are a recipe's files. Those of an earlier recipe stay.
     """
+    files = {**history.extras(), **(extras or {})}
+    try:
+        changes = _checked_plan(image, selection, history.folders, files)
+    except (Misfit, Required) as refusal:
+        trial = partial(_checked_plan, image, our_folders=history.folders, extras=files)
+        refusal.hint = next_step(image, selection, trial)
+        raise
+    # These come last, since they advise --force, which is then known to succeed.
     if not force:
         history.refuse_to_discard_edits()
-    changes = plan(image, selection, history.folders, {**history.extras(), **(extras or {})})
     if history.receipt and not force:
         _refuse_changed_kernels(history.receipt, changes.receipt, image.files)
-    patched = detect(Layered(image.files, changes.files), image.target)
-    checks = check_code(patched, changes.receipt.files)
-    if faults := [fault for check in checks for fault in check.faults]:
-        raise DoesNotFit(
-            "The patched tree would not work. Nothing was written"
-            + "".join(f"\n  {fault.file}: {fault.problem}" for fault in faults),
-            "Leave the overlay out with --without NAME.",
-        )
-    return changes
+    kept = changes.receipt.applied | {e.overlay for r in changes.receipt.files for e in r.edits}
+    return replace(
+        changes, removed=sorted(history.receipt.applied - kept) if history.receipt else ()
+    )
+
+
+def _checked_plan(
+    image: Image, selection: Selection, our_folders: Collection[str], extras: Mapping[str, File]
+) -> ChangeSet:
+    changes = plan(image, selection, our_folders, extras)
+    patched, receipt = detect(Layered(image.files, changes.files), image.target), changes.receipt
+    checks = check_code(patched, receipt.files)
+    faults = [f"{fault.file}: {fault.problem}" for check in checks for fault in check.faults]
+    fit, blamed = seams(patched, receipt.installations, receipt.files)
+    faults += [f"{fault.problem} ({overlay})" for fault, overlay in blamed.items()]
+    if faults:
+        listed = "".join(f"\n  {fault}" for fault in faults)
+        raise Misfit(f"The patched tree would not work. Nothing was written{listed}")
+    return replace(changes, seams=fit)
 
 
 def without_needs(files: Filesystem) -> Image | None:

@@ -4,7 +4,7 @@ import contextlib
 import posixpath
 import textwrap
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from patcher import __version__
 from patcher.edits import Change, FileDiff, Mismatch, change_file
 from patcher.engine import receipt as receipts
 from patcher.engine.catalog import Selection
+from patcher.engine.charge import Charge, who_is_in_charge
 from patcher.engine.detect import Image
 from patcher.engine.fitting import Fitting
 from patcher.engine.guard import Guard
@@ -26,12 +27,13 @@ from patcher.engine.receipt import (
     Receipt,
     sha256,
 )
+from patcher.engine.report import Check
 from patcher.errors import BadInput, DoesNotFit, PatcherError
-from patcher.tree import layout
 from patcher.tree.bytecode import caches_of
 from patcher.tree.filesystem import File, Kind, Layered
 from patcher.tree.installation import Installation
 
+PRESENT = "the tree has its changes already"
 _PACKAGE = {
     "_overlays/__init__.py": b'"""Code that patcher added. `patcher revert` removes it."""\n'
 }
@@ -44,6 +46,9 @@ class ChangeSet:
     files: dict[str, File | None]  # By real path. None removes a file.
     receipt: Receipt
     unplaced: dict[str, str]  # Overlays for a package that the root lacks, with that package.
+    in_charge: Sequence[Charge] = ()
+    removed: Sequence[str] = ()  # The overlays of an earlier patch that this one takes away.
+    seams: Check | None = None
 
 
 class Problem(NamedTuple):
@@ -71,12 +76,9 @@ def plan(
     for path, file in extras.items():
         planner.plan_extra(path, file)
     if errors:
-        raise DoesNotFit(
+        raise Misfit(
             "The overlays don't fit this tree. Nothing was written\n"
-            + textwrap.indent("\n".join(error.message for error in errors), "  "),
-            "Leave an overlay out with --without NAME, or undo what changed the file."
-            if not any(map(layout.too_old, image.installed("vllm")))
-            else "Ask the vendor for an image with a later vLLM.",
+            + textwrap.indent("\n".join(error.message for error in errors), "  ")
         )
     files = planner.files
     added = (record.path for record in planner.records.values() if record.action == "added")
@@ -93,7 +95,8 @@ def plan(
     ).in_oldest_format()
     packages = {name: selection.catalog[name].package for name in selection.wanted}
     unplaced = {name: package for name, package in packages.items() if not image.installed(package)}
-    return ChangeSet({**files, receipts.RECEIPT: File(receipts.encode(receipt))}, receipt, unplaced)
+    files = {**files, receipts.RECEIPT: File(receipts.encode(receipt))}
+    return ChangeSet(files, receipt, unplaced, who_is_in_charge(image, receipt))
 
 
 class Planner:
@@ -108,13 +111,14 @@ class Planner:
         self.installations: list[InstallationRecord] = []
         self.problems: list[Problem] = []
         self._paths: dict[str, set[str]] = defaultdict(set)  # By overlay.
+        self._effective: set[tuple[str, str]] = set()  # Which overlay changes which installation.
 
     def plan_installation(self, installation: Installation) -> None:
         overlays: dict[str, OverlayRecord] = {}
         if installation in self._image.installed(installation.package):
             fitting = Fitting(installation, self._selection, bool(self._image.kernels))
             self._plan_overlays(installation, fitting)
-            overlays = fitting.records
+            overlays = {name: self._judged(installation, r) for name, r in fitting.records.items()}
         self.installations.append(
             InstallationRecord(
                 installation.package,
@@ -123,6 +127,14 @@ class Planner:
                 tuple(record for _, record in sorted(overlays.items())),
             )
         )
+
+    def _judged(self, installation: Installation, overlay: OverlayRecord) -> OverlayRecord:
+        """One that changes nothing is not applied. Its edits are still recorded, for `verify`."""
+        share = (self.records.get(path) for path in self._paths[overlay.name])
+        has_share = any(record and record.installation == installation.path for record in share)
+        if has_share and (installation.path, overlay.name) not in self._effective:
+            return msgspec.structs.replace(overlay, state="needless", reason=PRESENT)
+        return overlay
 
     def share_of(self, overlay: str) -> list[FileRecord]:
         """The files that an overlay adds or edits, with its own edits alone."""
@@ -196,6 +208,8 @@ class Planner:
             )
             self._record(record, file if action == "added" else None)
             self._paths[overlay].add(path)
+            if action == "added":
+                self._effective.add((installation.path, overlay))
         else:
             taken = Mismatch(
                 "a free place for a file of ours", "something that no receipt accounts for"
@@ -216,13 +230,17 @@ class Planner:
         self, installation: Installation, name: str, path: str, owners: dict[Change, str]
     ) -> None:
         overlays = ", ".join(dict.fromkeys(owners.values()))
-        before = self._image.files.load(path)
+        of_a_payload = self.files.get(path)
+        before = of_a_payload or self._image.files.load(path)
         modes = (change.new_mode for change in owners if isinstance(change, FileDiff))
         mode = before.mode if before else next(modes, None)
         if mode is None:
-            raise Misfit(f"{path} ({overlays})\n  sought: this file\n  found:  none")
+            found = "none"
+            if name.startswith("_overlays/"):
+                found += ": it would be an overlay's payload, and no overlay that is applied has it"
+            raise Misfit(f"{path} ({overlays})\n  sought: this file\n  found:  {found}")
         try:
-            source, proofs, mismatches = change_file(
+            source, proofs, mismatches, made = change_file(
                 before.data if before else b"", [*owners], path
             )
         except (ValueError, TypeError, SyntaxError) as error:
@@ -233,7 +251,8 @@ class Planner:
             EditRecord(owners[change], code, within, getattr(change, "leads_to", ""), verbatim)
             for change, code, within, verbatim in proofs
         )
-        if before is None:
+        self._effective |= {(installation.path, owners[change]) for change in made}
+        if before is None or of_a_payload:
             self._add(next(iter(owners.values())), installation, name, File(source, mode), edits)
             return
         changed = source != before.data

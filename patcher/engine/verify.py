@@ -9,6 +9,7 @@ from patcher.engine import transaction
 from patcher.engine.detect import Image, detect
 from patcher.engine.receipt import FileRecord, Receipt
 from patcher.engine.report import Check, Finding
+from patcher.engine.seams import seams
 from patcher.errors import CheckFailed, DoesNotFit
 from patcher.syntax.names import Imported, bindings, imported_by, table
 from patcher.syntax.outline import statements
@@ -37,7 +38,8 @@ def open_patched(files: Filesystem) -> tuple[Image, Receipt]:
         raise CheckFailed(error.message, error.hint) from None
 
 
-def verify(image: Image, receipt: Receipt) -> list[Check]:
+def verify(image: Image, receipt: Receipt, planned_seams: Check | None = None) -> list[Check]:
+    """Right after a plan, its check of seams stands, since the hashes show the same files."""
     return [
         _installations(image, receipt),
         _hashes(image.files, receipt),
@@ -45,6 +47,7 @@ def verify(image: Image, receipt: Receipt) -> list[Check]:
         _originals(image.files, receipt),
         _bytecode(image.files, receipt),
         *check_code(image, receipt.files),
+        planned_seams or seams(image, receipt.installations, receipt.files)[0],
     ]
 
 
@@ -112,7 +115,7 @@ def _our_imports(record: FileRecord, tree: ast.Module) -> Iterator[Imported]:
     is_package = record.path.endswith("/__init__.py")
     package = record.module if is_package else record.module.rpartition(".")[0]
     ours = [ast.parse(edit.code) for edit in record.edits if not edit.verbatim]
-    for code in ours if record.edits else [tree]:
+    for code in ours if record.edits and "._overlays." not in record.module else [tree]:
         for statement in statements(code):
             yield from imported_by(statement, package)
 

@@ -31,17 +31,15 @@ def reading_flags(init_app_state: _Function) -> _Function:
 
 def with_chat_layer(handler: Any) -> Any:
     """No argument of theirs is named by position, since releases keep adding some."""
-    for name, around in (
-        ("create_chat_completion", _preparing),
-        ("chat_completion_stream_generator", _rewriting_stream),
-        ("chat_completion_full_generator", _rewriting_whole),
-    ):
-        method = getattr(handler, name)
-        setattr(handler, name, functools.wraps(method)(around(method)))
+    handler.create_chat_completion = _preparing(handler.create_chat_completion)
+    stream, whole = handler.chat_completion_stream_generator, handler.chat_completion_full_generator
+    handler.chat_completion_stream_generator = _rewriting_stream(stream)
+    handler.chat_completion_full_generator = _rewriting_whole(whole)
     return handler
 
 
 def _preparing(create: _Function) -> _Function:
+    @functools.wraps(create)
     async def prepared(self: Any, request: Any, *args: Any, **options: Any) -> Any:
         if history.may_need_rearranging(request, self):
             tokenizer, template = await _tokenizer(self), self.chat_template
@@ -58,6 +56,7 @@ def _preparing(create: _Function) -> _Function:
 
 
 def _rewriting_stream(generate: _Function) -> _Function:
+    @functools.wraps(generate)
     def rewritten(self: Any, *args: Any, **options: Any) -> Any:
         call = _bound(generate, self, *args, **options)
         results, turn = call.arguments["result_generator"], Turn(_settings, call)
@@ -72,6 +71,7 @@ def _rewriting_stream(generate: _Function) -> _Function:
 
 
 def _rewriting_whole(generate: _Function) -> _Function:
+    @functools.wraps(generate)
     async def rewritten(self: Any, *args: Any, **options: Any) -> Any:
         turn = Turn(_settings, _bound(generate, self, *args, **options))
         response = await turn.run(generate)
