@@ -183,7 +183,8 @@ class Expressions(Calls):
     def _call(self, node: ast.Call, scope: Scope) -> Values:
         callees = self.value(node.func, scope)
         is_ours = self.verdicts.is_ours(node, scope)
-        if not is_ours and all(c == ANYTHING or self._is_the_trees(c) for c in callees):
+        is_within = all(callee == ANYTHING or self._is_the_trees(callee) for callee in callees)
+        if is_within and not (is_ours or any(map(self._is_of_ours, callees))):
             # Within the tree, the result is all that matters, and no argument decides it.
             return self.call(callees, Arguments(more_positional=True, more_named=True))
         arguments = self.arguments(node, scope)

@@ -125,6 +125,7 @@ TRANSFORMERS: Changes = {
         (
             '("qwen3", "Qwen3Config"),',
             '{} ("qwen3_5", "Qwen3_5Config"), ("qwen3_5_moe", "Qwen3_5MoeConfig"),',
-        )
+        ),
+        ('("qwen3", "Qwen3"),', '{} ("qwen3_5", "Qwen3.5"), ("qwen3_5_moe", "Qwen3.5-MoE"),'),
     ]
 }
