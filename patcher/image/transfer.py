@@ -24,8 +24,6 @@ from patcher.progress import Progress
 if TYPE_CHECKING:
     from docker import APIClient
 
-    from patcher.image.registry.repository import Repository
-
 
 @dataclass(frozen=True)
 class Access:
@@ -40,8 +38,10 @@ def opened(reference: Reference, access: Access) -> Iterator[StoredImage]:
         case RegistryImage():
             from patcher.image.stores import registry
 
-            with _repository(reference, access, "pull") as repository:
-                yield registry.read(repository, reference, access.platform)
+            with registry.read(
+                reference, access.platform, access.plain_http, access.progress
+            ) as image:
+                yield image
         case EngineImage():
             with engine.read(reference, access.platform, access.progress) as image:
                 yield image
@@ -83,8 +83,7 @@ def publish(
         case RegistryImage():
             from patcher.image.stores import registry
 
-            with _repository(output, access, "pull,push") as repository:
-                return registry.write(repository, image, output.tag, access.progress)
+            return registry.write(image, output, access.plain_http, access.progress)
         case EngineImage():
             with daemon.connect() as client:
                 return engine.load(client, image, output.name, base_layers)
@@ -125,16 +124,6 @@ def passing_name(client: "APIClient") -> Iterator[str]:
     finally:
         with contextlib.suppress(APIError):
             client.remove_image(name, noprune=True)
-
-
-@contextlib.contextmanager
-def _repository(place: RegistryImage, access: Access, actions: str) -> Iterator["Repository"]:
-    from patcher.image.registry.repository import Repository
-    from patcher.image.registry.session import Session
-
-    session = Session(place.host, place.host in access.plain_http, access.progress)
-    with session:
-        yield Repository(session, place.repository, actions)
 
 
 def _tag_of(reference: Reference) -> object:

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from patcher.image.registry import session
+from patcher.image.registry import retrying, trust
 from patcher.targets import all_targets
 from tests.image.services import docker, engine, registry  # noqa: F401
 from tests.image.small import Small
@@ -15,12 +15,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def _alone(tmp_path, monkeypatch):
-    """No test meets this machine's logins, proxies or known layers, or waits to try again."""
+    """No test meets this machine's logins, mirrors or known layers, or waits to try again."""
     monkeypatch.setenv("PATCHER_IMAGE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
     monkeypatch.delenv("SOURCE_DATE_EPOCH", raising=False)
-    monkeypatch.setattr(session, "PAUSES_S", (0.01,) * len(session.PAUSES_S))
+    monkeypatch.setattr(retrying, "PAUSES_S", (0.01,) * len(retrying.PAUSES_S))
+    monkeypatch.setattr(trust, "SYSTEM_HOME", tmp_path / "etc/docker")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
 
 
 @pytest.fixture

@@ -104,11 +104,13 @@ def test_an_index_and_a_digest_name_a_base_and_a_copy_keeps_its_digest(pushed, r
     assert making.config_of(last)["architecture"] == "arm64"
 
 
-@pytest.mark.parametrize("refusal", [202, 403])
+@pytest.mark.parametrize("refusal", [202, 403, 500])
 def test_blobs_are_copied_where_a_mount_is_refused(pushed, registry, refusal):
     def habit(exchange):
         if exchange.asks("POST", "mount="):
-            return exchange.forward(exchange.path.partition("?")[0]) if refusal == 202 else (403,)
+            return (
+                exchange.forward(exchange.path.partition("?")[0]) if refusal == 202 else (refusal,)
+            )
         return None
 
     with gateway(registry, habit) as front:
@@ -139,16 +141,16 @@ def test_a_broken_upload_goes_on_or_starts_again(pushed, registry, memory):
 
     def habit(exchange):
         if exchange.asks("PATCH", "") and len(exchange.body) > 600_000 and not stand:
-            part = exchange.forward(body=exchange.body[:250_000], **{"Content-Range": None})
+            part = exchange.forward(body=exchange.body[:250_000])
             stand.update(Location=part[1]["Location"], Range=part[1]["Range"])
             return (None,)
         return (204, stand) if exchange.asks("GET", "/uploads/") and memory == "kept" else None
 
     with gateway(registry, habit) as front:
         patcher(*pushed.small.words(base=pushed.local, output=pushed.out(front.host)))
-    starts = {headers["Content-Range"].split("-")[0] for headers in requests(front, "PATCH", "")}
+    ranges = filter(None, (headers["Content-Range"] for headers in requests(front, "PATCH", "")))
     assert stand
-    assert starts == ({"0", "250000"} if memory == "kept" else {"0"})
+    assert [text.split("-")[0] for text in ranges] == (["250000"] if memory == "kept" else [])
     pushed.assert_whole()
 
 

@@ -1,79 +1,50 @@
-"""Requests to one registry: its scheme, logging in, and trying again."""
+"""Requests to one registry: its scheme, and logging in."""
 
+import contextlib
 import re
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import httpx
 
 from patcher import __version__
 from patcher.errors import Unavailable
 from patcher.image.reference import HUB
+from patcher.image.registry.retrying import Backoff, Transient, unless_transient
 from patcher.image.registry.routes import Router, is_loopback
 from patcher.image.registry.trust import Login, stored_login
 from patcher.progress import Progress
 
-PAUSES_S = (0.5, 1.0, 2.0, 4.0, 8.0)
-_LONGEST_PAUSE_S = 60
 _TIMEOUT = httpx.Timeout(300, connect=15)  # A registry may hash a large upload before it answers.
 
 
-class Passing(Exception):
-    """A failure that another try may not meet."""
-
-    def __init__(self, problem: str, pause: float = 0) -> None:
-        super().__init__(problem)
-        self.pause = pause
-
-
-class Patience:
-    """Counts the failures of one job, and pauses between its tries."""
-
-    def __init__(self, session: "Session") -> None:
-        self._session = session
-        self.renew()
-
-    def renew(self) -> None:
-        self._pauses = iter(PAUSES_S)
-
-    def bear(self, error: Passing | httpx.HTTPError) -> None:
-        session = self._session
-        problem = session.redact(str(error) or type(error).__name__)
-        if "CERTIFICATE_VERIFY_FAILED" in problem or ("[SSL" in problem and "EOF" not in problem):
-            raise Unavailable(
-                f"{session.host} can't be reached over TLS: {problem}",
-                f"Put its authority in /etc/docker/certs.d/{session.host}/ca.crt. If it speaks "
-                f"plain HTTP, pass --plain-http {session.host}.",
-            )
-        pause = next(self._pauses, None)
-        if pause is None:
-            raise Unavailable(
-                f"{session.host} failed {len(PAUSES_S) + 1} times: {problem}",
-                "Check its name and the proxy variables, or run again later.",
-            )
-        pause = max(pause, error.pause if isinstance(error, Passing) else 0)
-        session.progress(f"{session.host}: {problem}; trying again in {pause:g} s")
-        time.sleep(pause)
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    # "first" tries plain HTTP before TLS, and "last" only if the host has no TLS.
+    plain_http: Literal["never", "first", "last"] = "never"
+    mirror: str | None = None  # The whole URL, if it stands in for another registry.
 
 
 class Session:
-    def __init__(self, host: str, plain_http: bool, progress: Progress) -> None:
-        self.host, self.progress = host, progress
-        self._may_be_plain = plain_http or is_loopback(httpx.URL(f"//{host}").host)
+    def __init__(self, endpoint: Endpoint, progress: Progress) -> None:
+        self.host, self.progress, self._endpoint = endpoint.host, progress, endpoint
         self._http = httpx.Client(
-            transport=Router(host),
+            transport=Router(self.host),
             timeout=_TIMEOUT,
             trust_env=False,
             headers={"User-Agent": f"vllm-patcher/{__version__}", "Accept-Encoding": "identity"},
         )
         self._authorization = ""
         self._secrets: list[str] = []
-        self.scopes: set[str] = set()  # What a token must allow.
+        self._scopes: list[
+            str
+        ] = []  # What a token must allow. Some registries read only the first.
 
-    def __enter__(self) -> None:
-        pass
+    def __enter__(self) -> "Session":
+        return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._http.close()
@@ -82,25 +53,54 @@ class Session:
 
     @cached_property
     def url(self) -> httpx.URL:
+        if self._endpoint.mirror:
+            return httpx.URL(self._endpoint.mirror)
         address = "registry-1.docker.io" if self.host == HUB else self.host
-        if self._may_be_plain:
-            try:  # This carries no login. A TLS server refuses it in one way or another.
-                if self._http.get(f"http://{address}/v2/").status_code not in (301, 308, 400):
-                    return httpx.URL(f"http://{address}")
-            except (httpx.ReadError, httpx.RemoteProtocolError):
-                pass
-        return httpx.URL(f"https://{address}")
+        plain, tls = httpx.URL(f"http://{address}"), httpx.URL(f"https://{address}")
+        # Neither probe carries a login.
+        if self._endpoint.plain_http == "first" or is_loopback(plain.host):
+            # A TLS server refuses it in one way or another.
+            with contextlib.suppress(httpx.ReadError, httpx.RemoteProtocolError):
+                if self._http.get(plain.join("/v2/")).status_code not in (301, 308, 400):
+                    return plain
+        elif self._endpoint.plain_http == "last":
+            try:
+                self._http.get(tls.join("/v2/"))
+            except (httpx.ConnectError, httpx.ProxyError) as error:
+                return tls if "CERTIFICATE_VERIFY_FAILED" in str(error) else plain
+        return tls
+
+    def backoff(self) -> Backoff:
+        """A mirror gets one more try, since the next source is waiting."""
+        return Backoff(self.host, 1 if self._endpoint.mirror else None, self.progress, self.redact)
+
+    def allow(self, scope: str) -> None:
+        """A new scope needs a new token. A registry may just decline, without asking for one."""
+        if scope not in self._scopes:
+            self._scopes.append(scope)
+            self._authorization = ""
+
+    @contextlib.contextmanager
+    def trying(self, scope: str) -> Iterator[None]:
+        """If the work fails, later tokens do without the scope, which may be the cause."""
+        before = list(self._scopes), self._authorization
+        self.allow(scope)
+        try:
+            yield
+        except Unavailable:
+            self._scopes, self._authorization = before
+            raise
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """Tried until it gets an answer that stands."""
-        patience = Patience(self)
+        backoff = self.backoff()
         while True:
             try:
                 response = self.send(method, path, **options)
                 response.read()
                 return response
-            except (Passing, httpx.HTTPError) as error:
-                patience.bear(error)
+            except (Transient, httpx.HTTPError) as error:
+                backoff.wait(error)
 
     def send(
         self,
@@ -110,7 +110,8 @@ class Session:
         body: Callable[[], bytes | Iterable[bytes]] | None = None,
     ) -> httpx.Response:
         """One try, with its body unread. A body is made anew if a login is asked for."""
-        url = self.url.join(path)
+        is_location = "://" in path  # A mirror's own path goes before any other.
+        url = httpx.URL(path) if is_location else self.url.join(self.url.path.rstrip("/") + path)
         for may_log_in in (True, False):
             request = self._http.build_request(
                 method, url, headers=headers, content=body and body()
@@ -123,7 +124,7 @@ class Session:
                 break
             response.close()
             self._log_in(response.headers.get("WWW-Authenticate", ""))
-        return _unless_passing(response)
+        return unless_transient(response)
 
     def refusal(self, response: httpx.Response, job: str) -> Unavailable:
         try:
@@ -167,31 +168,21 @@ class Session:
         realm, login = challenge.get("realm", ""), self._login
         if not re.match(r"https?://\w" if self.url.scheme == "http" else r"https://\w", realm):
             raise Unavailable(f"{self.host} asks for a login at an address that is not HTTPS")
-        self.scopes.update(challenge.get("scope", "").split())
-        asked: dict[str, Any] = {"service": challenge.get("service", ""), "scope": [*self.scopes]}
+        self._scopes = list(dict.fromkeys([*self._scopes, *challenge.get("scope", "").split()]))
+        asked: dict[str, Any] = {"service": challenge.get("service", ""), "scope": self._scopes}
         if login and login.identity_token:
             grant = {"grant_type": "refresh_token", "refresh_token": login.identity_token}
-            form = {**asked, **grant, "scope": " ".join(self.scopes), "client_id": "vllm-patcher"}
+            form = {**asked, **grant, "scope": " ".join(self._scopes), "client_id": "vllm-patcher"}
             response = self._http.post(realm, data=form)
         else:
             headers = {"Authorization": f"Basic {login.basic}"} if login else {}
             url = httpx.URL(realm).copy_merge_params(asked)
             response = self._http.get(url, headers=headers, follow_redirects=True)
         try:
-            answer = _unless_passing(response).json()
+            answer = unless_transient(response).json()
             token = answer.get("token") or answer["access_token"]
             if response.is_success and re.fullmatch("[!-~]+", token):
                 return str(token)
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
         raise self.refusal(response, "give a token")
-
-
-def _unless_passing(response: httpx.Response) -> httpx.Response:
-    status = response.status_code
-    if status in (408, 429) or (status >= 500 and status != 501):
-        response.close()
-        asked = response.headers.get("Retry-After", "")
-        pause = min(int(asked), _LONGEST_PAUSE_S) if asked.isdecimal() else 0
-        raise Passing(f"{status} {response.reason_phrase}", pause)
-    return response

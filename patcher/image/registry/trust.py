@@ -10,6 +10,8 @@ from pathlib import Path
 from patcher.errors import BadInput, Unavailable
 from patcher.textfiles import read_text
 
+SYSTEM_HOME = Path("/etc/docker")
+
 
 @dataclass(frozen=True)
 class Login:
@@ -28,6 +30,12 @@ class Login:
 
 def docker_home() -> Path:
     return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+
+
+def docker_homes() -> list[Path]:
+    """Those of Docker Desktop, of a rootless engine, and of the system's."""
+    rootless = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "docker")
+    return [docker_home(), rootless, SYSTEM_HOME]
 
 
 def stored_login(host: str) -> Login | None:
@@ -58,8 +66,7 @@ def stored_login(host: str) -> Login | None:
 def tls_context(host: str) -> ssl.SSLContext:
     """The system's authorities, and those and the client keys of each certs.d/HOST."""
     context = ssl.create_default_context()
-    homes = (Path("/etc/docker"), Path.home() / ".config/docker", docker_home())
-    for folder in (home / "certs.d" / host for home in homes):
+    for folder in (home / "certs.d" / host for home in reversed(docker_homes())):
         for path in sorted(folder.glob("*")) if os.access(folder, os.R_OK) else ():
             try:
                 if path.suffix == ".crt":

@@ -1,22 +1,84 @@
 """An image in a registry."""
 
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from urllib.parse import urlsplit
 
+from patcher.errors import BadInput, Unavailable
 from patcher.image import formats
 from patcher.image.formats import DOCKER, OCI, Descriptor, Platform
-from patcher.image.reference import RegistryImage
+from patcher.image.reference import HUB, RegistryImage
+from patcher.image.registry.daemon_config import DaemonConfig
 from patcher.image.registry.repository import Repository
+from patcher.image.registry.session import Endpoint, Session
 from patcher.image.stored import Blob, StoredImage, resolve
-from patcher.image.streams import Chunks, verified
+from patcher.image.streams import Chunks, regrouped, verified
 from patcher.progress import Progress
 
 
-def read(repository: Repository, place: RegistryImage, platform: Platform | None) -> StoredImage:
+@contextlib.contextmanager
+def read(
+    place: RegistryImage, platform: Platform | None, plain_http: Collection[str], progress: Progress
+) -> Iterator[StoredImage]:
+    """As Docker reads it: from each of Docker Hub's mirrors in turn, then from its own place."""
+    config = DaemonConfig(progress)
+    mirrors = config.mirrors if place.host == HUB else []
+    endpoints = [Endpoint(urlsplit(url).netloc.lower(), mirror=url) for url in mirrors]
+    endpoints.append(_endpoint(place.host, plain_http, config))
+    with contextlib.ExitStack() as stack:
+        sessions = [stack.enter_context(Session(endpoint, progress)) for endpoint in endpoints]
+        sources = [Repository(session, place.repository, "pull") for session in sessions]
+        for index, mirror in enumerate(endpoints[:-1]):
+            try:
+                image = _image(sources[index:], place, platform, progress)
+            except (Unavailable, BadInput) as error:
+                progress(f"Passing over the mirror {mirror.host}: {error.message}")
+            else:
+                progress(f"Reading {place.name} from the mirror {mirror.host}")
+                break
+        else:
+            image = _image(sources[-1:], place, platform, progress)
+        yield image
+
+
+def write(
+    image: StoredImage, place: RegistryImage, plain_http: Collection[str], progress: Progress
+) -> str:
+    """The manifest goes last, so a tag never leads to half an image."""
+    manifest = image.manifest_blob
+    with Session(_endpoint(place.host, plain_http, DaemonConfig(progress)), progress) as session:
+        repository = Repository(session, place.repository, "pull,push")
+        if repository.digest_of(place.tag) != manifest.descriptor.digest:
+            for blob in (*image.layers, image.config_blob):
+                size, digest = blob.descriptor.size, blob.descriptor.digest
+                if not repository.has(digest):
+                    how = "Mounted" if repository.add(blob) else "Sent"
+                    progress(f"{how} {formats.short(digest)} ({size / 1e6:,.1f} MB)")
+            repository.put_manifest(place.tag, manifest)
+    return manifest.descriptor.digest
+
+
+def _endpoint(host: str, plain_http: Collection[str], config: DaemonConfig) -> Endpoint:
+    if host in plain_http:
+        return Endpoint(host, "first")
+    return Endpoint(host, "last" if config.is_insecure(host) else "never")
+
+
+def _image(
+    sources: Sequence[Repository],
+    place: RegistryImage,
+    platform: Platform | None,
+    progress: Progress,
+) -> StoredImage:
+    """The first source says what the image is. The others supply the blobs that it fails to."""
+    repository = sources[0]
+
     def fetch(descriptor: Descriptor) -> Chunks:
         if descriptor.media_type in (OCI.listing, OCI.manifest, DOCKER.listing, DOCKER.manifest):
             return iter([repository.manifest(descriptor.digest)])
-        return repository.download(descriptor)
+        return regrouped(_download(sources, descriptor, progress))
 
     def blob(descriptor: Descriptor) -> Blob:
         return Blob(descriptor, partial(fetch, descriptor), place.name, origin=place)
@@ -28,14 +90,15 @@ def read(repository: Repository, place: RegistryImage, platform: Platform | None
     return replace(image, name=replace(place, digest=image.digest).name)
 
 
-def write(repository: Repository, image: StoredImage, tag: str, progress: Progress) -> str:
-    """The manifest goes last, so a tag never leads to half an image."""
-    manifest = image.manifest_blob
-    if repository.digest_of(tag) != manifest.descriptor.digest:
-        for blob in (*image.layers, image.config_blob):
-            size, digest = blob.descriptor.size, blob.descriptor.digest
-            if not repository.has(digest):
-                how = "Mounted" if repository.add(blob) else "Sent"
-                progress(f"{how} {formats.short(digest)} ({size / 1e6:,.1f} MB)")
-        repository.put_manifest(tag, manifest)
-    return manifest.descriptor.digest
+def _download(sources: Sequence[Repository], blob: Descriptor, progress: Progress) -> Chunks:
+    offset = 0
+    for source in sources:
+        try:
+            for piece in source.download(blob, offset):
+                offset += len(piece)
+                yield piece
+            return
+        except Unavailable as error:
+            if source is sources[-1]:
+                raise
+            progress(f"{error.message}. Trying the next source")
