@@ -25,10 +25,11 @@ on:
         default: --suite patched
     secrets:
       docker-config:
-        description: A config.json with logins for the base's registry and the image's
+        description: A config.json with logins for the base's registry and the image's. GHCR needs none
         required: false
-permissions:
+permissions:  # The calling job must grant these: a called workflow can only narrow them.
   contents: read
+  packages: write
 env:
   PATCHER: ${{ inputs.patcher }}
   DOCKER_CONFIG: ${{ github.workspace }}/.docker-for-patcher
@@ -53,10 +54,20 @@ jobs:
         name: Install patcher and store the logins
         env:
           LOGINS: ${{ secrets.docker-config }}
+          TOKEN: ${{ github.token }}
         run: |
           pip install "$PATCHER"
           install -d -m 700 "$DOCKER_CONFIG"
-          printenv LOGINS > "$DOCKER_CONFIG/config.json"
+          python - > "$DOCKER_CONFIG/config.json" <<'END'
+          import base64, json, os
+          config = json.loads(os.environ["LOGINS"].strip() or "{}")
+          logins = config.setdefault("auths", {})
+          on_github_com = os.environ["GITHUB_SERVER_URL"] == "https://github.com"
+          if on_github_com and not any("ghcr.io" in host for host in logins):
+              login = f"{os.environ['GITHUB_ACTOR']}:{os.environ['TOKEN']}"
+              logins["ghcr.io"] = {"auth": base64.b64encode(login.encode()).decode()}
+          print(json.dumps(config))
+          END
       - uses: actions/cache@v4
         with:
           path: ~/.cache/patcher
@@ -69,6 +80,8 @@ jobs:
     needs: build
     if: inputs.hardware-runner != ''
     runs-on: ${{ inputs.hardware-runner }}
+    permissions:
+      packages: read
     strategy:
       max-parallel: 1
       matrix:

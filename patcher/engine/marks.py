@@ -73,6 +73,9 @@ def _marks(
             folder, name = posixpath.split(posixpath.join(vllm.path, pattern))
             for path in files.children(folder, name)[:1]:
                 yield posixpath.normpath(path), True
+        for name, word in marks.words.items():
+            if re.search(rf"\b{word}\b".encode(), vllm.read(name)):
+                yield f"{word} in {name}", True
 
 
 def _imports(vllms: Sequence[Installation], package: str) -> bool:

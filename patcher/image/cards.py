@@ -41,6 +41,7 @@ def runtime_options(needs: Container, overridden: Collection[str] = ()) -> list[
         *(["--gpus=all"] if needs.gpus else ()),
         *(f"--group-add={group}" for group in needs.groups),
         *(f"--cap-add={capability}" for capability in needs.capabilities),
+        *(f"--security-opt={option}" for option in needs.security_options),
         *(f"--env={name}={v}" for name, v in needs.environment.items() if name not in overridden),
     ]
 
@@ -56,4 +57,5 @@ def host_settings(given: Container) -> dict[str, Any]:
         "device_requests": [every_gpu] if given.gpus else None,
         "group_add": list(given.groups),
         "cap_add": list(given.capabilities),
+        "security_opt": list(given.security_options),
     }

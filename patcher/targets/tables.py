@@ -8,6 +8,7 @@ from msgspec import Meta
 # These end up in scripts, YAML and `docker run` options, where `:`, `,` and `$` mean something.
 Line = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]+\Z", max_length=1024)]
 Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:-]*\Z", max_length=128)]
+Option = Annotated[str, Meta(pattern=r"^[a-z-]+([=:][A-Za-z0-9_./:-]+)?\Z", max_length=255)]
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z", max_length=128)]
 NamePattern = Annotated[str, Meta(pattern=r"^[^/\x00-\x1f]+\Z", max_length=128)]
 Relative = Annotated[str, Meta(pattern=r"^[^/\x00-\x1f][^\x00-\x1f]*\Z", max_length=255)]
@@ -20,6 +21,7 @@ Hazard = Literal["high-utilisation", "bfloat16", "expandable-segments", "step-ti
 IN_WORDS = {
     Line: "one line of text",
     Word: "one word",
+    Option: "an option such as seccomp=unconfined",
     Name: "a name of letters, digits and underscores",
     NamePattern: "a name or a pattern, without /",
     Relative: "a path that doesn't start with /",
@@ -38,6 +40,7 @@ class Marks(_Table, frozen=True):
     version: Line | tuple[Line, ...] = ()  # A part of the version of vLLM, or of its torch.
     packages: tuple[Name, ...] = ()  # Installed, or imported by vLLM's table of kernels.
     files: tuple[Relative, ...] = ()  # From the vllm/ folder.
+    words: dict[Relative, Name] = {}  # By file of vLLM: a word that only this vendor's has.
     paths: tuple[Absolute, ...] = ()
     overrules: tuple[Word, ...] = ()  # Targets whose marks this vendor's trees have too.
 
@@ -78,6 +81,7 @@ class Container(_Table, frozen=True):
     mounts: tuple[Mount, ...] = ()  # Folders of the host that the driver needs, at the same paths.
     groups: tuple[Word, ...] = ()
     capabilities: tuple[Word, ...] = ()
+    security_options: tuple[Option, ...] = ()
     runtime: Word | None = None
     gpus: bool = False  # As `docker run --gpus all`.
     environment: dict[Name, Setting] = {}

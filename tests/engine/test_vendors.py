@@ -20,11 +20,15 @@ TREES = [
     ("dcu", "/opt/dtk", vllm(version="0.9.2+rocm613") | {"opt/dtk/env.sh": ""}),
     ("gaudi", "version 0.8.5+g1a2b.gaudi121", vllm(version="0.8.5+g1a2b.gaudi121")),
     ("gaudi", f"/{SITE}/README_GAUDI.md", vllm() | {"{}/README_GAUDI.md": ""}),
+    ("gaudi", "is_fake_hpu in __init__.py", vllm() | {"{}/vllm/__init__.py": "is_fake_hpu = 0\n"}),
     ("kunlun", "package kunlun_ops", STOCK | package("kunlun_ops")),
     ("maca", "torch 2.6.0+metax3.2", STOCK | distribution("torch", "2.6.0+metax3.2")),
     ("mlu", "package torch_mlu", STOCK | package("torch_mlu")),
     ("musa", "plugin vllm_musa", vllm() | plugin("vllm_musa")),
     ("rocm", f"/{SITE}/vllm/_rocm_C.abi3.so", STOCK | {"{}/vllm/_rocm_C.abi3.so": ""}),
+    ("rocm", f"/{SITE}/ROCm_performance.md", vllm() | {"{}/ROCm_performance.md": ""}),
+    ("rocm", "LLMM_Silu in _custom_ops.py", vllm() | {"{}/vllm/_custom_ops.py": "LLMM_Silu = 0\n"}),
+    ("rocm", "version 0.9.2+gfx906", vllm(version="0.9.2+gfx906")),
 ]
 
 
@@ -56,7 +60,11 @@ def test_what_a_stock_vllm_has_is_no_mark(root):
     usual = {
         "{}/vllm/platforms/rocm.py": "import aiter\n",
         "{}/vllm/worker/hpu_worker.py": "import vllm_hpu_extension\n",
-        "{}/vllm/_custom_ops.py": "# import ixformer\nimport lightopt\n",
+        "{}/vllm/_custom_ops.py": "# import ixformer\nimport lightopt\ndef LLMM1(): ...\n",
+        "{}/vllm/worker/multi_step_hpu_worker.py": "",
+        "{}/requirements-hpu.txt": "",
+        "{}/Dockerfile.rocm": "",
+        "{}/csrc/rocm/attention.cu": "",
         "opt/rocm/bin/hipcc": "",
         "dev/kfd": "",
     }

@@ -5,6 +5,7 @@ import os
 import subprocess
 
 import pytest
+from docker.types import HostConfig
 from msgspec.structs import replace
 
 from patcher.image import cards, context, labels
@@ -46,6 +47,11 @@ def rendered(tmp_path, monkeypatch):
             {"environment": {"MTHREADS_VISIBLE_DEVICES": "all"}},
         ),
         ("kunlun", ["/dev/xpuctrl"], {"devices": ["/dev/xpuctrl", "/dev/xpu0"]}),
+        (
+            "rocm",
+            ["--cap-add=SYS_PTRACE", "--security-opt=seccomp=unconfined"],
+            {"cap_add": ["SYS_PTRACE"], "security_opt": ["seccomp=unconfined"]},
+        ),
         ("generic", ["--gpus=all"], {"gpus": [{"capabilities": ["gpu"], "count": -1}]}),
     ],
 )
@@ -82,6 +88,17 @@ def test_a_runtime_is_asked_for_where_the_drivers_tool_is(tmp_path, monkeypatch)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert cards.granted(load_target("gaudi")) is None
     write(tmp_path / "hl-smi", "").chmod(0o755)
-    options = cards.run_options(cards.granted(load_target("gaudi")), ["HABANA_VISIBLE_DEVICES"])
+    gaudi = load_target("gaudi")
+    options = cards.run_options(cards.granted(gaudi), ["HABANA_VISIBLE_DEVICES"])
     assert "--runtime=habana" in options
     assert "--env=HABANA_VISIBLE_DEVICES=all" not in options
+    # A lane chooses among the cards that the runtime brings, by another variable.
+    assert "--env=HABANA_VISIBLE_DEVICES=all" in cards.run_options(
+        cards.granted(gaudi), [gaudi.cards.variable]
+    )
+
+
+@pytest.mark.parametrize("name", ["rocm", "kunlun", "dcu"])
+def test_our_own_containers_may_trace_and_have_no_seccomp_profile(name):
+    settings = HostConfig("1.41", **cards.host_settings(load_target(name).container))
+    assert (settings["CapAdd"], settings["SecurityOpt"]) == (["SYS_PTRACE"], ["seccomp=unconfined"])

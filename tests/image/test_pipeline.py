@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from patcher.extensions import RECIPES, built_in
+from patcher.image.registry.trust import stored_login
 from tests.image import making
 from tests.image.bases import runnable_layout, server_command, stand_in_card
 from tests.image.services import tool
@@ -114,3 +115,20 @@ def test_the_manuals_samples_match_the_workflow():
     offered = yaml.safe_load((WORKFLOWS / "image.yml").read_text())[True]["workflow_call"]
     assert github["jobs"]["image"]["with"].keys() <= offered["inputs"].keys()
     assert github["jobs"]["image"]["secrets"].keys() == offered["secrets"].keys()
+    asked = yaml.safe_load((WORKFLOWS / "image.yml").read_text())["permissions"]
+    assert github["jobs"]["image"]["permissions"] == asked
+    assert asked["packages"] == "write"
+
+
+@pytest.mark.parametrize(
+    ("secret", "password"),
+    [("", "the job's"), ('{"auths": {"https://ghcr.io": {"auth": "bWU6bWluZQ=="}}}', "mine")],
+)
+def test_the_jobs_token_is_the_login_for_ghcr_unless_one_is_given(secret, password):
+    [script] = (step["run"] for step in _JOBS["publish"]["steps"] if "env" in step)
+    given = {"LOGINS": secret, "TOKEN": "the job's", "GITHUB_ACTOR": "me"}
+    given |= {"GITHUB_SERVER_URL": "https://github.com"}
+    given |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    storing = script.partition("\n")[2]  # The first line installs patcher.
+    subprocess.run(["bash", "-e", "-c", storing], env=os.environ | given, check=True)
+    assert stored_login("ghcr.io").password == password
