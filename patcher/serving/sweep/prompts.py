@@ -1,4 +1,4 @@
-"""The user's prompts, from text, JSON Lines or Parquet, and a seeded choice among them."""
+"""A seeded choice among the user's prompts, as chat requests."""
 
 import hashlib
 import heapq
@@ -8,17 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from patcher.errors import BadInput, Unavailable
+from patcher.errors import BadInput
+from patcher.progress import Progress
 from patcher.serving.client.wire import Json
 from patcher.serving.sweep.images import as_url, is_image
 from patcher.serving.sweep.plan import Workload
-from patcher.textfiles import json_lines, read_text
+from patcher.serving.sweep.prompt_files import rows_of
+from patcher.serving.sweep.prompt_forms import asked_by, tools_of, unread_keys
 
-_TEXT_KEYS = ("messages", "prompt", "question", "instruction", "text")
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_ONE_EACH = "Save the prompts alone, one on each line, as .txt."
 _MAX_DEPTH = 64
-_BATCH = 64  # Rows of Parquet at a time, which may each hold an image.
 
 
 @dataclass(frozen=True)
@@ -54,13 +52,15 @@ class Selection:
     warmup: list[Prompt]
 
 
-def select(path: Path, workload: Workload) -> Selection:
+def select(path: Path, workload: Workload, progress: Progress) -> Selection:
     """A prompt's rank comes from the seed and its content, and not from its place in the file."""
     ranked = _ranked(path, workload.seed)
     rows = heapq.nsmallest(workload.count + workload.warmup, ranked, key=lambda item: item[0])
     if not rows:
         raise BadInput(f"{path}: expected prompts, found none")
     prompts = [_prompt(rank[:12], place, row, path.parent) for rank, place, row in rows]
+    if unread := dict.fromkeys(key for _, _, row in rows for key in unread_keys(row)):
+        progress(f"{path}: these keys are not sent: {', '.join(unread)}")
     if not workload.images:
         prompts = [prompt.without_images() for prompt in prompts]
     measured, spare = prompts[: workload.count], prompts[workload.count :]
@@ -77,19 +77,19 @@ def _mark(number: int) -> str:
 def _ranked(path: Path, seed: int) -> Iterator[tuple[str, str, Json]]:
     """A repeated prompt is taken once: its repeats would be served from the prefix cache."""
     seen = set()
-    for place, row in _rows(path):
-        key = next((key for key in _TEXT_KEYS if row.get(key)), None)
-        if key is None:
-            found = ", ".join(map(repr, row)) or "no key"
-            raise BadInput(f"{place}: expected text in one of {_TEXT_KEYS}, found {found}")
+    for place, row in rows_of(path):
         if _is_too_deep(row):
             raise BadInput(f"{place}: nested deeper than the limit of {_MAX_DEPTH}")
-        images = row.get("images") or row.get("image") or []
-        row |= {"asked": row[key], "images": images if isinstance(images, list) else [images]}
-        content = json.dumps([seed, row["asked"], row["images"]], sort_keys=True, default=_digest)
-        if (rank := hashlib.sha256(content.encode()).hexdigest()) not in seen:
+        content = [seed, asked_by(row, place), _images(row)]
+        text = json.dumps(content, sort_keys=True, default=_digest)
+        if (rank := hashlib.sha256(text.encode()).hexdigest()) not in seen:
             seen.add(rank)
             yield rank, place, row
+
+
+def _images(row: Json) -> list[Any]:
+    images = row.get("images") or row.get("image") or []
+    return images if isinstance(images, list) else [images]
 
 
 def _is_too_deep(value: object, depth: int = 0) -> bool:
@@ -101,40 +101,9 @@ def _digest(value: object) -> str:
     return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) else str(value)
 
 
-def _rows(path: Path) -> Iterator[tuple[str, Json]]:
-    if path.suffix.lower() == ".parquet":
-        return _parquet_rows(path)
-    if path.suffix.lower() in (".csv", ".tsv"):
-        raise BadInput(f"{path}: expected text, JSON Lines or Parquet, not a table", _ONE_EACH)
-    text = read_text(path)
-    if "\0" in text:
-        raise BadInput(f"{path}: expected text, JSON Lines or Parquet, found binary data")
-    if path.suffix.lower() in _JSON_SUFFIXES or text.lstrip().startswith('{"'):
-        return json_lines(text, path)
-    lines = enumerate(map(str.strip, text.split("\n")), 1)
-    return ((f"{path}:{number}", {"prompt": line}) for number, line in lines if line)
-
-
-def _parquet_rows(path: Path) -> Iterator[tuple[str, Json]]:
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        hint = "Install vllm-patcher[parquet]."
-        raise Unavailable(f"{path}: reading Parquet needs pyarrow", hint) from None
-    try:
-        batches = pyarrow.parquet.ParquetFile(path).iter_batches(_BATCH)
-        rows = (row for batch in batches for row in batch.to_pylist())
-        for number, row in enumerate(rows, 1):
-            yield f"{path}: row {number}", {key.strip().lower(): row[key] for key in row}
-    except (pyarrow.ArrowException, OSError) as error:
-        raise BadInput(f"{path}: not readable as Parquet: {error}") from None
-
-
 def _prompt(name: str, place: str, row: Json, folder: Path) -> Prompt:
-    asked, tools = row["asked"], row.get("tools")
+    asked, tools = asked_by(row, place), tools_of(row, place)
     messages: list[Json] = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
-    if not (isinstance(messages, list) and all(map(_is_message, messages))):
-        raise BadInput(f"{place}: expected a text, or a list of messages with a `role` each")
     try:
         json.dumps([messages, tools], allow_nan=False)
     except (TypeError, ValueError) as error:
@@ -143,17 +112,13 @@ def _prompt(name: str, place: str, row: Json, folder: Path) -> Prompt:
     messages = [{k: v for k, v in message.items() if v is not None} for message in messages]
     if messages[1:] and messages[-1]["role"] == "assistant":
         messages.pop()
-    if urls := [as_url(image, folder, place) for image in row["images"]]:
+    if urls := [as_url(image, folder, place) for image in _images(row)]:
         last = messages[-1]
         images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
         words = _parts(last) or [{"type": "text", "text": last.get("content", "")}]
         last["content"] = [*images, *words]
     family = str(row.get("family") or "").encode(errors="replace").decode()
-    return Prompt(name, family, messages, tools or None)
-
-
-def _is_message(value: object) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("role"), str)
+    return Prompt(name, family, messages, tools)
 
 
 def _parts(message: Json) -> list[Any]:

@@ -103,7 +103,9 @@ def set_up(plan: Plan, progress: Progress) -> Setup:
         is_a_path = model.startswith(("/", ".", "~")) and not plan.server.image
         if (is_a_path or plan.server.rehearse) and not os.path.exists(model):
             raise BadInput(f"There is no model {model}")
-    prompts = select(Path(plan.workload.prompts or SHIPPED / "prompts.txt"), plan.workload)
+    prompts = select(
+        Path(plan.workload.prompts or SHIPPED / "prompts.txt"), plan.workload, progress
+    )
     setup = Setup(plan, open_host(plan.server, _models(plan), progress), prompts, frozenset())
     for variant in (plan.base, *plan.variants):
         command = str(setup.launch(variant, plan.lanes[0]))
