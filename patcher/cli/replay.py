@@ -1,16 +1,23 @@
+import functools
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from patcher.cli import offers
-from patcher.cli.common import FILE, console, device_option, python_option, root_option, terminable
+from patcher.cli.common import FILE, console, device_option, terminable
 from patcher.cli.numbers import Seconds
 
 
 @click.command("replay")
 @click.argument("sequences", type=FILE)
 @click.argument("trace", type=click.Path(dir_okay=False, path_type=Path))
-@root_option
+@click.option(
+    "--root",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Rehearse this root's engine on stand-in kernels, without the card.",
+)
 @click.option(
     "--model",
     type=click.Path(path_type=Path),
@@ -36,12 +43,16 @@ from patcher.cli.numbers import Seconds
     "--deadline", type=Seconds(0), help="Stop after so long. The same command then resumes."
 )
 @device_option
-@python_option
+@click.option(
+    "--python",
+    type=FILE,
+    help="The interpreter that has vLLM. Default: python3, or with --root the cached one.",
+)
 @click.argument("arguments", nargs=-1, metavar="[-- ENGINE ARGS]")
 def command(
     sequences: Path,
     trace: Path,
-    root: Path,
+    root: Path | None,
     model: Path,
     count: int,
     head: str | None,
@@ -53,23 +64,28 @@ def command(
     """Write an MTP head's drafts for given sequences.
 
     It reads SEQUENCES, such as a sweep's sequences.jsonl, and writes TRACE for `patcher score`.
-    The root's engine runs on stand-in kernels, with ENGINE ARGS.
+    This machine's own vLLM runs on its cards, with ENGINE ARGS, unless --root is given.
     """
     from patcher.rehearsal.engines import Engine
     from patcher.rehearsal.server import Rehearsal
     from patcher.serving.speculation.replay import Replay
 
     with console() as out, terminable():
-        out.conclude(Engine.REHEARSED.notice, "yellow")
-        plan = Rehearsal(
-            root,
-            model=model,
-            device=device,
-            python=python,
-            arguments=arguments,
-            engine=Engine.REHEARSED,
-        )
-        Replay(sequences, trace, count, head, deadline).run(
-            plan, lambda text: click.echo(text, err=True)
-        )
+        replay = Replay(sequences, trace, count, head, deadline)
+        progress = functools.partial(click.echo, err=True)
+        # --device says where stand-in kernels run, so it asks for a rehearsal too.
+        source = click.get_current_context().get_parameter_source("device")
+        if root is None and source is ParameterSource.DEFAULT:
+            replay.run(python, model, arguments, progress)
+        else:
+            out.conclude(Engine.REHEARSED.notice, "yellow")
+            plan = Rehearsal(
+                root or Path("/"),
+                model=model,
+                device=device,
+                python=python,
+                arguments=arguments,
+                engine=Engine.REHEARSED,
+            )
+            replay.rehearse(plan, progress)
         out.conclude(f"The trace is whole. Next: patcher score {trace}", "green")

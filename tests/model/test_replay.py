@@ -2,11 +2,14 @@
 
 import json
 import stat
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from overlays.qwen3_5_mtp.payload.replay import records
+from patcher.rehearsal.stage import set_stage
 from tests.model.situations import prompt
 from tests.support import patcher, patcher_json, write
 
@@ -21,12 +24,12 @@ DRAFTER = {"model": "m"}
 
 @pytest.mark.thorough
 def test_a_replay_stops_at_its_deadline_resumes_and_has_every_position(
-    roots, tree, checkpoints, reference, tmp_path
+    roots, tree, checkpoints, reference, tmp_path, monkeypatch
 ):
     model, trace = checkpoints("moe"), tmp_path / "trace.jsonl"
     write(tmp_path / "in.jsonl", LINES)
-    words = ["replay", tmp_path / "in.jsonl", trace, "--root", roots(tree, patched=True)]
-    words += ["--model", model, "--mtp", 3]
+    own = ["replay", tmp_path / "in.jsonl", trace, "--model", model, "--mtp", 3]
+    words = [*own, "--root", roots(tree, patched=True)]
     engine = "--", "--max-model-len", 128
     patcher(*words, "--deadline", 0, *engine, status=5)
     assert trace.read_text() == ""
@@ -41,8 +44,25 @@ def test_a_replay_stops_at_its_deadline_resumes_and_has_every_position(
     assert patcher_json("score", trace)["accepted_all_positions"] is not None
 
     trace.write_text(whole[:-20])  # As a kill leaves it.
-    patcher(*words, *engine)
+    # Without --root. This installation's own kernels happen to be the stand-ins.
+    with tempfile.TemporaryDirectory() as folder:
+        stage = set_stage(Path(folder), roots(tree, patched=True), "cpu", [])
+        for name, value in stage.environment().items():
+            monkeypatch.setenv(name, value)
+        with stage.lifeline():
+            ran = patcher(*own, "--python", stage.python(print), *engine, "--dtype", "float32")
+    assert f"vllm from {folder}/site/vllm" in ran.stderr
     assert trace.read_text() == whole
+
+
+def test_an_installation_without_vllm_or_the_overlay_is_refused(tmp_path, monkeypatch):
+    write(tmp_path / "in.jsonl", LINES)
+    words = ["replay", tmp_path / "in.jsonl", tmp_path / "out", "--model", tmp_path, "--mtp", 1]
+    words += ["--python", sys.executable]
+    assert "has no vllm" in patcher(*words, status=4).stderr
+    write(tmp_path / "site/vllm/__init__.py", "")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    assert "site/vllm lacks the overlay" in patcher(*words, status=3).stderr
 
 
 def test_an_unpatched_tree_is_refused(sandbox, tmp_path):

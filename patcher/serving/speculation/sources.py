@@ -1,7 +1,8 @@
 """Reach the source of a root's or an image's vLLM, without running it."""
 
 import contextlib
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,3 +53,11 @@ def dialect_in_image(
         return Dialect.of_source(
             f"vllm in {name}", lambda file: file_in(client, container, f"{folder}/{file}") or b""
         )
+
+
+def vllm_of_python(python: str, environment: Mapping[str, str]) -> Path | None:
+    """The folder that the interpreter would import, found without importing it."""
+    locate = "import importlib.util as u; print(); print(u.find_spec('vllm').origin)"
+    ran = subprocess.run([python, "-c", locate], env=environment, capture_output=True, text=True)
+    origin = Path(ran.stdout.strip().rpartition("\n")[2])
+    return origin.parent if ran.returncode == 0 and origin.is_file() else None

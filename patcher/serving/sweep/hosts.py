@@ -15,7 +15,7 @@ from patcher.progress import Progress
 from patcher.rehearsal.engines import Engine, engine_for, no_engine
 from patcher.serving.speculation.arguments import values_of
 from patcher.serving.speculation.dialect import Dialect
-from patcher.serving.speculation.sources import dialect_in_image, vllm_of_root
+from patcher.serving.speculation.sources import dialect_in_image, vllm_of_python, vllm_of_root
 from patcher.serving.sweep.plan import Server, spelt
 from patcher.serving.sweep.processes import Command
 from patcher.targets import ASSUMED, Target, load_target
@@ -23,7 +23,6 @@ from patcher.targets import ASSUMED, Target, load_target
 _API_SERVER = ("python3", "-m", "vllm.entrypoints.openai.api_server")
 _MODEL = "{model}"
 _SHELLS = ("sh", "bash", "dash")
-_LOCATE = "import importlib.util as u; print(); print(u.find_spec('vllm').origin)"
 
 
 class Host(ABC):
@@ -181,11 +180,10 @@ def _locate(program: Path, words: Sequence[str], environment: Mapping[str, str])
         python = str(program) if any(word.startswith("vllm.") for word in words[1:4]) else None
     if python is None:
         return None
-    ran = subprocess.run([python, "-c", _LOCATE], env=environment, capture_output=True, text=True)
-    if ran.returncode:
-        hint = "Give `server.command`, --image IMAGE or --rehearse --root DIR."
-        raise Unavailable(f"{python} has no vllm", hint)
-    return Path(ran.stdout.splitlines()[-1]).parent
+    if vllm := vllm_of_python(python, environment):
+        return vllm
+    hint = "Give `server.command`, --image IMAGE or --rehearse --root DIR."
+    raise Unavailable(f"{python} has no vllm", hint)
 
 
 def _ask_for_help(words: Sequence[str], environment: Mapping[str, str]) -> Dialect:
