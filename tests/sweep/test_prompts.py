@@ -36,7 +36,7 @@ def test_the_subset_depends_on_the_seed_and_not_on_the_files_form():
     "content",
     [
         json.dumps([{"prompt": text} for text in TEXTS], indent=2),
-        json.dumps(TEXTS),
+        json.dumps(TEXTS, indent=2),
         json.dumps({"version": 1, "data": [{"question": text} for text in TEXTS]}, indent=1),
         "\n".join(json.dumps({"text": text}, indent=2) for text in TEXTS),
         lines({"question_id": 1, "turns": [text, "And then?"]} for text in TEXTS),
@@ -45,7 +45,7 @@ def test_the_subset_depends_on_the_seed_and_not_on_the_files_form():
     ids=["array", "texts", "under a key", "as jq prints", "MT-bench", "empty cells"],
 )
 def test_json_however_it_is_laid_out(content):
-    assert chosen("a.json", content) == chosen("a.txt", "\n".join(TEXTS))
+    assert chosen("a.json", content) == chosen("b", content) == chosen("a.txt", "\n".join(TEXTS))
 
 
 def said(*texts):

@@ -13,7 +13,7 @@ from patcher.textfiles import read_text
 
 _FORMATS = "text, JSON, JSON Lines or Parquet"
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON_START = re.compile(r'\s*((\[\s*)?\{|\[ *\n)\s*"')  # Standard input has no suffix.
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")  # Joined files keep their byte order marks.
 _COLLECTIONS = ("data", "prompts", "questions", "instances", "examples", "rows")
 _BATCH = 64  # Rows of Parquet at a time, which may each hold an image.

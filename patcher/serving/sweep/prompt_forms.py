@@ -9,8 +9,10 @@ from patcher.errors import BadInput
 from patcher.serving.client.wire import Json
 
 _CHAT_KEYS = ("messages", "conversations", "conversation")
-_TEXT_KEYS = ("messages", "prompt", "question", "instruction", "text", *_CHAT_KEYS[1:])
-_TEXT_KEYS += ("turns", "query", "problem", "input")
+_TEXT_KEYS = (  # The first that a row has is taken.
+    *("messages", "prompt", "question", "instruction", "text"),
+    *("conversations", "conversation", "turns", "query", "problem", "input"),
+)
 _MATERIAL_KEYS = ("input", "context")  # What an instruction or a question is about.
 _SYSTEM_KEYS = ("system", "system_prompt")
 _ALWAYS_READ = (*_SYSTEM_KEYS, "history", "tools", "image", "images", "family")
