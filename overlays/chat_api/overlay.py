@@ -22,22 +22,46 @@ REASONING_IN_HISTORY = Insert(
     within="_parse_chat_message_content",
 )
 
-EARLY: Edits = {
+
+def early(module: str, decorator: str, to: str) -> list[Edit]:
+    return [
+        AddImport(f"from {OURS}.early.{module} import {decorator}"),
+        AddDecorator(decorator, to=to),
+    ]
+
+
+def in_place_of(name: str, module: str, ours: str) -> Edit:
+    """Under the tree's own name, so that every route and helper there takes it."""
+    bound = name if ours == name else f"{ours} as {name}"
+    return Insert(f"from {OURS}.early.{module} import {bound}", before="router = ...")
+
+
+EARLY: dict[str, list[Edit]] = {
     "entrypoints/openai/api_server.py": [
         AddImport(f"from {OURS}.early.chat import chat_class"),
         AddImport(f"from {OURS}.early.completion import completion_class"),
-        # Under the tree's own name, so that every route and helper there takes it.
-        Insert(
-            f"from {OURS}.early.request import ChatRequest as ChatCompletionRequest",
-            before="router = ...",
-        ),
+        in_place_of("ChatCompletionRequest", "request", "ChatRequest"),
+        in_place_of("CompletionRequest", "request", "CompletionRequest"),
+        in_place_of("TokenizeRequest", "request", "TokenizeRequest"),
+        in_place_of("OpenAIServingTokenization", "tokenization", "Tokenization"),
+        in_place_of("OpenAIServingEmbedding", "tokenization", "Embedding"),
         Replace("OpenAIServingChat", "chat_class(args)", within="init_app_state"),
         Replace("OpenAIServingCompletion", "completion_class(args)", within="init_app_state"),
+        *early("app", "completing_app", "build_app"),
     ],
-    "core/scheduler.py": [
-        AddImport(f"from {OURS}.early.usage import noting_cache_hits"),
-        AddDecorator("noting_cache_hits", to="Scheduler.schedule"),
+    "entrypoints/openai/protocol.py": early("fields", "taking_unknown_fields", "OpenAIBaseModel"),
+    MESSAGES: [
+        *early("off_loop", "parsing_off_loop", "parse_chat_messages_futures"),
+        *early("off_loop", "rendering_off_loop", "apply_hf_chat_template"),
     ],
+    "core/scheduler.py": early("usage", "noting_cache_hits", "Scheduler.schedule"),
+    "engine/llm_engine.py": early(
+        "reasoning", "watching_reasoning", "LLMEngine._create_sequence_group_with_sampling"
+    ),
+    "engine/output_processor/stop_checker.py": early(
+        "reasoning", "stopping_in_answers", "StopChecker._check_stop_strings"
+    ),
+    "sequence.py": early("reasoning", "closing_reasoning", "Sequence.append_token_id"),
 }
 LATER = {
     layout.APP_STATE: ("handler", "reading_flags"),
@@ -50,7 +74,10 @@ def edits(vllm: Installation) -> Edits:
     if sign := layout.too_old(vllm):
         raise Unfit(f"this vLLM is too old: {sign}. The first release that fits is 0.6.3")
     if layout.has_early_server(vllm):
-        return {**EARLY, **reasoning_in_history(vllm)}
+        return {
+            **EARLY,
+            MESSAGES: [*EARLY[MESSAGES], *reasoning_in_history(vllm).get(MESSAGES, ())],
+        }
     hooks: dict[str, list[Edit]] = {}
     for place, (module, decorator) in LATER.items():
         hooks.setdefault(file_of(place, vllm), []).extend(

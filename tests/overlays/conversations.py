@@ -1,7 +1,7 @@
 """What a test's server is scripted to say, and the parser cases over HTTP."""
 
 from tests.overlays.parser.parsing import CASES, call, comparable, tool
-from tests.servers import assembled, parts
+from tests.servers import PARSERS, assembled, parts
 
 TOOLS = [tool("weather", city={"type": "string"}, days={"type": "integer"}), tool("clock")]
 PROSE = "你好、こんにちは 😀 and so on."
@@ -19,6 +19,10 @@ REPLIES = {
     "[held in a list]": 'Hm.\n</think>\n\n[{"name": "weather", "parameters": {"city": "x"}}]',
     "[held in tags]": f"Hm.\n</think>\n\n{call('weather', city='x')}",
     "[own tag]": f"<think>\nMine.\n</think>\n\n{call('weather', city='007')}",
+    "[react]": "After Observation: I stop.\n</think>\n\nAction: look\nObservation: made up",
+    "[gives up]": "I wonder.<|im_end|>\n\nStill an answer.",
+    "[calls unclosed]": f"At once.\n{call('clock')}<|im_end|>\n\nNever said.",
+    "[sky]": " blue.",
     "[endless]": "a" * 9000,
     **{f"[{case['id']}]": case["output"] for case in CASES},
 }
@@ -26,6 +30,21 @@ REPLIES = {
 
 def user(text):
     return {"role": "user", "content": text}
+
+
+def after_a_call(arguments='{"city": "x"}', **message):
+    made = {"id": "1", "index": 0, "function": {"name": "weather", "arguments": arguments}}
+    assistant = {"role": "assistant", "content": None, "tool_calls": [made], **message}
+    return [user("?"), assistant, {"role": "tool", "tool_call_id": "1", "content": "ok"}]
+
+
+def system(content, role="system"):
+    return {"role": role, "content": content}
+
+
+def chat_server(servers, root):
+    flags = ("--enable-chunked-prefill", "--enable-prefix-caching", "--max-num-seqs", "4")
+    return servers.get(root, *PARSERS, *flags, replies=REPLIES)
 
 
 def both_ways(server, question, **fields):

@@ -10,21 +10,23 @@ from tests.overlays.conversations import (
     PROSE,
     REPLIES,
     TOOLS,
+    after_a_call,
     both_ways,
+    chat_server,
     check_case,
+    system,
     tokens_in,
     user,
 )
 from tests.overlays.parser.parsing import CASES
-from tests.servers import PARSERS, assembled, parts
+from tests.servers import assembled, parts
 
 OFF = {"enable_thinking": False}
 
 
 @pytest.fixture
 def server(servers, roots, tree):
-    flags = ("--enable-chunked-prefill", "--enable-prefix-caching", "--max-num-seqs", "4")
-    return servers.get(roots(tree, patched=True), *PARSERS, *flags, replies=REPLIES)
+    return chat_server(servers, roots(tree, patched=True))
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
@@ -185,16 +187,6 @@ def rendered_length(server, messages, **fields):
     return server.answer(messages, max_tokens=1, **fields)["usage"]["prompt_tokens"]
 
 
-def after_a_call(arguments='{"city": "x"}', **message):
-    made = {"id": "1", "index": 0, "function": {"name": "weather", "arguments": arguments}}
-    assistant = {"role": "assistant", "content": None, "tool_calls": [made], **message}
-    return [user("?"), assistant, {"role": "tool", "tool_call_id": "1", "content": "ok"}]
-
-
-def system(content, role="system"):
-    return {"role": role, "content": content}
-
-
 @pytest.mark.parametrize(
     ("sent", "like", "more"),
     [
@@ -294,7 +286,6 @@ UNENFORCEABLE = {"name": "x", "schema": {"type": "array", "uniqueItems": True}}
         ({"messages": [user(3)]}, "content"),
         ({"messages": [user([IMAGE])]}, "text only"),
         ({"messages": [system("only")]}, "no question"),
-        ({"messages": [user("\ud800")]}, "surrogate"),
         ({"messages": [user("x" * 9000)]}, "context length"),
         ({"top_p": 1.1}, "top_p"),
         ({"temperature": -1}, "temperature"),

@@ -25,11 +25,14 @@ class Rewriter:
         *,
         parallel: bool,
         shows_reasoning: bool = True,
+        echo: str = "",
     ) -> None:
+        """`echo` opens each choice's content. The model didn't write it, so it isn't parsed."""
         self._parsers: dict[int, Any] = defaultdict(new_parser)
         self._usage = usage
         self._parallel = parallel
         self._shows_reasoning = shows_reasoning
+        self._echo = echo
         self._reasoned: set[int] = set()
 
     def whole(self, body: Json) -> Json:
@@ -72,6 +75,7 @@ class Rewriter:
         return bool(delta or choice.get("finish_reason") or extras)
 
     def _parse(self, choice: Json, text: str, *, streamed: bool) -> Json:
+        echo = "" if choice["index"] in self._parsers else self._echo
         parser = self._parsers[choice["index"]]
         theirs = choice["delta" if streamed else "message"]
         if theirs.get("reasoning_content") or theirs.get("reasoning"):
@@ -89,8 +93,8 @@ class Rewriter:
         if found.reasoning and self._shows_reasoning:
             # Older clients read the first name, and newer ones the second.
             parts["reasoning_content"] = parts["reasoning"] = found.reasoning
-        if found.content:
-            parts["content"] = found.content
+        if echo or found.content:
+            parts["content"] = echo + found.content
         if calls := [call for call in found.calls if self._parallel or call.index == 0]:
             parts["tool_calls"] = [_call(call, streamed) for call in calls]
         return parts

@@ -7,6 +7,8 @@ import functools
 import json
 from typing import Any
 
+from .surrogates import without_halves
+
 Message = dict[str, Any]
 
 _PROBE = "<probe>"
@@ -23,7 +25,8 @@ def check_parts(messages: list[Message]) -> None:
     for index, message in enumerate(messages):
         for part in _parts(message):
             kind = part.get("type") if isinstance(part, dict) else None
-            if kind is None or (kind == "text" and not isinstance(part.get("text"), str)):
+            is_text = kind in ("text", "refusal")
+            if not isinstance(kind, str) or (is_text and not isinstance(part.get(kind), str)):
                 raise ValueError(
                     f"Each part of messages[{index}].content needs a `type`, and a text its `text`."
                 )
@@ -44,11 +47,42 @@ def may_need_rearranging(request: Any, handler: Any) -> bool:
     if request.chat_template or getattr(handler, "use_harmony", False):
         return False
     roles = [message["role"] for message in request.messages]
-    return "developer" in roles or "system" in roles[1:]
+    return "developer" in roles or "system" in roles[1:] or _lacks_question(request.messages)
 
 
 def for_template(messages: list[Message], tokenizer: Any, template: str | None) -> list[Message]:
-    """Qwen3.5's templates take no developer, and one system message at the start."""
+    """Qwen3.5's templates want no developer, one system message at the start, and a question."""
+    messages = _with_one_system(messages, tokenizer, template)
+    if not _lacks_question(messages) or _goes_unasked(tokenizer, template):
+        return messages
+    start = next(place for place, message in enumerate(messages) if message["role"] != "system")
+    return [*messages[:start], {"role": "user", "content": ""}, *messages[start:]]
+
+
+def _lacks_question(messages: list[Message]) -> bool:
+    """Whether a conversation is under way without one, as when an agent has trimmed its history."""
+    turns = [message for message in messages if message["role"] not in ("system", "developer")]
+    return bool(turns) and not any(map(_is_question, turns))
+
+
+def _is_question(message: Message) -> bool:
+    text = text_of(message).strip()
+    is_result = text.startswith("<tool_response>") and text.endswith("</tool_response>")
+    return message["role"] == "user" and not is_result
+
+
+@functools.lru_cache(maxsize=16)
+def _goes_unasked(tokenizer: Any, template: str | None) -> bool:
+    """Whether the template renders a conversation without a user, or can't be judged."""
+    unasked, asked = ([{"role": role, "content": _PROBE}] for role in ("assistant", "user"))
+    return _shows_probe(tokenizer, template, unasked) or not _shows_probe(
+        tokenizer, template, asked
+    )
+
+
+def _with_one_system(
+    messages: list[Message], tokenizer: Any, template: str | None
+) -> list[Message]:
     if any(m["role"] == "developer" for m in messages) and not _takes(
         tokenizer, template, "developer"
     ):
@@ -56,7 +90,7 @@ def for_template(messages: list[Message], tokenizer: Any, template: str | None) 
     is_late = any(message["role"] == "system" for message in messages[1:])
     if not is_late or _takes(tokenizer, template, "system"):
         return messages
-    texts = [_text(message) for message in messages if message["role"] == "system"]
+    texts = [text_of(message) for message in messages if message["role"] == "system"]
     system = {"role": "system", "content": "\n\n".join(filter(None, texts))}
     return [system, *(message for message in messages if message["role"] != "system")]
 
@@ -116,16 +150,19 @@ def _call(call: Any, place: str) -> Message:
 
 
 def closed_arguments(given: Any) -> str:
-    """JSON text, which the vendor's code turns into the mapping that templates need."""
-    if not isinstance(given, str):
-        return json.dumps(given or {})
-    if given.strip() in ("", "null"):
-        return "{}"
-    for ending in ("", "}", '"}', '""}'):  # A call that max_tokens cut was left open.
+    """A JSON object as text, which the vendor's code turns into the mapping that templates need."""
+    value = given
+    while isinstance(value, str):  # Some clients encode the text once more.
+        value = _decoded(value)
+    mapping = value if isinstance(value, dict) else {"arguments": value} if value else {}
+    return json.dumps(json.loads(without_halves(json.dumps(mapping).encode())), ensure_ascii=False)
+
+
+def _decoded(text: str) -> Any:
+    for ending in ("", "}", '"}', '""}', '"'):  # A call that max_tokens cut was left open.
         with contextlib.suppress(ValueError, RecursionError):
-            json.loads(given + ending)
-            return given + ending
-    return json.dumps({"arguments": given})
+            return json.loads(text + ending)
+    return {"arguments": text} if text.strip() else {}
 
 
 def _parts(message: Message) -> list[Any]:
@@ -133,7 +170,7 @@ def _parts(message: Message) -> list[Any]:
     return content if isinstance(content, list) else []
 
 
-def _text(message: Message) -> str:
+def text_of(message: Message) -> str:
     content = message.get("content", "")
     if isinstance(content, str):
         return content

@@ -4,7 +4,7 @@
 
 from typing import Annotated, Literal, Optional, TypeVar, Union
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 _SWITCH_WORDS = {"enabled": True, "disabled": False, "adaptive": None, "auto": None}
 _Word = Literal["enabled", "disabled", "adaptive", "auto"]
@@ -13,10 +13,9 @@ _Budget = Optional[Annotated[int, Field(ge=-1)]]  # -1 is no limit.
 
 
 class Nested(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
     type: Optional[_Word] = None
     enable: Optional[bool] = None
+    enabled: Optional[bool] = None
     budget_tokens: _Budget = None
 
 
@@ -37,6 +36,7 @@ class Thinking(BaseModel):
         return _first(
             self.enable_thinking,
             self.thinking if isinstance(self.thinking, bool) else nested.enable,
+            nested.enabled,
             _SWITCH_WORDS.get(word or ""),
             self.reasoning_effort != "none" if self.reasoning_effort else None,
         )

@@ -29,6 +29,8 @@ class Steering:
             raise ValueError(
                 "min_tokens and ignore_eos can't be kept under a format or a tool call."
             )
+        if self.grammars and params.allowed_token_ids is not None:
+            raise ValueError("allowed_token_ids can't be combined with a format.")
         for grammar in self.grammars:
             grammar.check()
         params.logits_processors = [*(params.logits_processors or ()), self]

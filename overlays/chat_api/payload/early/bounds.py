@@ -2,20 +2,48 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 _RANGES = {
-    "temperature": (0, 1e4),
+    "temperature": (0, 10_000),
     "repetition_penalty": (1e-4, 2),
+    "length_penalty": (-10, 10),
     "truncate_prompt_tokens": (1, 2**31),
+    "top_k": (-1, 2**31 - 1),
+    "n": (1, 2**31),
+    "best_of": (1, 2**31),
 }
+_MAX_STOPS = 1024  # The engine seeks each after every token.
+# The vendor's beam search would ignore these, or fail on them.
+_NOT_FOR_BEAMS = (
+    *("echo", "stop", "stop_token_ids", "min_tokens", "logit_bias", "allowed_token_ids"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+)
 
 
 def check_bounds(request: Any) -> None:
     for name, (low, high) in _RANGES.items():
         value = getattr(request, name)
         if value is not None and not low <= value <= high:  # NaN is in no range.
-            raise ValueError(f"{name} is {value}, but must be from {low:g} to {high:g}.")
-    texts = [request.model, getattr(request, "prompt", None)]
-    json.dumps(texts, ensure_ascii=False).encode()  # Raises on half of a surrogate pair.
+            raise ValueError(f"{name} is {value}, but must be from {low} to {high}.")
+    if isinstance(request.stop, list) and len(request.stop) > _MAX_STOPS:
+        raise ValueError(f"stop has {len(request.stop)} strings, but the limit is {_MAX_STOPS}.")
+    if not all(token.strip().isdecimal() for token in request.logit_bias or ()):
+        raise ValueError("Each key of logit_bias must be a token's id.")
+    if request.stream and (request.best_of or 0) > (request.n or 1):
+        raise ValueError("A stream can't take best_of above n: the best are known only at the end.")
+    if request.use_beam_search:
+        _check_beam_search(request)
+
+
+def _check_beam_search(request: Any) -> None:
+    wishes = {
+        **{name: getattr(request, name, None) for name in _NOT_FOR_BEAMS},
+        "a named tool": getattr(request, "named_tool", None),
+        "logprobs": request.logprobs is not None and request.logprobs is not False,
+        "prompt_logprobs": request.prompt_logprobs is not None,
+        "response_format": request.response_format and request.response_format.type != "text",
+        "max_tokens below 1": request.max_tokens is not None and request.max_tokens < 1,
+    }
+    for wish in filter(wishes.get, wishes):
+        raise ValueError(f"Beam search doesn't work with {wish}.")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import asyncio
 import functools
+import weakref
 from collections.abc import AsyncIterator
-from typing import Any, Callable
+from typing import Any, Callable, ClassVar
 
 from pydantic import ConfigDict
 from vllm.entrypoints.openai import protocol
@@ -14,10 +15,12 @@ from vllm.entrypoints.openai.serving_chat import OpenAIServingChat
 
 from .. import history
 from ..answers import Rewriter
-from ..keep_alive import open_stream
 from ..settings import Settings, read_settings
+from . import off_loop
 from .bounds import check_bounds
-from .request import ChatRequest
+from .handler import Handler
+from .request import ChatRequest, as_ours
+from .results import mend_results
 from .turn import Turn
 from .usage import Usage
 
@@ -46,25 +49,45 @@ class _Response(protocol.ChatCompletionResponse):
     usage: _UsageInfo
 
 
-class Chat(OpenAIServingChat):
+class _Tokenized(BaseException):
+    """Ends a chat once it has its tokens. The tree's handler would make a 400 of any Exception."""
+
+
+class Chat(Handler, OpenAIServingChat):
+    serving: ClassVar[weakref.WeakValueDictionary[Any, Chat]] = weakref.WeakValueDictionary()
+
     def __init__(self, *args: Any, settings: Settings, **options: Any) -> None:
         super().__init__(*args, **options)
         self._settings = settings
+        self.serving[self.engine_client] = self
+        mend_results(self.engine_client)
 
     async def create_chat_completion(self, request: Any, *args: Any, **options: Any) -> Any:
         try:
-            request = ChatRequest.of(request)
+            request = as_ours(ChatRequest, request)
             if request._turn is None:  # A handler may call itself, once for each choice.
-                await self._prepare(request)
+                tokenizer = await self.engine_client.get_tokenizer(None)
+                await asyncio.to_thread(self._prepare, request, tokenizer)
         except ValueError as error:
             return self.create_error_response(str(error))
-        answer = await super().create_chat_completion(request, *args, **options)
-        if not (self._settings.is_on and isinstance(answer, AsyncIterator)):
-            return answer
-        stream = await open_stream(answer)
-        return protocol.ErrorResponse(**stream) if isinstance(stream, dict) else stream
+        create = functools.partial(super().create_chat_completion, request, *args, **options)
+        answer = await off_loop.handle(create, is_slow=bool(request.chat_template))
+        return await self._opened(answer) if self._settings.is_on else answer
 
-    async def _prepare(self, request: ChatRequest) -> None:
+    async def tokenize(self, request: ChatRequest) -> Any:
+        """For /tokenize: the chat goes its usual way, as far as its tokens."""
+        request._is_only_tokenized, request.n = True, 1
+        if not self.enable_auto_tools:  # Nothing is generated, so no parser is needed.
+            request.tool_choice = "none"
+        try:
+            return await self.create_chat_completion(request, None)
+        except _Tokenized as end:
+            [tokens] = end.args
+            return protocol.TokenizeResponse(
+                tokens=tokens, count=len(tokens), max_model_len=self.max_model_len
+            )
+
+    def _prepare(self, request: ChatRequest, tokenizer: Any) -> None:
         check_bounds(request)
         if request.max_tokens is not None and not 1 <= request.max_tokens <= self.max_model_len:
             raise ValueError(
@@ -72,9 +95,11 @@ class Chat(OpenAIServingChat):
             )
         if not self.model_config.is_multimodal_model:
             history.refuse_media(request.messages)
-        tokenizer = await self.engine_client.get_tokenizer(None)
         template = request.chat_template or self.chat_template
         request.messages = history.for_template(request.messages, tokenizer, template)
+        if request._allowed and not self._settings.parses_calls:
+            # No grammar of ours fits another parser's format, so the model is shown no others.
+            request.tools = [t for t in request.tools or () if request.allows(t.function.name)]
 
         self._settings.fill_in(request)
         switch = request._new.thinking_switch
@@ -83,7 +108,9 @@ class Chat(OpenAIServingChat):
             **({} if switch is None else {"enable_thinking": switch}),
             **(request.chat_template_kwargs or {}),
         }
-        request._turn = await asyncio.to_thread(Turn, request, self._settings, tokenizer)
+        if "tokenize" in request.chat_template_kwargs:  # It would skip every check of the prompt.
+            raise ValueError("chat_template_kwargs can't hold `tokenize`.")
+        request._turn = Turn(request, self._settings, tokenizer)
         if request._turn.tools:
             request.tool_choice = "auto"  # The vendor's code refuses "required".
 
@@ -92,19 +119,24 @@ class Chat(OpenAIServingChat):
     ) -> Any:
         tokenize = super()._tokenize_prompt_input
         prompt_input.encode()  # Half of a surrogate pair is a 400 here, and a 500 in the tokenizer.
+        if request._is_only_tokenized:  # The tree holds this kind of request to no window.
+            text = protocol.TokenizeCompletionRequest(model=request.model, prompt="")
+            inputs = tokenize(text, tokenizer, prompt_input, *args, **options)
+            raise _Tokenized(inputs["prompt_token_ids"])
+        unlimited = request.model_copy(update={"max_tokens": None})
+        inputs = tokenize(unlimited, tokenizer, prompt_input, *args, **options)
         request._turn.read_prompt(prompt_input)
-        wanted, request.max_tokens = request.max_tokens or self._settings.max_tokens, None
-        inputs = tokenize(request, tokenizer, prompt_input, *args, **options)
+        wanted = request.max_tokens or self._settings.max_tokens
         room = self.max_model_len - len(inputs["prompt_token_ids"])
         request.max_tokens = wanted and min(wanted, room)
         return inputs
 
     def chat_completion_stream_generator(self, *args: Any, **options: Any) -> Any:
         generate = functools.partial(super().chat_completion_stream_generator, *args, **options)
-        if not self._settings.is_on:
-            return generate()
-        answer = _Answer(generate)
+        answer = _Answer(self, generate)
         events, wanted = answer.generate(), answer.request.stream_options
+        if not self._settings.is_on:
+            return events
         if not (wanted and wanted.include_usage):
             return answer.rewriter.stream(events)
         # The vendor's model has this on by default, and OpenAI has no such thing.
@@ -113,11 +145,9 @@ class Chat(OpenAIServingChat):
 
     async def chat_completion_full_generator(self, *args: Any, **options: Any) -> Any:
         generate = functools.partial(super().chat_completion_full_generator, *args, **options)
-        if not self._settings.is_on:
-            return await generate()
-        answer = _Answer(generate)
+        answer = _Answer(self, generate)
         response = await answer.generate()
-        if not isinstance(response, protocol.ChatCompletionResponse):
+        if not (self._settings.is_on and isinstance(response, protocol.ChatCompletionResponse)):
             return response
         return _Response(**answer.rewriter.whole(response.model_dump()))
 
@@ -128,13 +158,20 @@ class _Answer:
     The arguments that matter are known by their types, whatever their names and places.
     """
 
-    def __init__(self, call: functools.partial[Any]) -> None:
+    def __init__(self, handler: Chat, call: functools.partial[Any]) -> None:
         self._call = call
         given = (*call.args, *call.keywords.values())
-        self.request: ChatRequest = next(v for v in given if isinstance(v, ChatRequest))
-        turn = self.request._turn
+        request = self.request = next(v for v in given if isinstance(v, ChatRequest))
+        turn, last = request._turn, request.messages[-1]
+        is_echoed = request.echo and last["role"] == handler.get_chat_request_role(request)
         self.usage = Usage(turn.tokenizer)
-        self.rewriter = Rewriter(turn.new_parser, self.usage, parallel=turn.is_parallel)
+        self.rewriter = Rewriter(
+            turn.new_parser,
+            self.usage,
+            parallel=turn.is_parallel,
+            shows_reasoning=request._new.include_reasoning,
+            echo=history.text_of(last) if is_echoed else "",
+        )
 
     def generate(self) -> Any:
         options = {name: self._adapted(value) for name, value in self._call.keywords.items()}

@@ -1,15 +1,29 @@
-"""A chat request as today's clients send it."""
+"""Requests as today's clients send them."""
 
 # pydantic evaluates these annotations, so they are written as Python 3.9 can.
 
 from collections.abc import Collection
-from typing import Any, Literal, Optional, Union
+from typing import Annotated, Any, Literal, Optional, TypeVar, Union
 
-from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 from vllm.entrypoints.openai import protocol
 
+from ..allowed_tools import read_allowed_tools
 from ..history import check_parts, checked_messages
-from ..thinking import Thinking
+from ..thinking import Nested, Thinking
+from .errors import in_plain_words
+from .fields import ignore
+
+_MAX_PROMPTS = 2048
+_Request = TypeVar("_Request", bound=BaseModel)
 
 
 class _Function(protocol.FunctionDefinition):
@@ -20,22 +34,11 @@ class _Tool(protocol.ChatCompletionToolsParam):
     function: _Function
 
 
-class _StreamOptions(protocol.StreamOptions):
-    include_obfuscation: Optional[Literal[False]] = None
-
-
 class NewFields(Thinking):
     """The fields that 0.6.3 lacks. A tree that has added one keeps its own type for it."""
 
     max_completion_tokens: Optional[int] = None
-
-    # These are for a provider's own bookkeeping, and ask nothing of the answer.
-    store: Optional[bool] = None
-    metadata: Optional[dict[str, Any]] = None
-    service_tier: Optional[str] = None
-    prompt_cache_key: Optional[str] = None
-    prompt_cache_retention: Optional[str] = None
-    safety_identifier: Optional[str] = None
+    include_reasoning: bool = True
     modalities: Optional[list[Literal["text"]]] = None
 
     @classmethod
@@ -55,9 +58,10 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         Literal["none", "auto", "required"], protocol.ChatCompletionNamedToolChoiceParam
     ] = "none"
     parallel_tool_calls: Optional[bool] = None
-    stream_options: Optional[_StreamOptions] = None
 
     _new: NewFields = PrivateAttr(default_factory=NewFields)
+    _allowed: Optional[frozenset[str]] = PrivateAttr(default=None)
+    _is_only_tokenized: bool = PrivateAttr(default=False)
     # The vendor's handler passes the request from step to step, so this travels with it.
     _turn: Any = PrivateAttr(default=None)
 
@@ -76,8 +80,12 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
     def _check_body(cls, data: Any, validate: Any) -> Any:
         if not isinstance(data, dict):
             raise ValueError("The body must be a JSON object.")
-        # A null asks for nothing, even in a field that we don't know.
-        given = {k: v for k, v in data.items() if v is not None or k in cls.model_fields}
+        given, allowed = read_allowed_tools(data)
+        if given.get("continue_final_message") and given.get("add_generation_prompt") is None:
+            given = {**given, "add_generation_prompt": False}
+        if isinstance(nested := given.get("thinking"), dict):
+            for name in nested.keys() - Nested.model_fields.keys():
+                ignore(name, nested[name])
         new = NewFields.understood(given)
         try:
             request = _validated(validate, given)
@@ -87,7 +95,9 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
             if not shared:
                 raise
             request = _validated(validate, _without(given, shared))
-        request._new = new
+        request._new, request._allowed = new, allowed
+        if request.logprobs and request.top_logprobs is None:  # The vendor's code would give none.
+            request.top_logprobs = 0
         if new.max_completion_tokens is not None:
             request.max_tokens = new.max_completion_tokens
         if request.named_tool and not request.offered_tools():
@@ -100,14 +110,6 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         check_parts(messages)
         return checked_messages(messages)
 
-    @classmethod
-    def of(cls, request: Any) -> Any:
-        """A route that the tree has added may make its requests from the tree's own class."""
-        if isinstance(request, cls):
-            return request
-        fields = request.model_dump(mode="json", exclude_unset=True, by_alias=True)
-        return cls.model_validate(fields)
-
     @property
     def named_tool(self) -> Optional[str]:
         return None if isinstance(self.tool_choice, str) else self.tool_choice.function.name
@@ -117,8 +119,11 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         return [
             {"function": {**tool.function.model_dump(), "strict": tool.function.strict}}
             for tool in self.tools or ()
-            if self.tool_choice != "none" and self.named_tool in (None, tool.function.name)
+            if self.tool_choice != "none" and self.allows(tool.function.name)
         ]
+
+    def allows(self, name: str) -> bool:
+        return self.named_tool in (None, name) and (self._allowed is None or name in self._allowed)
 
     def to_sampling_params(self, *args: Any, **options: Any) -> Any:
         params = super(ChatRequest, self._turn.without_our_part(self)).to_sampling_params(
@@ -128,13 +133,58 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         return params
 
 
+class CompletionRequest(protocol.CompletionRequest):
+    _texts: list[str] = PrivateAttr(default_factory=list)  # Of its prompts, for an echo.
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _check_body(cls, data: Any, validate: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError("The body must be a JSON object.")
+        prompts = data.get("prompt")
+        is_batch = isinstance(prompts, list) and prompts and not isinstance(prompts[0], int)
+        if is_batch and len(data["prompt"]) > _MAX_PROMPTS:
+            raise ValueError(f"`prompt` has more than the limit of {_MAX_PROMPTS} prompts.")
+        return _typed(validate, data)
+
+
+def _by_kind(body: Any, _: Any) -> Any:
+    """A plain union would also report what the body lacks to be of the other kind."""
+    is_chat = isinstance(body, dict) and "messages" in body
+    return (ChatRequest if is_chat else protocol.TokenizeCompletionRequest).model_validate(body)
+
+
+TokenizeRequest = Annotated[
+    Union[protocol.TokenizeCompletionRequest, ChatRequest], WrapValidator(_by_kind)
+]
+
+
+def as_ours(kind: type[_Request], request: Any) -> _Request:
+    """A route that the tree has added may make its requests from the tree's own class."""
+    if isinstance(request, kind):
+        return request
+    fields = request.model_dump(mode="json", exclude_unset=True, by_alias=True)
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise ValueError(in_plain_words(error.errors(), fields)) from None
+
+
+def _typed(validate: Any, given: dict[str, Any]) -> Any:
+    """The tree's own checks read values before their types are known."""
+    try:
+        return validate(dict(given))
+    except (AttributeError, KeyError, TypeError) as error:
+        for name in ("logprobs", "top_logprobs", "prompt_logprobs"):
+            if not isinstance(given.get(name), (int, float, type(None))):
+                raise ValueError(f"`{name}` has the wrong type.") from None
+        raise ValueError(f"A field has the wrong type: {error}") from None
+
+
 def _validated(validate: Any, given: dict[str, Any]) -> Any:
     """The tree's own checks may refuse `required`, or weaken it, so they never see it."""
     is_required = given.get("tool_choice") == "required" and given.get("tools")
-    try:
-        request = validate({**given, "tool_choice": "auto"} if is_required else dict(given))
-    except TypeError as error:  # The vendor's checks compare values before their types are known.
-        raise ValueError(f"A field has the wrong type: {error}") from None
+    request = _typed(validate, {**given, "tool_choice": "auto"} if is_required else given)
     if is_required:
         request.tool_choice = "required"
     return request

@@ -9,6 +9,7 @@ from vllm._overlays.qwen3_output import Parser, starts_thinking
 from vllm._overlays.steering import Steering, format_grammar
 
 from ..settings import Settings
+from .reasoning import Reasons
 
 _GUIDES = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
 
@@ -37,18 +38,21 @@ class Turn:
         for grammar in self._grammars:
             grammar.check()
 
+    def __deepcopy__(self, memo: Any) -> Turn:
+        return self  # A handler that copies its request must not copy the tokenizer.
+
     def read_prompt(self, prompt: str) -> None:
         self._thinking = False if self._is_vendor_guided else starts_thinking(prompt)
 
     def without_our_part(self, request: Any) -> Any:
         """The request as the vendor's code should see it once the prompt is made."""
-        changes: dict[str, Any] = {}
+        changes: dict[str, Any] = {"continue_final_message": False}  # It would echo the message.
         if self.tools:
             changes["tool_choice"] = "none"
         if self._has_format:
             changes["response_format"] = None
         if self._settings.is_on:
-            changes["stream_options"] = None
+            changes.update(stream_options=None, echo=False)
         return request.model_copy(update=changes)
 
     def steer(self, params: Any) -> None:
@@ -57,6 +61,8 @@ class Turn:
         thinking = self._thinking if may_think else False
         if self._grammars or (self._budget is not None and thinking is not False):
             Steering(self._grammars, thinking, self._budget).add_to(params)
+        if self._settings.separates_reasoning and thinking is not False:
+            Reasons(thinking, may_call=bool(self.tools)).add_to(params)
 
     def new_parser(self) -> Any:
         return Parser(self._thinking if self._settings.parses_reasoning else False, self.tools)
@@ -70,7 +76,8 @@ class Turn:
         if request.response_format and request.response_format.type != "text":
             answer = format_grammar(request.response_format)
             return (answer, calls(required=True)) if self.tools else (answer,)
-        if any(tool["function"]["strict"] for tool in self.tools):
+        is_narrowed = self.tools and len(self.tools) < len(request.tools)
+        if is_narrowed or any(tool["function"]["strict"] for tool in self.tools):
             return (calls(required=False),)
         return ()
 

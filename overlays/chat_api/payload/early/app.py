@@ -1,0 +1,42 @@
+"""What we add to the tree's FastAPI app."""
+
+# FastAPI evaluates these annotations, so they are written as Python 3.9 can.
+
+import functools
+from http import HTTPStatus
+from typing import Any, Callable
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+
+from .errors import in_plain_words, respond
+from .limits import Limits
+
+
+def completing_app(build_app: Callable[..., FastAPI]) -> Callable[..., FastAPI]:
+    @functools.wraps(build_app)
+    def build(*args: Any, **options: Any) -> FastAPI:
+        app = build_app(*args, **options)
+        app.add_middleware(Limits)
+        app.add_exception_handler(RequestValidationError, _refuse)
+        # After the tree's routes, so that one of its own wins. A model's name may be a path.
+        app.add_api_route("/v1/models/{model:path}", show_model)
+        return app
+
+    return build
+
+
+async def _refuse(request: Request, error: RequestValidationError) -> JSONResponse:
+    return respond(in_plain_words(error.errors(), error.body))
+
+
+async def show_model(model: str, request: Request) -> JSONResponse:
+    handler = request.app.state.openai_serving_completion
+    models = await handler.show_available_models()
+    if not model:
+        return JSONResponse(models.model_dump())
+    for card in models.data:
+        if card.id == model:
+            return JSONResponse(card.model_dump())
+    return respond(f"The model `{model}` does not exist.", HTTPStatus.NOT_FOUND, "NotFoundError")

@@ -1,0 +1,98 @@
+"""Take fields that the tree doesn't know, at any depth of any request, as current vLLM does."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from pydantic import AliasChoices, AliasPath, model_validator
+from vllm.logger import init_logger
+
+logger = init_logger(__name__)
+
+_MAX_NOTED, _MAX_NAME = 256, 64
+_MAX_ITEMS, _MAX_TOKENS = 2**16, 2**21  # In a request's arrays, which are checked on the loop.
+
+_A_FORMAT = "Use `response_format` of type json_schema, or a guided_* field."
+# Whoever sends one of these expects another kind of answer than they would get without it.
+_REFUSED = {
+    **dict.fromkeys(("functions", "function_call"), "Use `tools` and `tool_choice`."),
+    **dict.fromkeys(("structured_outputs", "structural_tag", "grammar", "regex"), _A_FORMAT),
+    **dict.fromkeys(("ebnf", "json_schema", "schema"), _A_FORMAT),
+    **dict.fromkeys(("bad_words", "allowed_token_ids", "logits_processors"), "Use `logit_bias`."),
+    "audio": "This server answers with text only.",
+    "input_schema": "Use `parameters`.",
+    "moderation": "This server moderates nothing.",
+    "prompt_embeds": "Use `prompt`.",
+    "stop_sequences": "Use `stop`.",
+    "web_search_options": "This server can't search the web.",
+}
+
+_noted: set[str] = set()
+
+
+def taking_unknown_fields(base: Any) -> Any:
+    """For the base of the tree's protocol. A subclass's own checks see the fields before this."""
+
+    class Lenient(base):
+        __module__, __qualname__, __doc__ = base.__module__, base.__qualname__, base.__doc__
+
+        @model_validator(mode="before")
+        @classmethod
+        def _without_unknown_fields(cls: Any, data: Any) -> Any:
+            if not isinstance(data, dict):
+                return data
+            if cls.__name__.endswith("Request"):
+                data = _checked_request(cls, data)
+            known = _names(cls)
+            # Where a tree keeps unknown fields, its code may read them.
+            if data.keys() <= known or cls.model_config.get("extra") == "allow":
+                return data
+            for name in data.keys() - known:
+                ignore(name, data[name])
+            return {name: value for name, value in data.items() if name in known}
+
+    Lenient.__name__ = base.__name__
+    return Lenient
+
+
+def ignore(name: str, value: Any) -> None:
+    """Raises ValueError if that would change what the answer means."""
+    if value is None:
+        return
+    is_idle = value in (False, "", [], "none") or (value == {} and name != "web_search_options")
+    if name in _REFUSED and not is_idle:
+        raise ValueError(f"`{name}` is not supported. {_REFUSED[name]}")
+    name = name[:_MAX_NAME]
+    if name not in _noted and len(_noted) < _MAX_NOTED:
+        _noted.add(name)
+        last = " No more unknown fields will be logged." if len(_noted) == _MAX_NOTED else ""
+        logger.warning("Requests have the unknown field %r, which is ignored.%s", name, last)
+
+
+def _checked_request(model: Any, data: dict[str, Any]) -> dict[str, Any]:
+    for name, value in data.items():
+        if isinstance(value, (list, dict)) and len(value) > _MAX_ITEMS:
+            are_tokens = set(map(type, value)) == {int}
+            most = _MAX_TOKENS if are_tokens else _MAX_ITEMS
+            if len(value) > most:
+                raise ValueError(f"`{name[:_MAX_NAME]}` has more than the limit of {most} items.")
+    # To OpenAI a null means the default, in every field.
+    plain = _never_null(model)
+    return {name: value for name, value in data.items() if value is not None or name not in plain}
+
+
+@functools.cache
+def _never_null(model: Any) -> frozenset[str]:
+    fields = model.model_fields.items()
+    return frozenset(name for name, field in fields if field.annotation in (bool, int, float))
+
+
+@functools.cache
+def _names(model: Any) -> frozenset[Any]:
+    names = set(model.model_fields)
+    for field in model.model_fields.values():
+        given = field.validation_alias
+        for alias in given.choices if isinstance(given, AliasChoices) else [given]:
+            names.add(alias.path[0] if isinstance(alias, AliasPath) else alias)
+    return frozenset(names)

@@ -1,0 +1,51 @@
+"""What all of our handlers change in the tree's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import AsyncIterator
+from typing import Any
+
+from vllm.entrypoints.openai import protocol
+from vllm.entrypoints.openai.serving_engine import OpenAIServing
+
+from ..keep_alive import open_stream
+from . import off_loop
+from .errors import with_code
+from .tokenizer import guarded
+
+_MAX_TOKENIZED = 2**20  # Of a text that needn't fit the window.
+
+
+class Handler(OpenAIServing):
+    def create_error_response(self, *args: Any, **options: Any) -> Any:
+        return with_code(super().create_error_response(*args, **options))
+
+    async def _opened(self, answer: Any) -> Any:
+        if not isinstance(answer, AsyncIterator):
+            return answer
+        stream = await open_stream(answer)
+        return with_code(protocol.ErrorResponse(**stream)) if isinstance(stream, dict) else stream
+
+    def _tokenize_prompt_input(
+        self, request: Any, tokenizer: Any, *args: Any, **options: Any
+    ) -> Any:
+        tokenize, tokenizer = super()._tokenize_prompt_input, self._guarded(request, tokenizer)
+        work = functools.partial(tokenize, request, tokenizer, *args, **options)
+        return off_loop.step("tokenize", work)
+
+    def _tokenize_prompt_input_or_inputs(
+        self, request: Any, tokenizer: Any, *args: Any, **options: Any
+    ) -> Any:
+        tokenizer = self._guarded(request, tokenizer)
+        prompts = super()._tokenize_prompt_input_or_inputs(request, tokenizer, *args, **options)
+        return off_loop.step("tokenize", lambda: list(prompts))
+
+    def _guarded(self, request: Any, tokenizer: Any) -> Any:
+        is_counted = isinstance(request, protocol.TokenizeCompletionRequest)
+        most, wording = self.max_model_len, "The prompt has more."
+        if is_counted or getattr(request, "truncate_prompt_tokens", None):
+            most = max(most, _MAX_TOKENIZED)
+            wording = f"The text has more than {most}, which is the limit for tokenizing one."
+        refusal = f"This model's maximum context length is {self.max_model_len} tokens. {wording}"
+        return guarded(tokenizer, most, refusal)

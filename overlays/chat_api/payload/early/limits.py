@@ -1,0 +1,89 @@
+"""Refuse a request that is too large, before anything parses it."""
+
+from __future__ import annotations
+
+import re
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+
+from fastapi.datastructures import Headers
+
+from ..surrogates import without_halves
+from . import off_loop
+from .errors import respond
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_MAX_BODY = 64 * 2**20
+# Escaped Chinese, the longest spelling of real text, takes about half of this for a token.
+_TEXT_PER_TOKEN, _LEAST_TEXT = 32, 8 * 2**20
+_DATA_URL = re.compile(rb'"data:[^",]{0,200};base64,[^"]*')
+
+
+class Limits:
+    """An ASGI middleware. It reads the whole body, and hands it on in one piece."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        try:
+            unread = [await _checked_body(scope, receive)]
+        except _Refusal as refusal:
+            await respond(*refusal.args)(scope, receive, send)
+            return
+        except ConnectionAbortedError:
+            return
+
+        async def receive_again() -> Message:
+            return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+        with off_loop.for_body_of(len(unread[0])):
+            await self._app(scope, receive_again, send)
+
+
+class _Refusal(Exception):
+    """Holds a message and a status."""
+
+
+async def _checked_body(scope: Scope, receive: Receive) -> bytes:
+    headers = Headers(scope=scope)
+    _check_size(int(headers.get("content-length", 0)))
+    pieces, size, has_more = [], 0, True
+    while has_more:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ConnectionAbortedError
+        pieces.append(message.get("body", b""))
+        size, has_more = size + len(pieces[-1]), message.get("more_body", False)
+        _check_size(size)
+    body = b"".join(pieces)
+    if "json" not in headers.get("content-type", "json").lower() or "content-encoding" in headers:
+        return body
+    if size > _LEAST_TEXT:
+        _check_text(body, scope["app"].state.openai_serving_chat.max_model_len)
+    # Some clients write half of a surrogate pair as three bytes, and not as an escape.
+    return without_halves(re.sub(rb"\xed[\xa0-\xbf][\x80-\xbf]", "\ufffd".encode(), body))
+
+
+def _check_size(size: int) -> None:
+    if size > _MAX_BODY:
+        raise _Refusal(
+            f"The request is larger than the limit of {_MAX_BODY // 2**20} MiB.",
+            HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+        )
+
+
+def _check_text(body: bytes, window: int) -> None:
+    size = len(body) - sum(url.end() - url.start() for url in _DATA_URL.finditer(body))
+    most = max(_LEAST_TEXT, _TEXT_PER_TOKEN * window)
+    if size > most:
+        raise _Refusal(
+            f"This model's maximum context length is {window} tokens, so a request is limited to "
+            f"{most} bytes beside its data: URLs. This one has {size}.",
+            HTTPStatus.BAD_REQUEST,
+        )

@@ -1,0 +1,47 @@
+"""The vendor's handlers of /tokenize, /detokenize and /v1/embeddings."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from vllm.entrypoints.openai import protocol
+from vllm.entrypoints.openai.serving_embedding import OpenAIServingEmbedding
+from vllm.entrypoints.openai.serving_tokenization import OpenAIServingTokenization
+from vllm.transformers_utils.tokenizer import MistralTokenizer
+
+from . import off_loop
+from .chat import Chat
+from .handler import Handler
+from .request import ChatRequest
+
+
+class Tokenization(Handler, OpenAIServingTokenization):
+    async def create_tokenize(self, request: Any, *args: Any, **options: Any) -> Any:
+        if isinstance(request, ChatRequest):
+            if not isinstance(await self.engine_client.get_tokenizer(None), MistralTokenizer):
+                return await Chat.serving[self.engine_client].tokenize(request)
+            # That tokenizer renders straight to tokens, past the step where a chat is stopped.
+            known = set(protocol.TokenizeChatRequest.model_fields)
+            request = protocol.TokenizeChatRequest(**request.model_dump(include=known))
+        create = functools.partial(super().create_tokenize, request, *args, **options)
+        try:
+            return await off_loop.handle(create)
+        except ValueError as error:
+            return self.create_error_response(str(error))
+
+    async def create_detokenize(self, request: Any, *args: Any, **options: Any) -> Any:
+        tokenizer = await self.engine_client.get_tokenizer(None)
+        size = max(self.model_config.get_vocab_size(), len(tokenizer))
+        for token in (min(request.tokens), max(request.tokens)) if request.tokens else ():
+            if not 0 <= token < size:
+                return self.create_error_response(
+                    f"Token {token} is not in the vocabulary of {size}."
+                )
+        create = functools.partial(super().create_detokenize, request, *args, **options)
+        return await off_loop.handle(create)
+
+
+class Embedding(Handler, OpenAIServingEmbedding):
+    async def create_embedding(self, *args: Any, **options: Any) -> Any:
+        return await off_loop.handle(functools.partial(super().create_embedding, *args, **options))

@@ -1,0 +1,51 @@
+"""A fast tokenizer that threads can share, and that gives up early on a text which can't fit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from transformers import PreTrainedTokenizerFast
+
+_LONG, _PIECE = 2**20, 2**16  # Characters. Tokenizing takes over a hundred bytes for each.
+_CUT = 32  # More tokens than a cut between two pieces adds.
+
+
+def guarded(tokenizer: Any, most: int, refusal: str) -> Any:
+    """A long text that surely has more than `most` tokens raises ValueError(refusal)."""
+    is_fast = isinstance(tokenizer, PreTrainedTokenizerFast)
+    return _Guarded(tokenizer, most, refusal) if is_fast else tokenizer
+
+
+class _Guarded:
+    def __init__(self, tokenizer: Any, most: int, refusal: str) -> None:
+        self._tokenizer, self._most, self._refusal = tokenizer, most, refusal
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tokenizer, name)
+
+    def __len__(self) -> int:
+        return len(self._tokenizer)
+
+    def __call__(
+        self, text: str, *, truncation: bool = False, max_length: int = 0, **options: Any
+    ) -> Any:
+        if len(text) > _LONG:
+            self._count_in_pieces(text)
+        if not truncation:
+            return self._tokenizer(text, **options)
+        # Its own truncation is a setting, which can't be changed while another thread encodes.
+        encoded = self._tokenizer(text, return_special_tokens_mask=True, **options)
+        own = [place for place, is_added in enumerate(encoded.special_tokens_mask) if not is_added]
+        if self._tokenizer.truncation_side == "right":
+            own.reverse()
+        cut = set(own[: max(len(encoded.input_ids) - max_length, 0)])
+        encoded["input_ids"] = [t for place, t in enumerate(encoded.input_ids) if place not in cut]
+        return encoded
+
+    def _count_in_pieces(self, text: str) -> None:
+        count = 0
+        for start in range(0, len(text), _PIECE):
+            piece = text[start : start + _PIECE]
+            count += len(self._tokenizer.encode(piece, add_special_tokens=False)) - _CUT
+            if count > self._most:
+                raise ValueError(self._refusal)
