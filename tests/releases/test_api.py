@@ -4,7 +4,15 @@ import json
 
 import pytest
 
-from tests.overlays.conversations import REPLIES, TOOLS, both_ways, tokens_in, user
+from tests.overlays.conversations import (
+    REPLIES,
+    TOOLS,
+    after_a_call,
+    both_ways,
+    system,
+    tokens_in,
+    user,
+)
 from tests.servers import assembled, parts
 
 
@@ -118,6 +126,42 @@ def test_a_named_call_is_the_releases_own_without_the_reasoning(server, release)
         calls = [item["function"] for p in pieces for item in p.get("tool_calls") or []]
         assert thought.strip() == reasoning
         assert json.loads("".join(item.get("arguments") or "" for item in calls)) == {"city": "x"}
+
+
+def test_each_choice_makes_its_own_named_call(server, release):
+    question = "[held in tags]" if number(release) >= (0, 30) else held_question(release)[0]
+    named = {"type": "function", "function": {"name": "weather"}}
+    fields = {"tools": TOOLS, "tool_choice": named, "temperature": 1}
+    alone, whole = (server.answer(question, n=n, **fields) for n in (1, 3))
+    chunks = server.chunks(question, n=3, stream_options={"include_usage": True}, **fields)
+    for index in range(3):
+        assert whole["choices"][index]["index"] == index
+        assert parts(whole, index)["tool_calls"] == parts(alone)["tool_calls"]
+        deltas = [c["delta"] for chunk in chunks for c in chunk["choices"] if c["index"] == index]
+        calls = [item for delta in deltas for item in delta.get("tool_calls") or []]
+        assert ({item["index"] for item in calls}, calls[0]["function"]["name"]) == ({0}, "weather")
+        assert json.loads("".join(c["function"]["arguments"] for c in calls)) == {"city": "x"}
+    for usage in (whole["usage"], chunks[-1]["usage"]):
+        assert usage["completion_tokens"] == 3 * alone["usage"]["completion_tokens"]
+        assert usage["total_tokens"] == usage["prompt_tokens"] + usage["completion_tokens"]
+
+
+def test_allowed_tools_are_the_only_ones_offered(server):
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS[1:]}}
+    narrowed = server.answer("[loop]", tools=TOOLS, tool_choice=allowed)
+    assert narrowed["usage"] == server.answer("[loop]", tools=TOOLS[1:])["usage"]
+
+
+def test_a_damaged_history_is_mended(server):
+    def usage(messages):
+        body = json.dumps({"model": "llm", "messages": messages, "max_tokens": 1})
+        headers = {"content-type": "application/json"}
+        return server.http.post("/v1/chat/completions", content=body, headers=headers).json()[
+            "usage"
+        ]
+
+    damaged = [system("\ud83d"), *after_a_call(json.dumps('{"city": "x"}'))[1:]]
+    assert usage(damaged) == usage([system("\ufffd"), user(""), *after_a_call()[1:]])
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,15 @@
 
 # pydantic evaluates these annotations, so they are written as Python 3.9 can.
 
+import json
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError, model_validator
 
+from ..allowed_tools import name_of, read_allowed_tools
 from ..history import checked_messages
-from ..thinking import Nested, Thinking
+from ..surrogates import without_halves
+from ..thinking import Thinking
 
 # These are for a provider's own bookkeeping, and ask nothing of the answer.
 _BOOKKEEPING = (
@@ -29,7 +32,7 @@ def todays_request(theirs: Any) -> Any:
             if not isinstance(data, dict):
                 return validate(data)
             request = validate(_in_their_words(data, theirs.model_fields))
-            request.messages = checked_messages(request.messages)
+            request.messages = _whole(checked_messages(request.messages))
             return request
 
     Request.__name__ = theirs.__name__
@@ -37,6 +40,9 @@ def todays_request(theirs: Any) -> Any:
 
 
 def _in_their_words(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    given, allowed = read_allowed_tools(given)
+    if allowed:  # Their grammars take all the tools or one, so the model is shown no others.
+        given = {**given, "tools": [tool for tool in given["tools"] if name_of(tool) in allowed]}
     wish = Thinking.model_validate(_to_translate(given, fields))
     data = {
         key: value
@@ -59,6 +65,12 @@ def _in_their_words(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, 
     return data
 
 
+def _whole(messages: list[dict[str, Any]]) -> Any:
+    written = json.dumps(messages, default=str).encode()  # Their own code may pass any object.
+    mended = without_halves(written)
+    return messages if mended == written else json.loads(mended)
+
+
 def _to_translate(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     """The words for thinking, but for those to which a fork gives a meaning of its own."""
     words = {key: given[key] for key in Thinking.model_fields if key in given}
@@ -66,8 +78,6 @@ def _to_translate(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, An
         is_shared = key in _UPSTREAM and _takes(Thinking.model_fields[key], value)
         if not is_shared and _takes(fields.get(key), value):
             del words[key]
-    if isinstance(nested := words.get("thinking"), dict):  # They let unknown fields pass.
-        words["thinking"] = {key: nested[key] for key in Nested.model_fields if key in nested}
     return words
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 from collections.abc import AsyncIterator
 from typing import Any, Callable
@@ -12,6 +13,7 @@ from vllm._overlays.qwen3_output import Parser, starts_thinking
 from ..answers import Rewriter
 from ..settings import Settings
 from ..tokens import Tokens
+from .choices import streams_apart, whole_apart
 
 _GUIDES = (
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
@@ -38,6 +40,7 @@ class Turn:
         self._they_split = self._reasons and not is_free
         self._thinking: bool | None = None
         self._has_prompt = False
+        self._is_apart = settings.is_on and self._calls_are_theirs and (request.n or 1) > 1
 
         self.is_ours = bool(self._tools or self._reasons)
         self._tokens = Tokens(call.arguments["tokenizer"])
@@ -60,7 +63,21 @@ class Turn:
             self._switch_off_their_reasoning()
         if self._they_split and self._request.stream:
             self._show_them_the_tag()
-        return generate(*self._call.args, **self._call.kwargs)
+        if not self._is_apart:
+            return self._answer(generate, {}, arguments["result_generator"])
+        apart = streams_apart if self._request.stream else whole_apart
+        one = functools.partial(self._answer, generate, {"n": 1})
+        return apart(one, arguments["result_generator"], self._request.n)
+
+    def _answer(
+        self, generate: Callable[..., Any], changes: dict[str, Any], results: AsyncIterator[Any]
+    ) -> Any:
+        request = self._call.arguments["request"].model_copy(update=changes)
+        if self._they_split and not request.stream:
+            results = self._ready_for_their_split(results, request)
+        call = self._call.signature.bind(*self._call.args, **self._call.kwargs)
+        call.arguments.update(request=request, result_generator=results)
+        return generate(*call.args, **call.kwargs)
 
     async def _reading_prompt(self, results: AsyncIterator[Any]) -> AsyncIterator[Any]:
         async for result in results:
@@ -68,16 +85,18 @@ class Turn:
                 tail = list(result.prompt_token_ids[-_TAIL:])
                 text = self._call.arguments["tokenizer"].decode(tail, skip_special_tokens=False)
                 self._thinking, self._has_prompt = starts_thinking(text), True
-            if self._they_split and self._thinking and not self._request.stream:
-                self._ready_for_their_split(result.outputs)
             yield result
 
-    def _ready_for_their_split(self, outputs: list[Any]) -> None:
-        if all(o.finish_reason == "length" and "</think>" not in o.text for o in outputs):
-            self._request.tool_choice = "none"  # They would take the reasoning for the call.
-            return
-        for output in outputs:
-            output.text = _tagged(output.text)
+    async def _ready_for_their_split(
+        self, results: AsyncIterator[Any], request: Any
+    ) -> AsyncIterator[Any]:
+        async for result in results:
+            for output in result.outputs if self._thinking else ():
+                if output.finish_reason == "length" and "</think>" not in output.text:
+                    request.tool_choice = "none"  # They would take the reasoning for the call.
+                else:
+                    output.text = _tagged(output.text)
+            yield result
 
     def _show_them_the_tag(self) -> None:
         """Up to 0.11.0, they seek a streamed call that is required by splitting the text so far."""
