@@ -1,0 +1,141 @@
+"""Trees that a patch kit has been through: the sandbox's and, where they are at hand, real ones."""
+
+import re
+
+import pytest
+
+from patcher.targets import load_target
+from tests.conftest import KITS
+from tests.overlays.conversations import PROSE, REPLIES, TOOLS, both_ways, check_case
+from tests.overlays.parser.parsing import CASES
+from tests.servers import IN_PROCESS, PARSERS
+from tests.support import VLLM, copy_root, patcher, patcher_json, refused, replace_in, snapshot
+
+HANDLER = f"{VLLM}/entrypoints/openai/serving_chat.py"
+THEIR_PARSERS = ("--without", "qwen3-tool-parser", "--without", "qwen3-reasoning-parser")
+
+
+@pytest.fixture(scope="module", params=["kit", *KITS], ids=lambda kit: getattr(kit, "name", kit))
+def kit(request, roots):
+    return roots("kit") if request.param == "kit" else request.param
+
+
+@pytest.fixture(scope="module")
+def patched(kit, tmp_path_factory):
+    root = copy_root(kit, tmp_path_factory.mktemp("kit") / "root")
+    patcher("apply", "--target", "corex", "--root", root)
+    return root
+
+
+@pytest.fixture
+def ours(roots, tmp_path):
+    return copy_root(roots("kit"), tmp_path / "root")
+
+
+@pytest.fixture
+def server(servers, roots):
+    flags = ("--enable-chunked-prefill", "--enable-prefix-caching", "--motto", "Hello")
+    return servers.get(roots("kit", patched=True), *PARSERS, IN_PROCESS, *flags, replies=REPLIES)
+
+
+def in_charge(report):
+    return {row["part"]: (row["owner"], row["flag"]) for row in report["in_charge"]}
+
+
+def states(report):
+    return {overlay["name"]: overlay["state"] for overlay in report["overlays"]}
+
+
+def test_their_kernels_and_model_stay_and_revert_restores_every_byte(kit, patched, tmp_path):
+    before, after = snapshot(kit), snapshot(patched)
+    guarded = load_target("corex").protect.guarded
+    theirs = [name for name in before if name.endswith((".so", "_custom_ops.py", *guarded))]
+    assert len(theirs) > len(guarded)
+    assert all(after[name] == before[name] for name in theirs)
+    root = copy_root(patched, tmp_path / "root")
+    patcher("verify", "--root", root)
+    patcher("revert", "--root", root)
+    assert snapshot(root) == before
+
+
+def test_the_report_says_who_is_in_charge(ours):
+    plain = patcher_json("apply", "--dry-run", "--root", ours)
+    their_model = "the tree's", "--with qwen3-5-model"
+    assert in_charge(plain) == {
+        **dict.fromkeys(("model", "scheduler", "attention"), their_model),
+        "tool parser": ("ours", "--without qwen3-tool-parser"),
+        "reasoning parser": ("ours", "--without qwen3-reasoning-parser"),
+        "chat API": ("ours", "--without chat-api"),
+    }
+    assert states(plain)["qwen3-5-mtp"] == "skipped"
+    assert "withheld" not in states(plain).values()
+
+    flags = {word for _, flag in in_charge(plain).values() for word in [flag.replace(" ", "=")]}
+    changed = patcher_json("apply", "--dry-run", "--root", ours, *flags)
+    for part, (owner, _) in in_charge(changed).items():
+        assert {owner, in_charge(plain)[part][0]} == {"ours", "the tree's"}
+    assert states(changed)["qwen3-5-mtp"] == "applied"
+    assert states(changed)["qwen3-5-registry"] == "needless"
+
+
+def test_a_refusal_names_both_sides_and_a_step_that_works(ours):
+    replace_in(ours / HANDLER, "self.chat_template", "self.template")
+    message = refused(ours, "apply")
+    both_sides = r"early/\w+.py:\d+ reads `chat_template`, which .* at \S+serving_chat.py:\d+"
+    assert re.search(both_sides, message)
+    [step] = re.findall(r"add `(.*)`", message)
+    assert step == "--without chat-api"
+    assert "qwen3-tool-parser: Add --tool-call-parser" in message
+    assert "verified" in patcher("apply", "--root", ours, *step.split()).stdout
+
+
+def test_every_case_passes_over_http(servers, kit, patched, roots, request):
+    is_ours = kit == roots("kit")
+    running = (
+        request.getfixturevalue("server")
+        if is_ours
+        else servers.get(patched, *PARSERS, IN_PROCESS, replies=REPLIES)
+    )
+    for case in CASES:
+        check_case(running, case)
+
+
+def test_their_route_and_flag_work_through_our_parser(server):
+    answer = server.http.post("/v1/ask", params={"question": "[prose]"}).json()
+    assert (answer["text"], answer["motto"]) == (PROSE, "Hello")
+    assert answer["tokens"] > 0
+
+
+def test_their_fields_work_beside_ours(server):
+    answer = server.answer("[prose]", signature=" Yours")
+    assert answer["choices"][0]["message"]["content"] == f"{PROSE} Yours"
+    assert answer["usage"]["reasoning_tokens"] == len("Let me see.\n")
+    for theirs_or_ours in ("off", False, {"type": "disabled"}):
+        assert both_ways(server, "[prose]", thinking=theirs_or_ours)["reasoning"] == ""
+    assert both_ways(server, "[prose]", thinking={"type": "adaptive"})["content"] == PROSE
+    assert "on or off" in server.chat("[prose]", thinking="perhaps").text
+
+
+def test_the_mends_hold_without_a_change_to_a_guarded_file(server):
+    question = "[prose]" + "Several blocks long. " * 8
+    assert len(server.answer(question, n=2, temperature=1)["choices"]) == 2
+    assert server.answer(question)["usage"]["prompt_tokens_details"]["cached_tokens"] > 100
+    scored = server.answer(question, prompt_logprobs=0, max_tokens=1)
+    assert len(scored["prompt_logprobs"]) == scored["usage"]["prompt_tokens"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "without", [THEIR_PARSERS, ("--without", "chat-api")], ids=["parsers", "api"]
+)
+def test_without_ours_theirs_answer(servers, kit, tmp_path, without):
+    root = copy_root(kit, tmp_path / "root")
+    report = patcher_json("apply", "--root", root, *without)
+    if in_charge(report)["tool parser"][0] == "nobody's":
+        pytest.skip("this kit has no parsers")
+    running = servers.get(root, *PARSERS, IN_PROCESS, replies=REPLIES)
+    message = running.answer("[held in tags]", tools=TOOLS)["choices"][0]["message"]
+    assert message["tool_calls"][0]["function"]["name"] == "weather"
+    message = running.answer("[prose]")["choices"][0]["message"]
+    assert message["reasoning_content"] == "Let me see.\n"  # Ours would drop the line's end.
+    assert message["content"].strip() == PROSE
