@@ -15,6 +15,11 @@ from benchmarks.processes import PATCHER, Cost, measure
 from patcher.rehearsal.sandbox import SDK, make_sandbox
 
 RUNS = 9
+WITHOUT_SEAMS = """
+import patcher.cli, patcher.engine.seams, patcher.seams
+patcher.engine.seams.check_seams = lambda *unused: patcher.seams.Verdicts()
+patcher.cli.main()
+"""
 FLOOR = """
 import sys, libcst
 for name in sys.argv[1:]:
@@ -32,15 +37,21 @@ def compare(root: Path) -> None:
     files = json.loads(subprocess.run(dry_run, capture_output=True, check=True).stdout)["files"]
     edited = [f"{root}{file['path']}" for file in files if file["action"] == "edited"]
     rewrite = [sys.executable, "-c", FLOOR, *edited]
+    unchecked = [sys.executable, "-c", WITHOUT_SEAMS]
 
     rounds = []
-    for _ in range(RUNS):  # In turns, so that a change in the machine's load falls on all three.
-        rounds.append((measure(rewrite), patcher("apply", root), patcher("verify", root)))
-        patcher("revert", root)
-    floor, apply, verify = (statistics.median(r[n].seconds for r in rounds) for n in range(3))
+    for _ in range(RUNS):  # In turns, so that a change in the machine's load falls on all.
+        costs = [measure(rewrite)]
+        for program in (PATCHER, unchecked):
+            costs += [measure([*program, name, "--root", root]) for name in ("apply", "verify")]
+            patcher("revert", root)
+        rounds.append([cost.seconds for cost in costs])
+    floor, apply, verify, *without = map(statistics.median, zip(*rounds, strict=True))
     print(f"floor  {floor:.2f} s for {len(edited)} files (medians of {RUNS})")
     print(f"apply  {apply:.2f} s = {apply / floor:.2f} x floor (target 1.5)")
     print(f"verify {verify:.2f} s = {verify / apply:.2f} x apply (target 0.5)")
+    print(f"seams  add {apply / without[0] - 1:.0%} to apply (target 15%)")
+    print(f"seams  add {verify - without[1]:.2f} s to verify (target 0.3)")
 
 
 def with_a_large_kernel(root: Path) -> None:

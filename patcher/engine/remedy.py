@@ -14,7 +14,7 @@ from patcher.tree import layout
 
 
 def next_step(image: Image, selection: Selection, plan: Callable[[Selection], ChangeSet]) -> str:
-    if any(map(layout.too_old, image.installed("vllm"))):
+    if image.target.overlays and any(map(layout.too_old, image.installed("vllm"))):
         return "Ask the vendor for an image with a later vLLM."
     for other in _smaller_selections(image, selection):
         try:

@@ -102,34 +102,84 @@ def line(text):
 
 
 CASES = {
-    "attribute": (CALLED, line("return handler.limit"), {"self.limit": "self.most"},
-        "ours/__init__.py:2 reads `limit`, which Handler at vllm/engine.py:16"),
-    "attribute of an element": (CALLED, line("return [r.tokens for r in handler.waiting]"),
-        {"    tokens: Optional": "    ids: Optional"}, "`tokens`, which Request at vllm/engine.py:7"),
-    "our call": (CALLED, line("handler.tokenize(request, special=False)"),
+    "attribute": (
+        CALLED,
+        line("return handler.limit"),
+        {"self.limit": "self.most"},
+        "ours/__init__.py:2 reads `limit`, which Handler at vllm/engine.py:16",
+    ),
+    "attribute of an element": (
+        CALLED,
+        line("return [r.tokens for r in handler.waiting]"),
+        {"    tokens: Optional": "    ids: Optional"},
+        "`tokens`, which Request at vllm/engine.py:7",
+    ),
+    "our call": (
+        CALLED,
+        line("handler.tokenize(request, special=False)"),
         {"special: bool": "marks: bool"},
-        "ours/__init__.py:2 calls Handler.tokenize, which at vllm/engine.py:22 has no parameter"),
-    "our construction": (CALLED, line("return type(request)('')"),
-        {"prompt: str": "prompt: str\n    user: str"}, "calls Request, which at vllm/engine.py:7 needs `user`"),
-    "our result": (CALLED, line("return handler.tokenize(request, True)['tokens']"),
-        {"def tokenize": "async def tokenize"}, "doesn't await Handler.tokenize"),
-    "a hook's variable": (CALLED, line("pass"), {"serve(handler": "serve(it", "  handler.c": "  it.c",
-        "await handler": "await it"}, "uses `handler`, which serve at vllm/server.py:11"),
-    "override": (SUBCLASSED, SUBCLASS, NEW_KEYWORD,
-        "vllm/engine.py:26 calls Ours.tokenize, which at vllm/_overlays/ours/__init__.py:12 has no"),
-    "override, reordered": (SUBCLASSED, SUBCLASS, {"request: Request, special: bool": "special: bool, request: Request"},
-        "would take `special` for `request`"),
-    "base method": (SUBCLASSED, SUBCLASS, {"tokenize": "encode"}, "reads `tokenize`, which Handler"),
-    "passed on": (SUBCLASSED, SUBCLASS, {"limit: int = 8": "*, port, limit=8"},
-        "ours/__init__.py:10 calls Handler.__init__, which at vllm/engine.py:17 needs `port`"),
+        "ours/__init__.py:2 calls Handler.tokenize, which at vllm/engine.py:22 has no parameter",
+    ),
+    "our construction": (
+        CALLED,
+        line("return type(request)('')"),
+        {"prompt: str": "prompt: str\n    user: str"},
+        "calls Request, which at vllm/engine.py:7 needs `user`",
+    ),
+    "our result": (
+        CALLED,
+        line("return handler.tokenize(request, True)['tokens']"),
+        {"def tokenize": "async def tokenize"},
+        "doesn't await Handler.tokenize",
+    ),
+    "a hook's variable": (
+        CALLED,
+        line("pass"),
+        {"serve(handler": "serve(it", "  handler.c": "  it.c", "await handler": "await it"},
+        "uses `handler`, which serve at vllm/server.py:11",
+    ),
+    "override": (
+        SUBCLASSED,
+        SUBCLASS,
+        NEW_KEYWORD,
+        "vllm/engine.py:26 calls Ours.tokenize, which at vllm/_overlays/ours/__init__.py:12 has no",
+    ),
+    "override, reordered": (
+        SUBCLASSED,
+        SUBCLASS,
+        {"request: Request, special: bool": "special: bool, request: Request"},
+        "would take `special` for `request`",
+    ),
+    "base method": (
+        SUBCLASSED,
+        SUBCLASS,
+        {"tokenize": "encode"},
+        "reads `tokenize`, which Handler",
+    ),
+    "passed on": (
+        SUBCLASSED,
+        SUBCLASS,
+        {"limit: int = 8": "*, port, limit=8"},
+        "ours/__init__.py:10 calls Handler.__init__, which at vllm/engine.py:17 needs `port`",
+    ),
     "wrapper": (DECORATED, WRAPPER, NEW_KEYWORD, "calls wrapper, which at"),
     "within a wrapper": (DECORATED, WRAPPER, {"prompt: str": "text: str"}, "reads `prompt`"),
-    "by name": (DECORATED, BY_NAME, {"special: bool": "marks: bool"},
-        "looks for the parameter `special`, which Handler.tokenize at vllm/engine.py:24"),
-    "replaced on an object": (CALLED, REPLACED,
-        {"request: Request): ...": "request: Request, priority=0): ...", "generate(request)": "generate(request, 1)"},
-        "vllm/server.py:14 calls checked, which at vllm/_overlays/ours/__init__.py:4 takes at most 1"),
-}  # fmt: skip
+    "by name": (
+        DECORATED,
+        BY_NAME,
+        {"special: bool": "marks: bool"},
+        "looks for the parameter `special`, which Handler.tokenize at vllm/engine.py:24",
+    ),
+    "replaced on an object": (
+        CALLED,
+        REPLACED,
+        {
+            "request: Request): ...": "request: Request, priority=0): ...",
+            "generate(request)": "generate(request, 1)",
+        },
+        "vllm/server.py:14 calls checked, which at vllm/_overlays/ours/__init__.py:4 takes",
+    ),
+}
 
 
 @pytest.fixture
@@ -197,5 +247,7 @@ def test_verify_sees_a_later_change_to_a_file_that_no_overlay_edits(tree):
 
 def test_overlays_lists_the_misfit_under_its_overlay(tree):
     ours = tree.overlay("ours", CALLED, line("return handler.most"))
-    [row] = [x for x in tree.run("overlays", ours).stdout.splitlines() if "ours" in x.split()[:2]]
-    assert "mismatch" in row
+    listed = patcher_json("overlays", ours, "--root", tree.root)["overlays"]
+    [[state]] = (overlay["states"] for overlay in listed if overlay["name"] == "ours")
+    assert state["state"] == "mismatch"
+    assert "reads `most`" in state["reason"]

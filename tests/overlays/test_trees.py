@@ -164,7 +164,7 @@ def test_a_model_that_another_package_defines_is_registered(sandbox):
     assert patcher_json("apply", "--root", sandbox)["unservable"] == list(QWEN3_5_ARCHITECTURES[:2])
 
 
-def test_what_the_vendor_has_already_stays_in_charge(sandbox):
+def test_the_vendors_configs_stay_in_charge_and_our_parsers_take_over(sandbox):
     parser = (
         "@ToolParserManager.register_module(['qwen3_coder', 'qwen3_xml'])\nclass Theirs: pass\n"
     )
@@ -178,8 +178,8 @@ def test_what_the_vendor_has_already_stays_in_charge(sandbox):
     for name in ("qwen3_5", "qwen3_5_moe"):
         write(sandbox / TRANSFORMERS / f"models/{name}/__init__.py", "")
     found = states(patcher_json("apply", "--root", sandbox))
-    for name in ("qwen3-tool-parser", "qwen3-reasoning-parser", "qwen3-5-config"):
-        assert found[name] == "needless"
+    assert found["qwen3-tool-parser"] == found["qwen3-reasoning-parser"] == "applied"
+    assert found["qwen3-5-config"] == "needless"
 
 
 def test_a_root_without_transformers(sandbox):
@@ -190,9 +190,10 @@ def test_a_root_without_transformers(sandbox):
 
 
 def test_an_overlay_that_others_require_cannot_be_left_out(sandbox):
-    assert "requires qwen3-output" in refused(
-        sandbox, "apply", "--without", "qwen3-output", status=2
-    )
+    message = refused(sandbox, "apply", "--without", "qwen3-output", status=2)
+    assert "requires qwen3-output" in message
+    step = message.partition("add `")[2].partition("`")[0].split()
+    patcher("apply", "--dry-run", "--root", sandbox, "--without", "qwen3-output", *step)
 
 
 def test_our_model_is_skipped_with_what_it_builds_on_unless_it_is_asked_for(sandbox):

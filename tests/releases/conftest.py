@@ -7,7 +7,7 @@ from tests.overlays.conversations import REPLIES
 from tests.releases.proofs import OUR_PARSERS
 from tests.releases.wheels import unpack
 from tests.servers import PARSERS
-from tests.support import copy_root, patcher
+from tests.support import copy_root, patcher, patcher_json
 
 # Three layouts, and both engines. `make matrix` takes every release.
 _SERVED = [
@@ -34,7 +34,8 @@ def wheels(tmp_path_factory):
         if not patched:
             return unpack(version, home / version)
         root = copy_root(make(version, False), home / f"{version}-patched")
-        patcher("apply", "--root", root, *OUR_PARSERS)
+        if patcher_json("apply", "--root", root)["needs_nothing"]:
+            patcher("apply", "--root", root, *OUR_PARSERS)
         return root
 
     return lambda version, *, patched=False: make(version, patched)

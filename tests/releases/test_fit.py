@@ -20,13 +20,13 @@ def by_name(report):
     return {overlay["name"]: overlay for overlay in report["overlays"]}
 
 
-def test_it_keeps_its_parsers_and_says_why_qwen3_5_cannot_be_served(fork):
+def test_it_gets_our_parsers_and_says_why_qwen3_5_cannot_be_served(fork):
     report = patcher_json("apply", "--root", fork, "--target", "corex")
     overlays = by_name(report)
     assert {name for name, overlay in overlays.items() if overlay["state"] == "applied"} == {
-        *("chat-api", "qwen3-output", "qwen3-5-config", "server-defaults", "v5-tokenizer")
+        *("chat-api", "qwen3-output", "qwen3-5-config", "server-defaults", "v5-tokenizer"),
+        *("qwen3-tool-parser", "qwen3-reasoning-parser"),
     }
-    assert "misses reasoning" in overlays["qwen3-reasoning-parser"]["reason"]
     assert overlays["qwen3-5-model"]["state"] == "skipped"
     assert len(report["unservable"]) == 4
     assert "engine of 0.6.3" in report["why_unservable"]
@@ -67,8 +67,12 @@ def test_a_handler_that_a_fork_has_moved_is_found(fork):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("result_generator", "outputs", "takes no result_generator"),
-        ("def chat_completion_full_generator", "def whole", "has no function"),
+        ("result_generator", "outputs", "looks for the parameter `result_generator`"),
+        (
+            "def chat_completion_full_generator",
+            "def whole",
+            "reads `chat_completion_full_generator`",
+        ),
         ("self.reasoning_parser", "self.thinker", "keeps its reasoning parser in none of"),
         ("class OpenAIServingChat", "class Chat", "defines OpenAIServingChat"),
     ],
@@ -85,10 +89,11 @@ def test_a_flag_that_lists_its_own_choices_gains_ours(fork):
     assert "choices=['deepseek_r1', 'qwen3']" in flags.read_text()
 
 
-def test_a_fork_with_no_reasoning_parser_to_borrow_is_refused(fork):
+def test_a_fork_with_no_reasoning_parser_to_borrow_has_the_name_taken_at_the_flag(fork):
     for name in ('"qwen3"', '"deepseek_r1"'):
         replace_in(fork / SITE / "vllm/reasoning/__init__.py", name, name.upper())
-    assert "borrows deepseek_r1" in refused(fork, "apply")
+    patcher("apply", "--root", fork)
+    assert "@taking_qwen3" in (fork / SITE / "vllm/entrypoints/openai/cli_args.py").read_text()
 
 
 def test_models_of_the_vendors_are_registered_and_a_plugins_are_counted(fork):

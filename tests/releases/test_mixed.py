@@ -25,15 +25,15 @@ def told(server, question, **fields):
     return found[0][0], found[0][1], json.loads(found[0][2])
 
 
-def serving(wheels, version, folder, overlay, *flags):
+def serving(wheels, version, folder, left_out, *flags):
     root = copy_root(wheels(version), folder / "root")
-    patcher("apply", "--root", root, "--with", overlay)
+    patcher("apply", "--root", root, "--without", left_out)
     return started(folder, root, *PARSERS, *flags, replies=REPLIES)
 
 
 def test_our_tool_parser_after_their_reasoning_parser(wheels, tmp_path):
     defaults = "--default-chat-template-kwargs", '{"enable_thinking": false}'
-    with serving(wheels, "0.11.2", tmp_path, "qwen3-tool-parser", *defaults) as server:
+    with serving(wheels, "0.11.2", tmp_path, "qwen3-reasoning-parser", *defaults) as server:
         found = told(server, "[own tag]", enable_thinking=True)
         assert found == ("Mine.", ["weather"], {"city": "007"})
         closed, opened = (
@@ -44,5 +44,5 @@ def test_our_tool_parser_after_their_reasoning_parser(wheels, tmp_path):
 
 
 def test_our_reasoning_parser_before_their_tool_parser(wheels, tmp_path):
-    with serving(wheels, "0.15.1", tmp_path, "qwen3-reasoning-parser") as server:
+    with serving(wheels, "0.15.1", tmp_path, "qwen3-tool-parser") as server:
         assert told(server, "[held in tags]") == ("Hm.", ["weather"], {"city": "x"})
