@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -37,10 +38,13 @@ class Build:
     skip_import: bool
     smoke: bool
     rehearse: bool
+    model: Path | None
     smoke_options: Sequence[str]
 
     def check_smoke_options(self) -> None:
         """A slip must not show only after the build."""
+        if self.model and not (self.smoke or self.rehearse):
+            raise BadInput("--model goes with --rehearse or --smoke")
         if not self.smoke_options:
             return
         if not (self.smoke or self.rehearse):
@@ -75,7 +79,7 @@ def with_layer(out: Console, job: Build) -> None:
         out.result.update(labels=image.settings.labels, layer_bytes=len(patch.layer))
 
         if job.rehearse:
-            _rehearse(out, job, image)
+            _smoke(out, job, f"--image={job.outputs[0]}", image)
         elif job.smoke:
             with daemon.connect() as client, transfer.passing_name(client) as name:
                 engine.load(client, image, name, base_layers)
@@ -162,25 +166,32 @@ def _show_reused(out: Console, patch: Patch) -> None:
             out.item("", warning["hint"])
 
 
-def _rehearse(out: Console, job: Build, image: StoredImage) -> None:
-    from patcher.image.extracting import rehearsable
-    from patcher.image.rootfs import files_of
+def _smoke(out: Console, job: Build, subject: str, built: StoredImage | None = None) -> None:
+    """Runs the `smoke` command itself, so that each of its options is at hand.
 
-    with files_of(image, out.line) as files, rehearsable(files) as root:
-        _smoke(out, job, f"--root={root}")
-
-
-def _smoke(out: Console, job: Build, subject: str) -> None:
-    """Runs the `smoke` command itself, so that each of its options is at hand."""
+    `built` is the image that `subject` names, where that has not been written yet.
+    """
     from patcher.cli.smoke import command
 
-    words = [subject, "--json", f"--target={job.recipe.target}", *["--rehearse"] * job.rehearse]
+    words = [subject, "--json", f"--target={job.recipe.target}"]
+    if job.model:
+        words.append(f"--model={job.model}")
+    if job.rehearse:
+        has_mtp = any(word.partition("=")[0] == "--mtp" for word in job.smoke_options)
+        words += ["--rehearse"] if has_mtp else ["--rehearse", "--compare"]
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        status = command.main([*words, *job.smoke_options], "patcher smoke", standalone_mode=False)
+        words += job.smoke_options
+        status = command.main(words, "patcher smoke", standalone_mode=False, obj=built)
     with contextlib.suppress(ValueError):
         out.result["smoke"] = json.loads(printed.getvalue())
     if not out.result.get("smoke", {}).get("ok"):
         raise by_status(status)("The image has not passed its smoke test. Nothing was published")
+    if changed := (out.result["smoke"].get("comparison") or {}).get("failing_differently"):
+        raise CheckFailed(
+            f"{', '.join(changed)} failed on the base too, but in another way, so the fault may "
+            "be this image's. Nothing was published",
+            f"To publish it as it is, end the command with `-- --skip {','.join(changed)}`.",
+        )
 
 
 def _conclude(out: Console, job: Build, loading: str) -> None:
@@ -194,6 +205,8 @@ def _conclude(out: Console, job: Build, loading: str) -> None:
     else:
         proof = f"{loading}, and it has not served: see --smoke and --rehearse"
     out.conclude(f"Built and verified. {proof}.", "green")
+    if failing := (out.result.get("smoke", {}).get("comparison") or {}).get("still_failing"):
+        out.conclude(f"It fails as its base does in: {', '.join(failing)}.", "yellow")
     if lacking := out.result.get("unservable"):
         # A layer from an earlier release's cache has no reason with it.
         plain = f"This image has no model for {', '.join(lacking)}."

@@ -54,7 +54,13 @@ def command() -> None:
 @click.option(
     "--rehearse",
     is_flag=True,
-    help="Publish only if the image's tree passes a smoke test on the CPU.",
+    help="Publish only if the image's own launch, run on the CPU, is no worse than on its base.",
+)
+@click.option(
+    "--model",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="The model for --smoke, or for --rehearse, which shrinks a large Qwen3.5.",
 )
 @extension_option
 @json_option

@@ -23,6 +23,8 @@ from patcher.serving.smoke.options import Options, check_usage
 from patcher.serving.smoke.results import Result, count, require_success
 
 if TYPE_CHECKING:
+    from patcher.image.stored import StoredImage
+    from patcher.serving.smoke.comparison import Comparison
     from patcher.serving.smoke.judge import Report
 
 _PATH = click.Path(path_type=Path)
@@ -51,6 +53,11 @@ _LIMIT = Seconds(0, min_open=True)
 )
 @click.option("--scripted", is_flag=True, help="Script the replies of a rehearsed --model too.")
 @click.option("--shrink", is_flag=True, help="Rehearse a small, scripted copy of --model.")
+@click.option(
+    "--compare",
+    is_flag=True,
+    help="Also rehearse the tree as it was, and fail only for what the patch has broken.",
+)
 @engine_option
 @click.option("--python", type=FILE, help="Rehearse in this interpreter.")
 @click.option(
@@ -141,14 +148,17 @@ _LIMIT = Seconds(0, min_open=True)
 @extension_option
 @json_option
 @click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")
-def command(as_json: bool, **given: Any) -> None:
+@click.pass_obj
+def command(built: "StoredImage | None", /, as_json: bool, **given: Any) -> None:
     """Judge an OpenAI-compatible server by what it answers.
 
     Give --url for a server that is running, --image to start a container, or --rehearse to start
     a tree's server on the CPU. SERVER ARGS are added to the command of one that patcher starts.
     """
+    from patcher.serving.smoke.comparison import require_no_worse
     from patcher.serving.smoke.judge import Report
     from patcher.serving.smoke.planning import mtp_for, plan_for
+    from patcher.serving.smoke.rehearsing import require_patched
     from patcher.serving.smoke.servers import judge_servers
 
     options = Options(**given)
@@ -157,21 +167,31 @@ def command(as_json: bool, **given: Any) -> None:
         mtp = mtp_for(options)
         plan = plan_for(options, mtp, out.line)
         report = Report(out.line, lambda result: _show_result(out, result))
-        with _reporting(out, options, report), _unpacked(out, options) as unpacked:
+        with _reporting(out, options, report), _unpacked(out, options, built) as unpacked:
+            if options.compare:
+                require_patched(unpacked.root or Path("/"))
             judge_servers(out, unpacked, plan, report, mtp)
-        require_success(report.results)
+        if report.comparison:
+            require_no_worse(report.comparison, report.results)
+        else:
+            require_success(report.results)
 
 
 @contextlib.contextmanager
-def _unpacked(out: Console, options: Options) -> Iterator[Options]:
-    """The options, with a root in place of an image that is to be rehearsed."""
-    from patcher.image.extracting import rehearsable
+def _unpacked(out: Console, options: Options, built: "StoredImage | None") -> Iterator[Options]:
+    """The options, with a root and its launch in place of an image that is to be rehearsed."""
+    from patcher.image.rootfs import files_of
+    from patcher.serving.smoke.unpacking import unpacked
 
     if options.image is None or not options.rehearse:
         yield options
-    else:
-        with Source(image=options.image).files(out) as files, rehearsable(files) as root:
-            yield dataclasses.replace(options, root=root, image=None)
+        return
+    with contextlib.ExitStack() as stack:
+        if built:
+            stored, files = built, stack.enter_context(files_of(built, out.line))
+        else:
+            stored, files = stack.enter_context(Source(image=options.image).layers(out))
+        yield stack.enter_context(unpacked(options, stored.settings, files, out.line))
 
 
 @contextlib.contextmanager
@@ -198,6 +218,8 @@ def _reporting(out: Console, options: Options, report: "Report") -> Iterator[Non
             checks=list(map(dataclasses.asdict, report.results)),
             cause=report.cause,
         )
+        if options.compare:
+            out.result["comparison"] = report.comparison and dataclasses.asdict(report.comparison)
         if junit:
             with junit:
                 notes = {**facts, "cause": "\n".join(report.cause)}
@@ -213,6 +235,24 @@ def _show_result(out: Console, result: Result) -> None:
     out.item(result.status, text.rstrip(), _COLOURS.get(result.status, "yellow"))
 
 
+def _show_comparison(out: Console, found: "Comparison") -> None:
+    out.phase(
+        "Compare",
+        f"{len(found.fixed)} fixed, {len(found.still_failing)} still failing, "
+        f"{len(found.broken)} broken",
+    )
+    if found.cause:
+        out.line(f"The tree as it was didn't serve: {found.cause[0]}")
+    for label, names, colour in (
+        ("fixed", found.fixed, "green"),
+        ("still failing", found.still_failing, "yellow"),
+        ("broken", found.broken, "red"),
+        ("not compared", found.not_compared, "red"),
+    ):
+        if names:
+            out.item(label.ljust(13), ", ".join(names), colour)
+
+
 def _show_summary(out: Console, report: "Report") -> None:
     for result in report.results:
         if result.status == "failed":
@@ -224,6 +264,8 @@ def _show_summary(out: Console, report: "Report") -> None:
                     out.item("" if number else label, line)
     for number, line in enumerate(report.cause):
         out.phase("" if number else "Log", line)
+    if report.comparison:
+        _show_comparison(out, report.comparison)
     counts = count(report.results)
     summary = (
         f"{counts['passed']} passed, {counts['scripted']} passed on a scripted reply, "

@@ -2,7 +2,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,6 +17,9 @@ from patcher.engine.survey import outline
 from patcher.engine.verify import NotPatched, open_patched, verify
 from patcher.errors import BadInput, CheckFailed, DoesNotFit
 from patcher.tree.filesystem import Directory, Filesystem
+
+if TYPE_CHECKING:
+    from patcher.image.formats import Settings
 
 _Further = Callable[[Image, Receipt | None], Check]
 
@@ -45,7 +48,8 @@ _Further = Callable[[Image, Receipt | None], Check]
     "--model",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="With --launch, also check this model's config, template and weight files.",
+    help="Also check this model's config, template and weights, for --launch or for the command"
+    " of --image.",
 )
 @extension_option
 @json_option
@@ -60,23 +64,26 @@ def command(
 ) -> None:
     """Check a patched tree, and optionally a server's launch."""
     with console(as_json) as out:
-        if model and not launch_file:
+        if model and not (launch_file or where["image"]):
             raise BadInput("--model needs --launch", "Give the launch that will serve the model.")
         if model and not model.is_dir():
             raise BadInput(f"--model {model} is not a folder", "Give the one with config.json.")
         subject = _subject(out, Source(**where), base, load or bool(python), python)
-        if launch_file is None:
-            with subject as (files, further):
+        if launch_file is None and model is None:
+            with subject as (files, further, _):
                 _, checks = _verify_patch(out, files, further)
             out.conclude(_conclusion(out, checks), "green")
             return
 
         from patcher.cli.launches import launch_failure, launch_verdict, show_launch
+        from patcher.image.formats import Settings
+        from patcher.image.starting import own_launch
         from patcher.launch import check_launch, read_launch
 
-        launch = read_launch(launch_file)
+        given = read_launch(launch_file) if launch_file else None
         failure, target, checks = None, None, []
-        with subject as (files, further):
+        with subject as (files, further, settings):
+            launch = given or own_launch(settings or Settings(), files)
             try:
                 image, checks = _verify_patch(out, files, further)
                 target = image.target
@@ -95,8 +102,8 @@ def command(
 @contextlib.contextmanager
 def _subject(
     out: Console, source: Source, base: str | None, load: bool, python: Path | None
-) -> Iterator[tuple[Filesystem, _Further | None]]:
-    """The tree, and the check that only its kind of source allows."""
+) -> Iterator[tuple[Filesystem, _Further | None, "Settings | None"]]:
+    """The tree, the check that only its kind of source allows, and an image's settings."""
     if source.image is None:
         if base:
             raise BadInput("--base goes with --image")
@@ -104,7 +111,7 @@ def _subject(
 
         with source.files(out) as root:
             assert isinstance(root, Directory)
-            yield root, partial(check_loading, root, python=python) if load else None
+            yield root, partial(check_loading, root, python=python) if load else None, None
         return
     if load:
         raise BadInput(
@@ -119,7 +126,11 @@ def _subject(
         stored, files = stack.enter_context(source.layers(out))
         access = access_for(out, stored.platform.architecture, source.plain_http)
         below = stack.enter_context(opened(parse_reference(base), access)) if base else None
-        yield files, lambda image, _: check_against_base(stored, files, image, below)
+        yield (
+            files,
+            lambda image, _: check_against_base(stored, files, image, below),
+            stored.settings,
+        )
 
 
 def _verify_patch(

@@ -16,12 +16,15 @@ from patcher.tree.filesystem import Filesystem, Kind
 def rehearsable(files: Filesystem) -> Iterator[Path]:
     """A root with the image's vLLM, transformers and receipt, at their own paths."""
     with tempfile.TemporaryDirectory(prefix="patcher-root-") as folder:
-        copy = _Copy(files, Path(folder))
-        for found in detect(files).installations:
+        copy, image = _Copy(files, Path(folder)), detect(files)
+        for found in image.installations:
             versions = files.children(found.home, "*.dist-info")
             for path in (*found.reached_as, *versions):
                 copy.lead_to(path)
             copy.all_under(found.path)
+            for kernel in image.kernels:  # A tree may check their hashes as it starts.
+                if kernel.startswith(f"{found.path}/"):
+                    copy.lead_to(kernel)
             if found.editable_by:
                 copy.lead_to(found.editable_by)
                 copy.all_under(found.editable_by)

@@ -67,7 +67,9 @@ class Guess:
             or (name == b"RECORD" and posixpath.basename(folder).startswith(b"vllm"))
             or (name == b"__init__.py" and posixpath.dirname(folder).endswith(b"-packages"))
         )
-        if is_read and size <= LARGEST_KEPT and not name.endswith(b".so"):
+        # Of compiled files, a rehearsal takes only the kernels, whose hashes a tree may check.
+        is_wanted = not name.endswith(b".so") or self._is_hashed(name)
+        if is_read and size <= LARGEST_KEPT and is_wanted:
             return Interest.CONTENT
         is_hashed = self._of_folder is not Interest.NONE or self._is_hashed(name)
         return Interest.DIGEST if is_hashed else Interest.NONE

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from patcher.errors import BadInput
 from patcher.image.formats import Settings
+from patcher.image.profiles import check_search_path
 from patcher.image.recipe import SHELL, Recipe
 from patcher.launch import Finding, Launch, LaunchCheck, check_launch, from_argv
 from patcher.launch.command import MAX_BYTES
@@ -27,11 +28,23 @@ def check_start(recipe: Recipe, base: Settings, files: Filesystem) -> list[Launc
             expected, hint = f"a {kind.name.lower()} at {path}", "Correct it, or add it in [files]."
             own.faults.append(Finding(recipe.origin, key, expected, "none in the image", hint))
     launch = _launch(recipe, base, files, own)
+    if not recipe.source:  # A script may set anything.
+        check_search_path(launch, [*(base.entrypoint or ()), *recipe.command], files, own)
     checks = check_launch(launch, files, target=load_target(recipe.target))
     for check in checks:
         if check.name == "launch-traps":
             check.warnings, check.faults = [*check.faults, *check.warnings], []
     return [own, *checks]
+
+
+def own_launch(settings: Settings, files: Filesystem) -> Launch:
+    """What a container of the image starts. Raises BadInput if that is no server."""
+    entrypoint, command = settings.entrypoint or [], settings.cmd or []
+    where = settings.environment, "the image's command", settings.working_dir or "/", files
+    if entrypoint:
+        with contextlib.suppress(BadInput):
+            return _follow([*entrypoint, *command], *where)
+    return _follow(command, *where)
 
 
 def is_server(entrypoint: list[str] | None) -> bool:
@@ -58,9 +71,7 @@ def _launch(recipe: Recipe, base: Settings, files: Filesystem, check: LaunchChec
     directory = recipe.workdir or base.working_dir or "/"
 
     def follow(argv: list[str]) -> Launch:
-        with contextlib.suppress(BadInput):
-            return from_argv(argv, environment, source, directory)
-        return from_argv(_through_script(argv, directory, files), environment, source, directory)
+        return _follow(argv, environment, source, directory, files)
 
     if recipe.source:
         subject = f"what {recipe.source} sets"
@@ -78,6 +89,14 @@ def _launch(recipe: Recipe, base: Settings, files: Filesystem, check: LaunchChec
         reason = f"{shown} is taken to run the command as it is"
         check.unchecked.append(Unchecked(recipe.origin, "the base's ENTRYPOINT", reason))
     return follow(list(recipe.command))
+
+
+def _follow(
+    argv: list[str], environment: dict[str, str], source: str, directory: str, files: Filesystem
+) -> Launch:
+    with contextlib.suppress(BadInput):
+        return from_argv(argv, environment, source, directory)
+    return from_argv(_through_script(argv, directory, files), environment, source, directory)
 
 
 def _ignores_command(entrypoint: list[str], command: list[str]) -> bool:

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -19,7 +19,8 @@ from patcher.progress import Progress
 from patcher.rehearsal.engines import Engine
 from patcher.rehearsal.replies import Reply
 from patcher.rehearsal.shrink import write_shrunken
-from patcher.rehearsal.stage import best_engine, set_stage
+from patcher.rehearsal.small_qwen import write_small_qwen
+from patcher.rehearsal.stage import Stage, best_engine, set_stage
 from patcher.rehearsal.tiny_model import write_tiny_model
 
 _GRACE_S = 5
@@ -39,6 +40,8 @@ class Rehearsal:
     shrink: bool = False  # Serve a small copy of `model`, with random weights.
     engine: Engine | None = None  # None: the best that the tree allows.
     switches: Sequence[str] = ()  # Arguments that are given only to a tree that knows them.
+    architecture: str = ""  # Of the shrunken model or, without `model`, of a small Qwen3.5.
+    environment: Mapping[str, str] | None = None  # An image's own, where its launch is rehearsed.
 
 
 @dataclass(frozen=True)
@@ -88,10 +91,8 @@ def choose_engine(plan: Rehearsal) -> Engine:
 @contextlib.contextmanager
 def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) -> Iterator[Server]:
     """The server, just started. Its output goes to `log`, or to standard error."""
-    engine, port = choose_engine(plan), _claim(plan.port)
-    last = "--host", "127.0.0.1", "--port", str(port)
-    with launch(plan, "vllm.entrypoints.openai.api_server", last, progress, log) as process:
-        yield Server(process, port, engine)
+    with staged(plan, progress) as launcher, launcher.serve(log) as server:
+        yield server
 
 
 @contextlib.contextmanager
@@ -103,21 +104,35 @@ def launch(
     log: IO[bytes] | None = None,
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Any module of the tree that takes the engine's arguments, followed by `last`."""
-    _check(plan)
-    with contextlib.ExitStack() as stack:
-        home = None if len(tempfile.gettempdir()) <= _LONGEST_TMPDIR else "/tmp"
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patcher-", dir=home)))
-        model = _model(plan, folder / "model", progress)
-        stage = set_stage(folder, plan.root, plan.device, plan.replies, plan.engine)
-        progress(f"vllm {stage.vllm.version} from {stage.vllm.path}")
-        if stage.transformers is None:
-            progress("The root has no transformers, so the environment's is used")
-        python = plan.python or stage.python(progress)
+    with staged(plan, progress) as launcher, launcher.run(module, last, log) as process:
+        yield process
 
-        stack.enter_context(stage.lifeline())
+
+@dataclass(frozen=True)
+class Launcher:
+    """Starts one process after another on a stage, which keeps their bytecode."""
+
+    plan: Rehearsal
+    engine: Engine
+    stage: Stage
+    python: Path
+    model: Path
+
+    @contextlib.contextmanager
+    def serve(self, log: IO[bytes] | None) -> Iterator[Server]:
+        port = _claim(self.plan.port)
+        last = "--host", "127.0.0.1", "--port", str(port)
+        with self.run("vllm.entrypoints.openai.api_server", last, log) as process:
+            yield Server(process, port, self.engine)
+
+    @contextlib.contextmanager
+    def run(
+        self, module: str, last: Sequence[str], log: IO[bytes] | None
+    ) -> Iterator["subprocess.Popen[bytes]"]:
+        plan, stage = self.plan, self.stage
         command = [
-            *(str(python.absolute()), "-m", module),
-            *("--model", str(model.absolute()), "--served-model-name", "llm"),
+            *(str(self.python.absolute()), "-m", module),
+            *("--model", str(self.model.absolute()), "--served-model-name", "llm"),
             *(("--swap-space", "0") if stage.knows("--swap-space") else ()),
             *filter(stage.knows, plan.switches),
             *(("--dtype", "float32") if plan.device == "cpu" else ()),
@@ -126,22 +141,45 @@ def launch(
         ]
         process = subprocess.Popen(
             command,
-            env=stage.environment(),
+            env={**(plan.environment or {}), **stage.environment()},
+            # What an image's launch writes under a bare name stays in the scratch folder.
+            cwd=None if plan.environment is None else stage.folder,
             stdin=subprocess.DEVNULL,
             stdout=log or 2,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        stack.callback(_stop, process, folder / "presence")
-        yield process
+        try:
+            yield process
+        finally:
+            _stop(process, stage.folder / "presence")
+
+
+@contextlib.contextmanager
+def staged(plan: Rehearsal, progress: Progress) -> Iterator[Launcher]:
+    engine = choose_engine(plan)
+    home = None if len(tempfile.gettempdir()) <= _LONGEST_TMPDIR else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="patcher-", dir=home) as name:
+        folder = Path(name)
+        model = _model(plan, folder / "model", progress)
+        stage = set_stage(folder, plan.root, plan.device, plan.replies, plan.engine)
+        progress(f"vllm {stage.vllm.version} from {stage.vllm.path}")
+        if stage.transformers is None:
+            progress("The root has no transformers, so the environment's is used")
+        python = plan.python or stage.python(progress)
+        with stage.lifeline():
+            yield Launcher(plan, engine, stage, python, model)
 
 
 def _model(plan: Rehearsal, scratch: Path, progress: Progress) -> Path:
-    if plan.model is None:
+    if plan.model is None and plan.architecture:
+        progress(f"No --model: serving a small {plan.architecture} with random weights")
+        write_small_qwen(scratch, plan.architecture)
+    elif plan.model is None:
         progress("No --model: serving a tiny one with random weights")
         write_tiny_model(scratch)
     elif plan.shrink:
-        write_shrunken(plan.model, scratch, progress)
+        write_shrunken(plan.model, scratch, progress, plan.architecture)
     else:
         return plan.model
     return scratch

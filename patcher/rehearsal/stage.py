@@ -95,10 +95,15 @@ def set_stage(
     shutil.copytree(standin, site, ignore=shutil.ignore_patterns("__pycache__"))
     with init(root, writing=False) as run:
         transaction.refuse_if_interrupted(run.root)
-        vllm = detect(run.root).installed("vllm")[0]
+        image = detect(run.root)
+        vllm = image.installed("vllm")[0]
         transformers = vllm.beside("transformers")
         for installation in filter(None, (vllm, transformers)):
             _copy(run.root, installation, site / installation.package)
+        # A tree may check its kernels' hashes as it starts. The stand-in refuses to load them.
+        for path in image.kernels:
+            if path.endswith(".so") and path.startswith(f"{vllm.path}/"):
+                _copy_file(run.root, path, site / "vllm" / os.path.relpath(path, vllm.path))
         engine = engine or engine_for(vllm)
         has_kernels = engine is Engine.REHEARSED or fits_the_kernels(vllm)
     settings = {"engine": engine, "kernels": has_kernels, "device": device, "replies": replies}
@@ -116,6 +121,10 @@ def _copy(root: Directory, installation: Installation, destination: Path) -> Non
     for path in root.walk(installation.path):
         copy = destination / os.path.relpath(path, installation.path)
         if copy.suffix != ".so":
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            # With its times, so that bytecode is as fresh or as stale as in the image.
-            shutil.copy2(root.host_path(root.resolve(path)), copy)
+            _copy_file(root, path, copy)
+
+
+def _copy_file(root: Directory, path: str, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    # With its times, so that bytecode is as fresh or as stale as in the image.
+    shutil.copy2(root.host_path(root.resolve(path)), copy)

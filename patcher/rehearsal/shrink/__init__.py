@@ -7,7 +7,7 @@ from pathlib import Path
 from patcher.errors import BadInput
 from patcher.progress import Progress
 from patcher.rehearsal.shrink.config import Architecture, shrunken
-from patcher.rehearsal.shrink.folder import Folder
+from patcher.rehearsal.shrink.folder import IMAGE_PROCESSOR, Folder
 from patcher.rehearsal.shrink.tensors import random_tensors, shapes_of
 from patcher.rehearsal.shrink.vocabulary import with_byte_tokenizer
 from patcher.rehearsal.tensor_file import write_tensors
@@ -16,15 +16,21 @@ MAX_PARAMETERS = 100_000_000
 _WEIGHTS = "model-00001-of-00001.safetensors"
 
 
-def write_shrunken(source: Path, destination: Path, progress: Progress) -> None:
+def write_shrunken(
+    source: Path, destination: Path, progress: Progress, architecture: str = ""
+) -> None:
     config_file = source / "config.json"
     folder = Folder.read(source, progress)
     folder.documents["config.json"] = shrunken(folder.documents["config.json"], config_file)
+    if architecture:
+        folder.documents["config.json"]["architectures"] = [architecture]
     if not folder.has_tokenizer:
         progress(f"{source} has no tokenizer: using one with a token for each byte")
         folder = with_byte_tokenizer(folder, progress)
 
     model = Architecture.of(folder.documents["config.json"], config_file)
+    if model.vision:
+        folder.documents.setdefault(IMAGE_PROCESSOR, model.vision.processor)
     shapes = shapes_of(model)
     parameters = sum(map(math.prod, shapes.values()))
     if parameters > MAX_PARAMETERS:

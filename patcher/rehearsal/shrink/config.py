@@ -64,6 +64,19 @@ class Vision(msgspec.Struct):
     def width(self) -> int:
         return 4 * self.num_heads  # The least that its two rotary axes allow.
 
+    @property
+    def processor(self) -> dict[str, Any]:
+        """A preprocessor_config.json that suits the tower, with Qwen's limits."""
+        return {
+            "image_processor_type": "Qwen2VLImageProcessorFast",
+            "patch_size": self.patch_size,
+            "temporal_patch_size": self.temporal_patch_size,
+            "merge_size": self.spatial_merge_size,
+            "size": {"shortest_edge": 256**2, "longest_edge": 4096**2},
+            "image_mean": [0.5] * self.in_channels,
+            "image_std": [0.5] * self.in_channels,
+        }
+
 
 @dataclass(frozen=True)
 class Architecture:

@@ -15,7 +15,8 @@ _TOKENIZER = (
     *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"),
     *("special_tokens_map.json", "added_tokens.json"),
 )
-_PROCESSORS = ("preprocessor_config.json", "video_preprocessor_config.json")
+IMAGE_PROCESSOR = "preprocessor_config.json"
+PROCESSORS = (IMAGE_PROCESSOR, "video_preprocessor_config.json")
 _LFS_POINTER = "version https://git-lfs"
 
 
@@ -28,7 +29,7 @@ class Folder:
     def read(cls, source: Path, progress: Progress) -> "Folder":
         folder = cls()
         remote_code = sorted(path.name for path in source.glob("*.py"))
-        for name in (*CONFIGS, TEMPLATE, *_TOKENIZER, *_PROCESSORS, *remote_code):
+        for name in (*CONFIGS, TEMPLATE, *_TOKENIZER, *PROCESSORS, *remote_code):
             if not (path := source / name).is_file():
                 continue
             text = read_text(path)

@@ -5,7 +5,7 @@ from typing import Any
 from patcher.progress import Progress
 from patcher.rehearsal.byte_tokenizer import END_OF_TEXT, END_OF_TURN, ByteTokenizer
 from patcher.rehearsal.shrink.config import with_sizes
-from patcher.rehearsal.shrink.folder import CONFIGS, TEMPLATE, Folder
+from patcher.rehearsal.shrink.folder import CONFIGS, PROCESSORS, TEMPLATE, Folder
 
 _VISION = {
     "vision_start_token_id": "<|vision_start|>",
@@ -27,7 +27,8 @@ def with_byte_tokenizer(folder: Folder, progress: Progress) -> Folder:
     padded = _TOKENIZER.size + -_TOKENIZER.size % _RANKS
     configs["config.json"] = with_sizes(configs["config.json"], {"vocab_size": padded})
     remote_code = {name: text for name, text in folder.texts.items() if name.endswith(".py")}
-    return Folder({**configs, **_TOKENIZER.files(template)}, remote_code)
+    processors = {name: it for name, it in folder.documents.items() if name in PROCESSORS}
+    return Folder({**configs, **processors, **_TOKENIZER.files(template)}, remote_code)
 
 
 def _mended(config: dict[str, Any]) -> dict[str, Any]:

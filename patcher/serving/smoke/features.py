@@ -4,12 +4,18 @@ import re
 
 from msgspec.structs import replace
 
-from patcher.serving.client.faults import Skip
+from patcher.serving.client.faults import Fault, Skip
+from patcher.serving.smoke.answers import read_answer
 from patcher.serving.smoke.filler import tokens_a_sentence
+from patcher.serving.smoke.results import REFUSED
 from patcher.serving.smoke.session import GREETING, Conversation, Session
 from patcher.serving.smoke.suite import Expect, Feature, Step, Tool
 
 _CLOCK = Tool("Get the time of day.", {"type": "object", "properties": {}})
+_RED_SQUARE = (
+    "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgCAIAAAD8GO2jAAAAJ0lEQVR42u3NsQkAAAjAsP"
+    "7/tF7hIASyp6lTCQQCgUAgEAgEgi/BAjLD/C5w/SM9AAAAAElFTkSuQmCC"
+)
 PROBES: dict[Feature, Step] = {
     "thinking": Step(
         ask="Is 91 a prime number?",
@@ -26,10 +32,13 @@ PROBES: dict[Feature, Step] = {
 
 
 async def require_feature(session: Session, feature: Feature) -> None:
-    if feature != "engine":
-        await {"thinking": _require_thinking, "tools": _require_tools}[feature](session)
-    elif not session.has_engine:
+    probes = {"thinking": _require_thinking, "tools": _require_tools, "images": _require_images}
+    if feature in session.lacks:
+        raise Skip("run", session.lacks[feature])
+    if feature == "engine" and not session.has_engine:
         raise Skip("run", "it needs a real engine, and this one is scripted")
+    if feature in probes:
+        await probes[feature](session)
 
 
 async def settle_hints(session: Session) -> bool:
@@ -55,6 +64,28 @@ async def _require_thinking(session: Session) -> None:
         if re.search("</?think>", choice.content):
             raise Skip("server", "the server has no reasoning parser: think tags are in `content`")
         raise Skip("model", "no reasoning came: the model doesn't think, or no parser is on")
+
+
+async def _require_images(session: Session) -> None:
+    """A text model is no fault. One that takes an image must find it in its prompt."""
+    conversation, words = Conversation(session), {"type": "text", "text": "Describe this."}
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{_RED_SQUARE}"}}
+    shown, plain = (
+        Step(
+            request={"messages": [{"role": "user", "content": parts}], "max_tokens": 1},
+            expect=Expect(prose=False),
+        )
+        for parts in ([image, words], [words])
+    )
+    request = conversation.request_for(shown, None)
+    with session.client.blaming(request):
+        response = await session.client.send(request)
+        if 400 <= response.status < 500:
+            raise Skip("run", f"{REFUSED}images ({response})")
+        conversation.judge_status(shown, request, response)
+        tokens = read_answer(request, response).prompt_tokens
+        if tokens <= (await conversation.answer(plain)).prompt_tokens:
+            raise Fault("an image to add to prompt_tokens", f"{tokens} with it, as without")
 
 
 async def _require_tools(session: Session) -> None:

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from patcher.errors import BadInput, Unavailable
@@ -15,11 +15,12 @@ from patcher.serving.client.faults import Fault, Owner, Silence
 from patcher.serving.client.http import MODELS, Client, Request, Response, connect
 from patcher.serving.client.logs import Findings, read_log
 from patcher.serving.client.redaction import Redactor
+from patcher.serving.smoke.comparison import Comparison
 from patcher.serving.smoke.logs import judge_log
 from patcher.serving.smoke.results import Result
 from patcher.serving.smoke.runner import Probe, Runner
 from patcher.serving.smoke.session import Session
-from patcher.serving.smoke.suite import Check, Suite
+from patcher.serving.smoke.suite import Check, Feature, Suite
 from patcher.targets import Target
 
 _STARTING = (502, 503, 504)
@@ -37,6 +38,7 @@ class Subject:
     script: Sequence[Reply] | None = None
     exit_status: Callable[[], int | None] | None = None  # Only of a server that we started.
     has_engine: bool = True
+    lacks: Mapping[Feature, str] = field(default_factory=dict)  # Known beforehand, with reasons.
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Plan:
     timeout: float
     deadline: float
     probes: Sequence[Probe] = ()  # They run before the suite.
+    greets: bool = False  # A server has started only once it has answered a chat request.
+    halts: bool = False  # At a server that no longer answers, so that it can be restarted.
+    limits: Mapping[str, float] = field(default_factory=dict)  # Seconds, for some checks.
 
 
 @dataclass
@@ -61,10 +66,16 @@ class Report:
     model: str | None = None
     results: list[Result] = field(default_factory=list)
     cause: list[str] = field(default_factory=list)  # From the log, after a failure.
+    comparison: Comparison | None = None
+
+    @property
+    def never_started(self) -> bool:
+        return [result.name for result in self.results] == ["start"]
 
 
-def judge(subject: Subject, plan: Plan, report: Report) -> None:
-    asyncio.run(_Judge(subject, plan, report).run())
+def judge(subject: Subject, plan: Plan, report: Report) -> set[str]:
+    """Returns the checks that are left, if it has halted."""
+    return asyncio.run(_Judge(subject, plan, report).run())
 
 
 class _Judge:
@@ -72,7 +83,7 @@ class _Judge:
         self._subject, self._plan, self._report = subject, plan, report
         self._redact = Redactor(subject.endpoint.secrets)
 
-    async def run(self) -> None:
+    async def run(self) -> set[str]:
         subject, plan, report = self._subject, self._plan, self._report
         report.url = self._redact(subject.endpoint.url)
         async with connect(subject.endpoint, plan.timeout) as client:
@@ -80,30 +91,53 @@ class _Judge:
                 with client.blaming(Request(MODELS)):
                     model = self._choose_model(await self._wait_for_models(client))
             except Fault as fault:
-                return self._fail_to_start(fault)
+                self._fail_to_start(fault)
+                return set()
             report.model = self._redact.excerpt(model.id)
             report.progress(f"{report.url} serves {report.model}")
-            await self._run_checks(client, model)
+            runner = self._runner(client, model)
+            if plan.greets and (unfit := await runner.unfit(plan.timeout)):
+                self._fail_to_start(unfit)
+                return set()
+            if left := await self._run_checks(runner):
+                return left
         findings = self._read_log()
         for result in judge_log(findings, plan.target.log, subject.no_kernels):
             if result.name in plan.chosen:
                 self._add(result)
         if findings and findings.has_errors and any(r.status == "failed" for r in report.results):
             report.cause = list(map(self._redact.excerpt, findings.cause))
-        return None
+        return set()
 
-    async def _run_checks(self, client: Client, model: wire.Model) -> None:
+    def _runner(self, client: Client, model: wire.Model) -> Runner:
         subject, plan, suite = self._subject, self._plan, self._plan.suite
         session = Session(
             client, model.id, model.max_model_len, suite.defaults, suite.hints, subject.script
         )
         session.folder, session.has_engine = model.root or "", subject.has_engine
+        session.lacks = subject.lacks
         required = {*subject.required, *plan.required}
-        runner = Runner(session, suite, required, plan.deadline, self._report.progress)
-        checks: list[Check | Probe] = [*plan.probes, *suite.checks]
+        return Runner(session, suite, required, plan.deadline, self._report.progress)
+
+    async def _run_checks(self, runner: Runner) -> set[str]:
+        plan = self._plan
+        every: list[Check | Probe] = [*plan.probes, *plan.suite.checks]
+        checks, left = [check for check in every if check.name in plan.chosen], set(plan.chosen)
         for check in checks:
-            if check.name in plan.chosen:
-                self._add(await runner.run(check))
+            limit = plan.limits.get(check.name)
+            result = await runner.run(check, limit)
+            left.remove(check.name)
+            is_down = plan.halts and runner.has_stopped
+            if plan.halts and not is_down and result.status != "not run":
+                fault = await runner.unfit(min(limit or plan.timeout, plan.timeout))
+                is_down = fault is not None
+                if fault and result.status != "failed":
+                    expected = f"{fault.expected} after this check"
+                    result = replace(result, status="failed", expected=expected, came=fault.came)
+            self._add(result)
+            if is_down and check is not checks[-1]:
+                return left
+        return set()
 
     async def _wait_for_models(self, client: Client) -> Response:
         exit_status, wait = self._subject.exit_status, self._plan.wait

@@ -2,8 +2,12 @@
 
 import dataclasses
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from patcher.errors import BadInput
+
+if TYPE_CHECKING:
+    from patcher.rehearsal.shipped import Shipped
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +19,7 @@ class Options:
     model: str | None
     scripted: bool
     shrink: bool
+    compare: bool
     engine: str | None
     python: Path | None
     arguments: tuple[str, ...]
@@ -40,6 +45,7 @@ class Options:
     checkpoint: Path | None
     random_weights: bool
     image_command: list[str] | None = None  # In place of the image's own.
+    shipped: "Shipped | None" = None  # The launch of an image that is rehearsed.
 
 
 def check_usage(options: Options) -> None:
@@ -56,6 +62,8 @@ def check_usage(options: Options) -> None:
         raise BadInput("--python, --scripted and SERVER ARGS go with --rehearse")
     if (options.shrink or options.engine) and not options.rehearse:
         raise BadInput(f"--{'shrink' if options.shrink else 'engine'} goes with --rehearse")
+    if options.compare and (options.mtp or not options.rehearse):
+        raise BadInput("--compare goes with --rehearse, and without --mtp")
     if options.kernels and not options.log:
         raise BadInput("--kernels needs --log: only the log shows the kernels at work")
     of_mtp = (options.floor, options.baseline, options.near_tie, options.checkpoint)

@@ -9,6 +9,7 @@ from patcher.serving.client.redaction import Redactor
 
 Status = Literal["passed", "scripted", "skipped", "failed", "not run"]
 DOUBTED = "inconclusive: "
+REFUSED = "the server refuses "  # How the reason for a skip begins, if it was the server's choice.
 
 
 class Doubt(Exception):
@@ -25,6 +26,14 @@ class Result:
     expected: str = ""
     came: str = ""
     repeat: str = ""
+
+    @property
+    def has_passed(self) -> bool:
+        return self.status in ("passed", "scripted")
+
+    @property
+    def was_refused(self) -> bool:
+        return self.status == "skipped" and self.reason.startswith(REFUSED)
 
     @property
     def details(self) -> list[tuple[str, str]]:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from patcher.progress import Progress
 from patcher.serving.client.faults import Fault, Owner, Silence, Skip
 from patcher.serving.smoke.connections import drop, take_together
@@ -13,6 +15,8 @@ from patcher.serving.smoke.filler import make_filler
 from patcher.serving.smoke.results import DOUBTED, Doubt, Result, Status
 from patcher.serving.smoke.session import GREETING, Conversation, Session
 from patcher.serving.smoke.suite import FILLER, Check, Feature, Suite
+
+_TOO_LATE = "the deadline has passed"
 
 
 class Probe(NamedTuple):
@@ -39,7 +43,8 @@ class Runner:
         self._hints_are_settled = not session.hints or "server" in required
         self._stopped = ""  # Why no more checks are run.
 
-    async def run(self, check: Check | Probe) -> Result:
+    async def run(self, check: Check | Probe, limit: float | None = None) -> Result:
+        """A check that outlasts `limit` has failed."""
         if self._stopped:
             return Result(check.name, "not run", about=check.about, reason=self._stopped)
         started = time.monotonic()
@@ -49,9 +54,9 @@ class Runner:
             return Result(check.name, status, seconds, check.about, **texts)
 
         try:
-            done = await asyncio.wait_for(self._converse(check), self._deadline - started)
+            done = await asyncio.wait_for(self._within(limit, check), self._deadline - started)
         except asyncio.TimeoutError:
-            self._stopped = "the deadline has passed"
+            self._stopped = _TOO_LATE
             return result("not run", reason=self._stopped)
         except Doubt as doubt:
             return result("not run", reason=f"{DOUBTED}{doubt}")
@@ -62,10 +67,35 @@ class Runner:
             return result("failed", expected=expected, came=skip.reason, repeat=skip.repeat)
         except Fault as fault:
             failed = result("failed", expected=fault.expected, came=fault.came, repeat=fault.repeat)
-            if isinstance(fault, Silence) and not await self._responds():
+            if isinstance(fault, Silence) and (limit or not await self._responds()):
                 self._stopped = f"the server stopped answering during {check.name}"
             return failed
         return result("scripted" if done.was_scripted else "passed", reason=done.caveat)
+
+    async def unfit(self, seconds: float) -> Fault | None:
+        """Why the server can't be given another check: it must answer a plain chat request."""
+        client = self._session.client
+        step = replace(GREETING, without=tuple(self._session.hints))
+        request = Conversation(self._session).request_for(step, None)
+        try:
+            with client.blaming(request):
+                response = await client.send_for(request, seconds)
+                if response is None or response.status != 200:
+                    came = str(response or f"none within {seconds:g} s")
+                    raise Fault("an answer to a plain chat request", came)
+        except Fault as fault:
+            return fault
+        return None
+
+    @property
+    def has_stopped(self) -> bool:
+        return bool(self._stopped) and self._stopped != _TOO_LATE
+
+    async def _within(self, limit: float | None, check: Check | Probe) -> Conversation:
+        try:
+            return await asyncio.wait_for(self._converse(check), limit)
+        except asyncio.TimeoutError:
+            raise Silence(f"the check to end within {limit:.0f} s", "no answer in time") from None
 
     async def _converse(self, check: Check | Probe) -> Conversation:
         if isinstance(check, Probe):

@@ -10,13 +10,16 @@ from patcher.image.container import Run, new_log, started
 from patcher.image.reference import parse_reference
 from patcher.progress import Reporter
 from patcher.rehearsal.engines import Engine, no_engine
-from patcher.rehearsal.server import Rehearsal, choose_engine
+from patcher.rehearsal.server import choose_engine
 from patcher.serving.client.endpoint import parse_endpoint
 from patcher.serving.smoke.judge import Plan, Report, Subject, judge
+from patcher.serving.smoke.lacks import lacks_of_tree
+from patcher.serving.smoke.launching import plain_rehearsal
 from patcher.serving.smoke.mtp import BASELINE, Mtp
 from patcher.serving.smoke.mtp_launch import Launches, depth_of, launches, launches_of_image
 from patcher.serving.smoke.options import Options
-from patcher.serving.smoke.subjects import contained, rehearsed, script_for, why_no_kernels
+from patcher.serving.smoke.rehearsing import judge_rehearsal
+from patcher.serving.smoke.subjects import contained, why_no_kernels
 from patcher.serving.speculation.dialect import RECENT
 from patcher.serving.speculation.sources import dialect_of_root
 from patcher.targets import Target
@@ -33,8 +36,11 @@ def judge_servers(
 
 
 def _judge(out: Reporter, options: Options, plan: Plan, report: Report) -> None:
-    with _subject(out, options, plan) as subject:
-        judge(subject, plan, report)
+    if options.rehearse:
+        judge_rehearsal(out, options, plan, report)
+    else:
+        with _subject(out, options, plan) as subject:
+            judge(subject, plan, report)
 
 
 def _judge_mtp(out: Reporter, options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
@@ -49,7 +55,7 @@ def _judge_mtp(out: Reporter, options: Options, plan: Plan, report: Report, mtp:
         _check_baseline(options.baseline)
         mtp.depth = depth_of(options.checkpoint, must_be_here=bool(options.checkpoint))
         plain = replace(options, url=options.baseline, log=None)
-    if options.rehearse and choose_engine(_rehearsal(options)) is Engine.SCRIPTED:
+    if options.rehearse and choose_engine(plain_rehearsal(options)) is Engine.SCRIPTED:
         raise no_engine("--mtp")
     try:
         if options.url is None or options.baseline:
@@ -83,33 +89,13 @@ def _subject(out: Reporter, options: Options, plan: Plan) -> Iterator[Subject]:
     if options.url is not None:
         endpoint = parse_endpoint(options.url, options.api_key)
         no_kernels = "" if options.kernels else why_no_kernels(options.root)
+        lacks = lacks_of_tree(options.root)
         out.phase("Smoke", "a running server")
-        yield Subject(endpoint, options.model, options.log, no_kernels)
+        yield Subject(endpoint, options.model, options.log, no_kernels, lacks=lacks)
         return
     model = Path(options.model) if options.model else None
-    if not options.rehearse:
-        with _container(out, options, plan.target, model) as subject:
-            yield subject
-        return
-    rehearsal = _rehearsal(options)
-    engine = choose_engine(rehearsal)
-    is_scripted = options.scripted or options.shrink or not model or engine is Engine.SCRIPTED
-    script = script_for(plan.suite.checks) if is_scripted else None
-    out.phase("Smoke", engine.notice)
-    out.result["engine"] = engine.value
-    with rehearsed(rehearsal, script, bool(options.api_key), out.line) as subject:
+    with _container(out, options, plan.target, model) as subject:
         yield subject
-
-
-def _rehearsal(options: Options) -> Rehearsal:
-    return Rehearsal(
-        options.root or Path("/"),
-        model=Path(options.model) if options.model else None,
-        python=options.python,
-        arguments=options.arguments,
-        shrink=options.shrink,
-        engine=Engine(options.engine) if options.engine else None,
-    )
 
 
 @contextlib.contextmanager

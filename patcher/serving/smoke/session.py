@@ -11,7 +11,8 @@ from patcher.serving.client.http import CHAT, COMPLETIONS, MODELS, Client, Reque
 from patcher.serving.client.wire import Json
 from patcher.serving.smoke.answers import Answer, read_answer
 from patcher.serving.smoke.expectations import judge_answer, judge_prose, judge_status, judge_text
-from patcher.serving.smoke.suite import NULL, WINDOW, Step, fill
+from patcher.serving.smoke.results import REFUSED
+from patcher.serving.smoke.suite import NULL, WINDOW, Feature, Step, fill
 
 GREETING = Step(ask="Say hello.", request={"max_tokens": 8})
 _PROMPT = Step(prompt="The days of the week are", request={"max_tokens": 8})
@@ -27,6 +28,7 @@ class Session:
     script: Sequence[Reply] | None  # None: the model speaks for itself.
     folder: str = ""  # The model's, as the server sees it.
     has_engine: bool = True  # False: a script stands where the model would run.
+    lacks: Mapping[Feature, str] = field(default_factory=dict)  # Known beforehand, with reasons.
 
 
 @dataclass
@@ -106,9 +108,9 @@ class Conversation:
             raise Skip("server", f"the server has no {request.path}")
         if response.status in (400, 422, 501) and step.expect.status == 200:
             if _first_named(self.limits, response):
-                raise Skip("run", f"the server's limits don't allow it ({response})")
+                raise Skip("run", f"{REFUSED}it for its limits ({response})")
             if name := _first_named(self.optional, response):
-                raise Skip("server", f"the server refuses `{name}` ({response})")
+                raise Skip("server", f"{REFUSED}`{name}` ({response})")
         judge_status(step.expect, response)
 
     def _is_scripted(self, step: Step, request: Request) -> bool:

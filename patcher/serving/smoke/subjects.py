@@ -1,11 +1,7 @@
 """What the judge is told of a server: its address, its log, its script and its kernels."""
 
-import contextlib
-import dataclasses
 import os
-import secrets
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -13,10 +9,7 @@ from patcher.engine.detect import any_part_matches, detect
 from patcher.engine.init import init
 from patcher.errors import BadInput
 from patcher.image.container import Container, Run
-from patcher.progress import Progress
-from patcher.rehearsal.engines import Engine
 from patcher.rehearsal.replies import Reply
-from patcher.rehearsal.server import Rehearsal, rehearse
 from patcher.serving.client.endpoint import parse_endpoint
 from patcher.serving.smoke.features import PROBES
 from patcher.serving.smoke.judge import Subject
@@ -24,14 +17,6 @@ from patcher.serving.smoke.suite import Check, Step
 from patcher.serving.speculation.arguments import value_of
 
 _KEY = "--api-key"
-# From the launch that others got working on the card, with chunks to suit a small window.
-LAUNCH = (
-    *("--enable-auto-tool-choice", "--tool-call-parser", "qwen3_coder"),
-    *("--reasoning-parser", "qwen3"),
-    *("--enable-chunked-prefill", "--enable-prefix-caching"),
-    *("--max-num-batched-tokens", "512", "--max-num-seqs", "8"),
-)
-_SWITCHES = ("--disable-log-requests",)  # Later releases have dropped it, and log none anyway.
 
 
 def why_no_kernels(root: Path | None) -> str:
@@ -53,32 +38,6 @@ def contained(container: Container, run: Run, key: str | None) -> Subject:
         no_kernels="" if has_kernels else "no receipt in the image lists the vendor's kernels",
         exit_status=container.exit_status,
     )
-
-
-@contextlib.contextmanager
-def rehearsed(
-    plan: Rehearsal, script: list[Reply] | None, with_key: bool, progress: Progress
-) -> Iterator[Subject]:
-    """The server, just started. It is ours, so it may lack nothing; a real model may."""
-    # Anyone can read a command line, so the user's own key is not put there.
-    own_key = [_KEY, secrets.token_hex(16)] if with_key else []
-    arguments = [*LAUNCH, *own_key, *plan.arguments]
-    key = os.environ.get("VLLM_API_KEY") or value_of(arguments, _KEY)
-    plan = dataclasses.replace(plan, replies=script or [], arguments=arguments, switches=_SWITCHES)
-    with (
-        tempfile.NamedTemporaryFile(prefix="patcher-", suffix=".log") as log,
-        rehearse(plan, progress, log.file) as server,
-    ):
-        progress("Waiting for the server to start")
-        yield Subject(
-            parse_endpoint(server.url, key),
-            log=Path(log.name),
-            no_kernels="a rehearsal's kernels are stand-ins",
-            required={"server"} if script is None else {"server", "model"},
-            script=script,
-            exit_status=server.process.poll,
-            has_engine=server.engine is Engine.REHEARSED,
-        )
 
 
 def script_for(checks: Sequence[Check]) -> list[Reply]:

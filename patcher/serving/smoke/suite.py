@@ -14,7 +14,9 @@ from patcher.serving.client.wire import Json
 Text = Annotated[str, Meta(min_length=1)]
 Texts = Text | tuple[Text, ...]
 Status = Annotated[int, Meta(ge=200, le=599)] | Literal["4xx"]
-Feature = Literal["thinking", "tools", "engine"]
+Feature = Literal[
+    "thinking", "tools", "images", "engine", "early-server", "prefix-cache", "raising-template"
+]
 
 FILLER, NULL, WINDOW, WORD = "{{filler}}", "{{null}}", "{{window}}", "{{word}}"
 

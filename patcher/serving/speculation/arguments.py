@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from patcher.rehearsal.flags import groups, values_in
+
 
 def values_of(words: Sequence[str], flag: str) -> list[str] | None:
     """Those of its last mention. None if there is none."""
@@ -10,10 +12,9 @@ def values_of(words: Sequence[str], flag: str) -> list[str] | None:
 
 def mentions(words: Sequence[str], flag: str) -> Iterator[list[str]]:
     """The values of each."""
-    for name, group in _groups(words):
+    for name, group in groups(words):
         if name == flag:
-            _, equals, joined = group[0].partition("=")
-            yield [joined] if equals else group[1:]
+            yield values_in(group)
 
 
 def value_of(words: Sequence[str], flag: str) -> str | None:
@@ -22,15 +23,4 @@ def value_of(words: Sequence[str], flag: str) -> str | None:
 
 def without(words: Sequence[str], flags: Collection[str]) -> list[str]:
     unwanted = {flag.replace("_", "-") for flag in flags}
-    return [word for name, group in _groups(words) if name not in unwanted for word in group]
-
-
-def _groups(words: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each flag's name, and the flag with its values. What comes before any flag has no name."""
-    name, group = "", list[str]()
-    for word in words:
-        if word.startswith("-") and word.lstrip("-")[:1].isalpha():
-            yield name, group
-            name, group = word.partition("=")[0].replace("_", "-"), []
-        group.append(word)
-    yield name, group
+    return [word for name, group in groups(words) if name not in unwanted for word in group]

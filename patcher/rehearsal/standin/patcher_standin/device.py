@@ -10,6 +10,7 @@ from typing import Any
 CARDS = 4
 CARD_BYTES = 32 << 30
 TRITON_FOLDERS = ("default_cache_dir", "default_dump_dir", "default_override_dir")
+_FACTORIES = ("empty", "zeros", "ones", "full", "tensor", "as_tensor", "arange", "eye")
 
 
 def pretend_cuda(torch: Any) -> None:
@@ -20,6 +21,9 @@ def pretend_cuda(torch: Any) -> None:
     torch.cuda.max_memory_allocated = lambda device=None: 0
     torch.cuda.mem_get_info = lambda device=None: (CARD_BYTES, CARD_BYTES)
     torch.Tensor.cuda = lambda self, *args, **options: self
+    for name in _FACTORIES:
+        setattr(torch, name, _on_cpu(getattr(torch, name)))
+    torch.Tensor.to = _on_cpu(torch.Tensor.to)
     _use_gloo(torch)
 
 
@@ -104,6 +108,22 @@ def meet_through_a_file(parallel_state: Any) -> None:
         join(*args, init_method=f"file://{store}", **options)
 
     distributed.init_process_group = join_by_file
+
+
+def _on_cpu(function: Any) -> Any:
+    """For code that names the card itself, as in `torch.empty(size, device="cuda")`."""
+
+    def moved(value: Any) -> Any:
+        is_device = type(value).__name__ in ("str", "device")
+        return "cpu" if is_device and str(value).startswith("cuda") else value
+
+    @functools.wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        if "device" in options:
+            options["device"] = moved(options["device"])
+        return function(*map(moved, args), **options)
+
+    return call
 
 
 def _cache_bytes(worker: Any) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -34,8 +34,12 @@ class Hooks(MetaPathFinder, Loader):
         # `python -m` looks in the working directory first, where another vllm/ may lie.
         if fullname == "vllm":
             return PathFinder.find_spec(fullname, [self._site])
-        spec = PathFinder.find_spec(fullname, path) if fullname in self._adapters else None
-        if spec and spec.origin:
+        is_ours = fullname in self._adapters or fullname.startswith("vllm.")
+        spec = PathFinder.find_spec(fullname, path) if is_ours else None
+        if spec and isinstance(spec.loader, ExtensionFileLoader):
+            kernel = Path(spec.loader.path).name
+            raise ImportError(f"{kernel} is a compiled kernel, which needs the card", name=fullname)
+        if spec and spec.origin and fullname in self._adapters:
             spec.loader = _Adapting(fullname, spec.origin, self)
         return spec
 

@@ -120,8 +120,10 @@ class BlockDiagonalMask:
         self.queries, self.keys, self.window = queries, keys, window
 
     @classmethod
-    def from_seqlens(cls, queries: list[int], keys: list[int] | None = None) -> BlockDiagonalMask:
-        return cls(queries, keys or queries)
+    def from_seqlens(
+        cls, q_seqlen: list[int], kv_seqlen: list[int] | None = None
+    ) -> BlockDiagonalMask:
+        return cls(q_seqlen, kv_seqlen or q_seqlen)
 
     def make_local_attention(self, window: int) -> BlockDiagonalMask:
         return type(self)(self.queries, self.keys, window)
@@ -141,14 +143,14 @@ def prefill_attention(
     key: Tensor,
     value: Tensor,
     attn_bias: BlockDiagonalMask,
-    p: float,
-    scale: float,
+    p: float = 0.0,
+    scale: float | None = None,
     op: Any = None,
 ) -> Tensor:
     """Tensors are [1, token, head, size], and there may be fewer heads of keys than of queries."""
     if query.shape[-1] > 128:
         raise RuntimeError("ixformer's prefill attention is reported to fail above head size 128")
-    group = query.shape[2] // key.shape[2]
+    group, scale = query.shape[2] // key.shape[2], scale or query.shape[-1] ** -0.5
 
     def split(tensor: Tensor, lengths: list[int], repeats: int) -> Any:
         return tensor[0].float().repeat_interleave(repeats, 1).transpose(0, 1).split(lengths, 1)

@@ -37,6 +37,7 @@ MODULES: dict[str, dict[str, Any]] = {
     },
     "ixformer.contrib.xformers.ops.fmha": {"flash": SimpleNamespace(FwOp=object)},
     "ixformer.contrib.xformers.ops.fmha.attn_bias": _MASKS,
+    "xformers.ops": {"memory_efficient_attention_forward": kernels.prefill_attention},
     "xformers.ops.fmha.attn_bias": _MASKS,
     # The tree reduces CPU tensors through this one.
     "intel_extension_for_pytorch": {"distributed": SimpleNamespace(all_reduce=_all_reduce)},
