@@ -23,7 +23,7 @@ def rehearsable(files: Filesystem) -> Iterator[Path]:
                 copy.lead_to(path)
             copy.all_under(found.path)
             for kernel in image.kernels:  # A tree may check their hashes as it starts.
-                if kernel.startswith(f"{found.path}/"):
+                if kernel.startswith(f"{posixpath.dirname(found.path)}/"):
                     copy.lead_to(kernel)
             if found.editable_by:
                 copy.lead_to(found.editable_by)

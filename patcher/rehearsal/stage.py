@@ -85,7 +85,7 @@ class Stage:
 def set_stage(
     folder: Path, root: Path, device: str, replies: list[Reply], engine: Engine | None = None
 ) -> Stage:
-    """Only vllm and transformers come from the root: its torch and kernels need the card.
+    """vllm, transformers and the kernels' modules come from the root. Its torch needs the card.
 
     They are copied, so the server writes no bytecode into the root, and a later change to the
     root doesn't reach a running server.
@@ -102,8 +102,9 @@ def set_stage(
             _copy(run.root, installation, site / installation.package)
         # A tree may check its kernels' hashes as it starts. The stand-in refuses to load them.
         for path in image.kernels:
-            if path.endswith(".so") and path.startswith(f"{vllm.path}/"):
-                _copy_file(run.root, path, site / "vllm" / os.path.relpath(path, vllm.path))
+            name = os.path.relpath(path, os.path.dirname(vllm.path))
+            if not name.startswith("..") and not (site / name).exists():
+                _copy_file(run.root, path, site / name)
         engine = engine or engine_for(vllm)
         has_kernels = engine is Engine.REHEARSED or fits_the_kernels(vllm)
     settings = {"engine": engine, "kernels": has_kernels, "device": device, "replies": replies}

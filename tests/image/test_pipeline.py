@@ -97,10 +97,12 @@ def test_an_images_own_tree_is_rehearsed_and_only_what_passes_is_published(base,
     report = patcher_json("smoke", "--image", base, "--rehearse", status=1)
     assert "unrecognized arguments: --reasoning-parser" in report["cause"][0]
 
-    recipe = write(tmp_path / "a.toml", toml(extends="corex", base=base, without=["unknown-token"]))
-    words = ["--output", f"oci:{tmp_path}/out", "--rehearse", "--", "--only", "bad-token"]
+    write(tmp_path / "chat.jinja", "{% if messages %}{{ messages[0].content }}")
+    keys = {"arguments": ["--chat-template", "/opt/t"], "files": {"/opt/t": "chat.jinja"}}
+    recipe = write(tmp_path / "a.toml", toml(extends="corex", base=base, **keys))
+    words = ["--output", f"oci:{tmp_path}/out", "--rehearse", "--", "--only", "health"]
     said = patcher("image", "build", recipe, *words, status=1).stderr
-    assert "The smoke test failed: bad-token" in said
+    assert "endif" in said
     assert not (tmp_path / "out").exists()
 
 

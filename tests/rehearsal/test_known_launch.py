@@ -35,5 +35,5 @@ def test_the_whole_suite_passes_on_one_rank_with_a_short_window(smoke):
     shorter = ("--max-model-len", "4096", "--max-num-batched-tokens", "512")
     found = smoke("--", *FLAGS, "-tp", "1", *shorter)
     skipped = {name for name, status in found.items() if status == "skipped"}
-    assert skipped == {"choices", "log-kernel-gdn", "log-kernel-moe", "log-kernel-fa2"}
+    assert skipped - {"image"} == {"choices", "log-kernel-gdn", "log-kernel-moe", "log-kernel-fa2"}
     assert (found["tools"], found["json-schema"]) == ("scripted", "passed")

@@ -82,14 +82,17 @@ def test_smoke_claims_no_more_than_ran(wheels):
     ]
     reasons = {check["name"]: check["reason"] for check in report["checks"]}
     assert reasons["seed"] == "it needs a real engine, and this one is scripted"
+    for name in ("thinking-budget", "whole-window", "bad-schema", "bad-n"):
+        assert reasons[name] == "patcher adds this only to vLLM 0.6.3, and this is 0.11.2"
 
 
 @pytest.mark.thorough
 def test_the_script_can_be_forced_on_a_tree_that_has_an_engine(roots):
-    root, only = roots(patched=True), ("--only", "chat,seed", "--", IN_PROCESS)
+    root, only = (
+        roots(patched=True),
+        ("--only", "chat,seed,thinking-budget,whole-window,bad-schema,bad-n", "--", IN_PROCESS),
+    )
     words = "smoke", "--rehearse", "--root", root, "--engine", "scripted", "--json", *only
     report = json.loads(patcher(*words).stdout)
-    assert (report["engine"], outcomes(report)) == (
-        "scripted",
-        {"chat": "scripted", "seed": "skipped"},
-    )
+    skipped = [name for name, status in outcomes(report).items() if status == "skipped"]
+    assert (report["engine"], skipped) == ("scripted", ["seed"])

@@ -12,7 +12,8 @@ from patcher.serving.smoke.session import GREETING, Conversation, Session
 from patcher.serving.smoke.suite import Expect, Feature, Step, Tool
 
 _CLOCK = Tool("Get the time of day.", {"type": "object", "properties": {}})
-_RED_SQUARE = (
+RED_SQUARE = (
+    "data:image/png;base64,"
     "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgCAIAAAD8GO2jAAAAJ0lEQVR42u3NsQkAAAjAsP"
     "7/tF7hIASyp6lTCQQCgUAgEAgEgi/BAjLD/C5w/SM9AAAAAElFTkSuQmCC"
 )
@@ -69,7 +70,7 @@ async def _require_thinking(session: Session) -> None:
 async def _require_images(session: Session) -> None:
     """A text model is no fault. One that takes an image must find it in its prompt."""
     conversation, words = Conversation(session), {"type": "text", "text": "Describe this."}
-    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{_RED_SQUARE}"}}
+    image = {"type": "image_url", "image_url": {"url": RED_SQUARE}}
     shown, plain = (
         Step(
             request={"messages": [{"role": "user", "content": parts}], "max_tokens": 1},

@@ -125,12 +125,8 @@ def _needs(plan: Rehearsal, traits: Traits, is_own: bool, progress: Progress) ->
     if traits.unserved_calls:
         progress(traits.why_in_process)
         needs.append(IN_PROCESS)
-    if (
-        is_own
-        and plan.model
-        and plan.shrink
-        and not {"-tp", _RANKS} & {n for n, _ in groups(plan.arguments)}
-    ):
+    has_ranks = any(name in ("-tp", _RANKS) for name, _ in groups(plan.arguments))
+    if is_own and plan.model and plan.shrink and not has_ranks:
         config = Folder.read(plan.model, lambda _: None).documents["config.json"]
         text = Architecture.of(config, plan.model / "config.json").text
         if text.head_dim > 128 and 1 < text.num_key_value_heads <= 4:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from patcher.engine.detect import detect
+from patcher.engine.detect import any_part_matches
 from patcher.engine.history import History
 from patcher.engine.init import init
 from patcher.errors import BadInput
@@ -28,6 +28,7 @@ from patcher.serving.smoke.launching import CACHING, as_it_was, rehearsal_for
 from patcher.serving.smoke.options import Options
 from patcher.serving.smoke.subjects import script_for
 from patcher.serving.speculation.arguments import value_of, without
+from patcher.targets import Target
 
 _KEY = "--api-key"
 # The old tree may hang on a check that the new one passes. It gets this many times as long.
@@ -41,7 +42,12 @@ def judge_rehearsal(out: Reporter, options: Options, plan: Plan, report: Report)
     is_ours_to_choose = has_own_model and (rehearsal.shrink or not rehearsal.model)
     plan = replace(plan, halts=options.compare, greets=options.compare or is_ours_to_choose)
     _judge(out, options, rehearsal, plan, report)
-    if is_ours_to_choose and (kernel := _missing_kernel(rehearsal.root, report)):
+    kernel = _missing_kernel(report, plan.target) if is_ours_to_choose else None
+    if kernel and options.compare:
+        # The log may name a kernel by the way, when it is the patch that keeps the model down.
+        before = _judge_before(out, options, rehearsal, replace(plan, chosen=()), report)
+        kernel = kernel if before.never_started else None
+    if kernel:
         out.result["needs_kernel"] = kernel
         out.phase("Smoke", f"The tree's own Qwen3.5 needs {kernel}, which runs only on the card")
         out.line("The rest is rehearsed with a tiny Llama, and without the prefix cache")
@@ -53,7 +59,9 @@ def judge_rehearsal(out: Reporter, options: Options, plan: Plan, report: Report)
         report.results, report.cause = [], []
         _judge(out, options, rehearsal, plan, report)
     if options.compare and not report.never_started:
-        _compare(out, options, rehearsal, plan, report)
+        before = _judge_before(out, options, rehearsal, plan, report)
+        report.comparison = compare(before.results, report.results)
+        report.comparison.cause = before.cause if before.never_started else []
 
 
 def require_patched(root: Path) -> None:
@@ -84,9 +92,9 @@ def _is_scripted(options: Options, engine: Engine) -> bool:
     return options.scripted or options.shrink or not options.model or engine is Engine.SCRIPTED
 
 
-def _compare(
+def _judge_before(
     out: Reporter, options: Options, rehearsal: Rehearsal, plan: Plan, report: Report
-) -> None:
+) -> Report:
     out.phase("Before", "the tree as it was, from the saved originals")
     passed = (result for result in report.results if result.has_passed)
     limits = {result.name: max(_LEAST_S, _SLOWER * result.seconds) for result in passed}
@@ -94,8 +102,7 @@ def _compare(
     with _unpatched(rehearsal.root) as root:
         old = as_it_was(rehearsal, root, out.line)
         _judge(out, options, old, replace(plan, limits=limits), before, promised=rehearsal)
-    report.comparison = compare(before.results, report.results)
-    report.comparison.cause = before.cause if before.never_started else []
+    return before
 
 
 @contextmanager
@@ -147,16 +154,12 @@ def _judge(
             plan = replace(plan, chosen=left, deadline=min(plan.deadline, end - time.monotonic()))
 
 
-def _missing_kernel(root: Path, report: Report) -> str | None:
+def _missing_kernel(report: Report, target: Target) -> str | None:
     """The compiled kernel that the log blames for a server that never answered."""
-    if not report.never_started:
-        return None
-    with init(root, writing=False) as run:
-        names = {os.path.basename(path).partition(".")[0] for path in detect(run.root).kernels}
-    for line in report.cause:
+    for line in report.cause if report.never_started else ():
         if found := _KERNEL.search(line):
             return f"ixformer's {found[1]}" if found[1] else found[0]
         for word in re.findall(r"\w+", line):
-            if word in names:
+            if any_part_matches(word, target.protect.kernels):
                 return str(word)
     return None

@@ -34,12 +34,9 @@ class Hooks(MetaPathFinder, Loader):
         # `python -m` looks in the working directory first, where another vllm/ may lie.
         if fullname == "vllm":
             return PathFinder.find_spec(fullname, [self._site])
-        is_ours = fullname in self._adapters or fullname.startswith("vllm.")
-        spec = PathFinder.find_spec(fullname, path) if is_ours else None
-        if spec and isinstance(spec.loader, ExtensionFileLoader):
-            kernel = Path(spec.loader.path).name
-            raise ImportError(f"{kernel} is a compiled kernel, which needs the card", name=fullname)
-        if spec and spec.origin and fullname in self._adapters:
+        self._refuse_kernel(fullname, path)
+        spec = PathFinder.find_spec(fullname, path) if fullname in self._adapters else None
+        if spec and spec.origin:
             spec.loader = _Adapting(fullname, spec.origin, self)
         return spec
 
@@ -50,6 +47,14 @@ class Hooks(MetaPathFinder, Loader):
         for adapter, arguments in self._adapters[module.__name__]:
             file, _, function = adapter.rpartition(".")
             getattr(self._own(file), function)(module, *arguments)
+
+    def _refuse_kernel(self, fullname: str, path: Any) -> None:
+        """Of compiled modules, the stage holds only the tree's kernels."""
+        staged = [folder for folder in path or [self._site] if folder.startswith(self._site)]
+        spec = PathFinder.find_spec(fullname, staged) if staged else None
+        if spec and isinstance(spec.loader, ExtensionFileLoader):
+            kernel = Path(spec.loader.path).name
+            raise ImportError(f"{kernel} is a compiled kernel, which needs the card", name=fullname)
 
     def _libraries(self) -> dict[str, dict[str, Any]]:
         modules: dict[str, dict[str, Any]] = self._own("libraries").MODULES
