@@ -75,9 +75,7 @@ def test_verify_checks_the_images_own_command_against_a_model(small, tmp_path):
     "profile",
     [
         {"root/.bashrc": f"export PYTHONPATH={SITE}:$PYTHONPATH"},
-        {
-            "etc/profile.d/sdk.sh": "PYTHONPATH=$SDK/lib64/python3/dist-packages"
-        },
+        {"etc/profile.d/sdk.sh": "PYTHONPATH=$SDK/lib64/python3/dist-packages"},
         {"etc/profile": "[ -f /opt/enable ] && . /opt/enable", "opt/enable": f"PYTHONPATH={SITE}"},
     ],
 )

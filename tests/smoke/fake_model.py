@@ -20,7 +20,7 @@ def validate(body, window):
         "model": body["model"] == "llm",
         "role": all("role" in message for message in messages),
         "question": any(message.get("role") == "user" for message in messages),
-        "image": "image_url" not in json.dumps(messages),
+        "image": "base64,AAAA" not in json.dumps(messages),
         "top_p": body.get("top_p", 1) <= 1,
         "temperature": body.get("temperature", 1) >= 0,
         "max_tokens": 1 <= body.get("max_tokens", 1) <= window,

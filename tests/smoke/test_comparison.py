@@ -5,9 +5,11 @@ import json
 import pytest
 
 from patcher.errors import CheckFailed, Inconclusive
+from patcher.rehearsal.server import Rehearsal
 from patcher.serving.smoke.comparison import compare, require_no_worse
+from patcher.serving.smoke.launching import as_it_was
 from patcher.serving.smoke.results import REFUSED, Result
-from tests.servers import IN_PROCESS
+from tests.servers import IN_PROCESS, PARSERS
 from tests.smoke.smoking import outcomes
 from tests.support import VLLM, copy_root, patcher, replace_in, write
 
@@ -70,6 +72,19 @@ def test_a_comparison_of_nothing_does_not_pass(end, error):
 def test_it_needs_a_rehearsal_of_a_patched_tree(roots):
     assert "has no receipt" in compared(roots(), status=2)["error"]["message"]
     assert "with --rehearse" in patcher("smoke", "--compare", "--url", "x", status=2).stderr
+
+
+@pytest.mark.parametrize(("tree", "kept"), [("sandbox", 0), ("kit", 5)])
+def test_the_old_tree_gets_the_flags_that_it_can_take(roots, tree, kept):
+    ours = "--default-chat-template-kwargs", "{}", "--enable-chunked-prefill"
+    plan = Rehearsal(roots(tree), arguments=[*PARSERS, *ours, "-tp", "2"])
+    assert as_it_was(plan, plan.root, print).arguments == [*PARSERS[:kept], "-tp", "2"]
+
+
+def test_and_keeps_chunked_prefill_where_that_works(sandbox):
+    replace_in(sandbox / VLLM / "attention/ops/paged_attn.py", "if HAS_TRITON:", "if True:")
+    plan = Rehearsal(sandbox, arguments=["--enable-chunked-prefill"])
+    assert as_it_was(plan, plan.root, print).arguments == plan.arguments
 
 
 SUITE = """

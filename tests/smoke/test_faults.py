@@ -45,6 +45,12 @@ def keeps(wanted):
     return lambda body: body.update(messages=list(filter(wanted, body["messages"])))
 
 
+def drops_images(body):
+    for message in body["messages"]:
+        if isinstance(message["content"], list):
+            message["content"] = [part for part in message["content"] if "text" in part]
+
+
 def leaks_reasoning(choice):
     choice["content"] = f"</think>{choice['content']}"
 
@@ -150,6 +156,8 @@ FAULTS = [
     fault("prefix-cache", "the same text", choice=tells_each_apart()),
     fault("prefix-cache", "cached_tokens", usage=ignores("prompt_tokens_details")),
     fault("dropped-prefill", "lantern", choice=in_text(lambda t: t.replace("lantern", "the"))),
+    fault("image", "add to prompt_tokens", request=drops_images),
+    fault("image", "red", choice=in_text(lambda text: text.replace("red", "blue"))),
     accepted("bad-length", "100000000"),
     accepted("bad-image", "image_url"),
     accepted("bad-template", "Be brief"),

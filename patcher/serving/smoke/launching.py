@@ -24,6 +24,7 @@ from patcher.serving.speculation.dialect import CONFIG
 from patcher.tree import abilities
 from patcher.tree.filesystem import Directory
 from patcher.tree.modules import Unknowable
+from patcher.tree.traps import TRAPS
 
 TOOLS = ("--enable-auto-tool-choice", "--tool-call-parser")
 REASONING = ("--reasoning-parser", "--enable-reasoning")
@@ -86,7 +87,7 @@ def is_too_large(model: Path) -> bool:
 
 
 def as_it_was(plan: Rehearsal, root: Path, progress: Progress) -> Rehearsal:
-    """The same launch for the unpatched tree at `root`, less what that tree would refuse.
+    """The same launch for the unpatched tree at `root`, less what that tree would refuse or die of.
 
     An image's own template is left out too, so that its faults aren't taken for the base's.
     """
@@ -103,6 +104,8 @@ def as_it_was(plan: Rehearsal, root: Path, progress: Progress) -> Rehearsal:
         unwanted.update(TOOLS)
     if reasoning not in abilities.reasoning_parsers(vllm):
         unwanted.update(REASONING)
+    if TRAPS["prefix-attention"].is_present(vllm):  # With these, its first request would kill it.
+        unwanted.update((_CHUNKING, CHUNK, CACHING))
     if plan.environment is not None:
         unwanted.add(TEMPLATE)
     if dropped := [name for name in dict.fromkeys(given) if name in unwanted]:

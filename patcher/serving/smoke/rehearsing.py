@@ -31,7 +31,7 @@ from patcher.serving.speculation.arguments import value_of, without
 from patcher.targets import Target
 
 _KEY = "--api-key"
-# The old tree may hang on a check that the new one passes. It gets this many times as long.
+# The old tree may hang on a check that the new one passes or refuses. It gets this many times as long.
 _SLOWER, _LEAST_S = 10, 30
 _KERNEL = re.compile(r"[\w.-]+\.so\b|ixformer[\w.]*' has no attribute '(\w+)")
 
@@ -96,8 +96,8 @@ def _judge_before(
     out: Reporter, options: Options, rehearsal: Rehearsal, plan: Plan, report: Report
 ) -> Report:
     out.phase("Before", "the tree as it was, from the saved originals")
-    passed = (result for result in report.results if result.has_passed)
-    limits = {result.name: max(_LEAST_S, _SLOWER * result.seconds) for result in passed}
+    ended = (result for result in report.results if result.status != "failed")
+    limits = {result.name: max(_LEAST_S, _SLOWER * result.seconds) for result in ended}
     before = Report(report.progress, report.on_result)
     with _unpatched(rehearsal.root) as root:
         old = as_it_was(rehearsal, root, out.line)
