@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from typing import Any
 
 from .speaker import Speaker, ranking
@@ -36,7 +37,10 @@ class ScriptedExecutor:
         from vllm.sequence import CompletionSequenceGroupOutput
 
         groups = execute_model_req.seq_group_metadata_list
-        outputs = [CompletionSequenceGroupOutput(self._samples(group), None) for group in groups]
+        # Where our Qwen3.5 model is in charge, the engine expects what its worker returns.
+        ours = sys.modules.get("vllm._overlays.qwen3_5_model.engine.outputs")
+        output = ours.Outcome if ours else CompletionSequenceGroupOutput
+        outputs = [output(self._samples(group), None) for group in groups]
         if execute_model_req.async_callback:
             execute_model_req.async_callback()
         return [SamplerOutput(outputs)]
