@@ -1,4 +1,5 @@
-from functools import partial
+import json
+import re
 
 from patcher.api import (
     AddDecorator,
@@ -15,13 +16,9 @@ from patcher.api import (
 
 OURS = "vllm._overlays.qwen3_5_model"
 CREATE_OUTPUTS = "SequenceGroupOutputProcessor.create_output_processor"
-
+QWEN3_5_CLASS = re.compile(r"Qwen3_[56]\w*For(CausalLM|ConditionalGeneration)")
 
 HOOKS: Edits = {
-    abilities.MODEL_REGISTRY: [
-        AddImport(f"from {OURS} import register_qwen3_5"),
-        Insert("register_qwen3_5(ModelRegistry)", after="ModelRegistry = ..."),
-    ],
     "engine/arg_utils.py": [
         AddImport(f"from {OURS} import settled_for_qwen3_5"),
         AddDecorator("settled_for_qwen3_5", to="EngineArgs.create_engine_config"),
@@ -38,37 +35,84 @@ HOOKS: Edits = {
             CREATE_OUTPUTS, f"outputs_for(self, {CREATE_OUTPUTS})", within="LLMEngine.__init__"
         ),
     ],
-    "entrypoints/openai/api_server.py": [
-        AddImport(f"from {OURS}.failures import raise_failures"),
-        Insert(
-            "raise_failures(engine_client)",
-            before="state.engine_client = engine_client",
-            within="init_app_state",
-        ),
-    ],
-    "entrypoints/openai/serving_engine.py": [
-        AddImport(f"from {OURS}.failures import blame_the_server"),
-        AddDecorator("blame_the_server", to="OpenAIServing.create_error_response"),
-    ],
+}
+# For a tree with configs of its own, which are written for its own model.
+OUR_CONFIGS: Edits = {
+    abilities.CONFIG_LOADER: [
+        AddImport(f"from {OURS}.configs import with_our_configs"),
+        AddDecorator("with_our_configs", to="get_config"),
+    ]
 }
 
 WHY_NOT = "our model is built on the engine of vLLM 0.6.3, and this tree has another"
 
 
 def vendors_model(vllm: Installation) -> str:
-    return "the tree has a Qwen3.5 model of its own" if abilities.has_vendors_model(vllm) else ""
+    is_whole = abilities.has_vendors_model(vllm) and not stranded(vllm)
+    return "the tree has a Qwen3.5 model of its own" if is_whole else ""
 
 
-def hooks(refusal: type[Exception], vllm: Installation) -> Edits:
+def every_name(vllm: Installation) -> list[str]:
+    """Qwen's four, and the tree's aliases: other names that it has pointed at a Qwen3.5 class."""
+    models = abilities.registered_models(vllm)
+    aliases = (name for name, model in models.items() if QWEN3_5_CLASS.fullmatch(model.name))
+    return list(dict.fromkeys([*abilities.QWEN3_5_ARCHITECTURES, *aliases]))
+
+
+def stranded(vllm: Installation) -> list[str]:
+    """If some entry leads nowhere: the names for which the tree has no class at all."""
     if not abilities.takes_our_model(vllm):
-        raise refusal(WHY_NOT)
-    return HOOKS
+        return []
+    models = abilities.registered_models(vllm)
+    names = [
+        name
+        for name in every_name(vllm)
+        if name not in models or models[name].is_missing(vllm)
+        # qwen3-5-registry points those at the tree's own class.
+        if not (name in abilities.QWEN3_5_ARCHITECTURES and abilities.vendors_class(vllm, name))
+    ]
+    return names if models.keys() & names else []
+
+
+def hooks(vllm: Installation, names: list[str]) -> Edits:
+    listed = names if names != [*abilities.QWEN3_5_ARCHITECTURES] else []
+    arguments = ", ".join(["ModelRegistry", *map(json.dumps, listed)])
+    registration = [
+        AddImport(f"from {OURS} import register_qwen3_5"),
+        Insert(f"register_qwen3_5({arguments})", after="ModelRegistry = ..."),
+    ]
+    configs = OUR_CONFIGS if abilities.qwen3_5_configs(vllm) else {}
+    return {abilities.MODEL_REGISTRY: registration, **HOOKS, **configs}
+
+
+def where_needed(vllm: Installation) -> Edits:
+    if not abilities.takes_our_model(vllm):
+        raise Skipped(WHY_NOT)
+    return hooks(vllm, beside_theirs(vllm) or every_name(vllm))
+
+
+def in_any_case(vllm: Installation) -> Edits:
+    if not abilities.takes_our_model(vllm):
+        raise Unfit(WHY_NOT)
+    return hooks(vllm, every_name(vllm))
+
+
+def beside_theirs(vllm: Installation) -> list[str]:
+    return stranded(vllm) if abilities.has_vendors_model(vllm) else []
+
+
+def remark(vllm: Installation) -> str:
+    names = ", ".join(beside_theirs(vllm))
+    return names and f"ours serves only {names}, for which the tree has no class"
 
 
 OVERLAY = Overlay(
     summary="Serve Qwen3.5 and 3.6 with our own model",
-    builds_on=["qwen3-5-config", "poisoned-prefix-cache"],
+    requires=["request-failures"],
+    builds_on=["qwen3-5-config", "poisoned-prefix-cache", "fatal-preemption"],
+    payloads_of=["qwen3-5-config"],
     yields_to=vendors_model,
-    edits=partial(hooks, Skipped),
-    on_request=partial(hooks, Unfit),
+    edits=where_needed,
+    on_request=in_any_case,
+    remark=remark,
 )

@@ -66,10 +66,12 @@ def _in_process(case: Situation) -> str | None:
     return case.in_process
 
 
-def _keyed(case: Situation) -> str | None:
+def _key_flag(case: Situation) -> str | None:
     """Whether there is a key matters here, and its value doesn't."""
-    if "--api-key" in case.options.given:
-        return "--api-key"
+    return "--api-key" if "--api-key" in case.options.given else None
+
+
+def _key_variable(case: Situation) -> str | None:
     return "VLLM_API_KEY" if case.launch.environment.get("VLLM_API_KEY") else None
 
 
@@ -125,10 +127,12 @@ _EXPOSURES = {
     "streamed-usage": _Exposure(_chunked, avoid=_NO_CHUNKS),
     "cached-prompt-logprobs": _Exposure(_cached, avoid=_NO_CACHE),
     "crossed-choices": _Exposure(_several_sequences, avoid=_ONE_CHOICE),
-    "dropped-request": _Exposure(_either(_in_process, _keyed)),
+    "dropped-request": _Exposure(_either(_in_process, _key_flag, _key_variable)),
     "fatal-grammar": _Exposure(_in_process, avoid=_OWN_PROCESS),
     "block-copy": _Exposure(_several_sequences, avoid=_ONE_CHOICE),
     "endless-swap": _Exposure(_several_sequences, avoid=_ONE_CHOICE),
+    "fatal-preemption": _Exposure(_several_sequences, avoid=_ONE_CHOICE),
+    "logged-api-key": _Exposure(_key_flag, avoid="pass the key in VLLM_API_KEY"),
     "host-ignored": _Exposure(_one_interface, True, "leave out --host and use a firewall"),
     "v5-tokenizer": _Exposure(_v5_tokenizer, True),
     "qwen3-5-config": _Exposure(_qwen3_5, True),
@@ -160,7 +164,7 @@ def check_traps(case: Situation, check: LaunchCheck) -> None:
                     cause,
                     f"{trap.name} to be mended",
                     f"that {trap.effect}",
-                    _remedy(case, trap, exposure, trap.name in withheld),
+                    _remedy(case, exposure),
                 )
 
 
@@ -168,17 +172,15 @@ def _is_avoided(case: Situation, trap: Trap, is_withheld: bool) -> bool:
     try:
         return trap.name in AVOIDED_BY_OUR_MODEL and case.runs_our_model
     except Unknowable:
-        # Beside a vendor's kernels these stay unmended by design, so it is the model that decides.
+        # An earlier patcher left these unmended beside kernels, so it is the model that decides.
         if is_withheld:
             raise
         return False
 
 
-def _remedy(case: Situation, trap: Trap, exposure: _Exposure, is_withheld: bool) -> str:
+def _remedy(case: Situation, exposure: _Exposure) -> str:
     ways = [exposure.avoid] if exposure.avoid else []
-    if is_withheld:
-        ways.insert(0, f"run `patcher apply --with {trap.name}`, which edits a guarded file")
-    elif exposure.has_overlay:
+    if exposure.has_overlay:
         ways.insert(0, "run `patcher apply`")
     elif case.model.is_qwen3_5:
         option = f" --with {abilities.OUR_MODEL}" if abilities.has_vendors_model(case.vllm) else ""

@@ -47,6 +47,14 @@ class Model(NamedTuple):
             return False
         return True
 
+    def is_missing(self, vllm: Installation) -> bool:
+        """Not merely hard to find in the source."""
+        try:
+            vllm.modules.require_class(self.full_module, self.name)
+        except (Missing, Unknowable) as problem:
+            return isinstance(problem, Missing)
+        return False
+
 
 def registered_models(vllm: Installation) -> dict[str, Model]:
     return {
@@ -63,8 +71,26 @@ def takes_our_model(vllm: Installation) -> bool:
 
 def has_our_model(vllm: Installation) -> bool:
     """It takes all four Qwen3.5 names, whatever the registry's table says of them."""
-    is_hooked = vllm.holds(MODEL_REGISTRY, "register_qwen3_5(ModelRegistry)")
-    return is_hooked and vllm.has("_overlays/qwen3_5_model/__init__.py")
+    return {*QWEN3_5_ARCHITECTURES} <= {*our_architectures(vllm)}
+
+
+def our_architectures(vllm: Installation) -> list[str]:
+    """The names that our model serves. Beside a model of the tree's, they may be only some."""
+    if not vllm.has("_overlays/qwen3_5_model/__init__.py"):
+        return []
+    hooks = Pattern("register_qwen3_5(...)").find(vllm.syntax(MODEL_REGISTRY))
+    return [name for hook in hooks for name in strings(hook.node) or QWEN3_5_ARCHITECTURES]
+
+
+def vendors_class(vllm: Installation, architecture: str) -> Model | None:
+    """A class that the tree really has. The text model serves the multimodal name as well."""
+    text_only = architecture.replace("ConditionalGeneration", "CausalLM")
+    candidates = (
+        Model(module, name)
+        for name in (architecture, text_only)
+        for module in ("qwen3_5", "qwen3_5_moe")
+    )
+    return next((model for model in candidates if model.exists(vllm)), None)
 
 
 def has_vendors_model(vllm: Installation) -> bool:
@@ -79,7 +105,9 @@ def has_our_speculation(vllm: Installation) -> bool:
 
 def qwen3_5_architectures(vllm: Installation) -> list[str]:
     """The Qwen3.5 names that are registered and lead to a class."""
-    return list(QWEN3_5_ARCHITECTURES) if has_our_model(vllm) else _in_the_table(vllm)
+    ours = our_architectures(vllm)
+    served = ours if has_our_model(vllm) else [*ours, *_in_the_table(vllm)]
+    return [name for name in QWEN3_5_ARCHITECTURES if name in served]
 
 
 def _in_the_table(vllm: Installation) -> list[str]:

@@ -57,6 +57,10 @@ SERVER_FLAGS = Place(
     tuple(f"entrypoints/{folder}/cli_args.py" for folder in ("openai", "launchers", "common")),
     may_move=True,
 )
+ARGUMENTS_LOG = Place(
+    "log_non_default_args",
+    (f"{_OPENAI}/cli_args.py", "entrypoints/utils.py", "entrypoints/common/startup.py"),
+)
 TOOL_PARSERS = Place(
     "ToolParserManager",
     tuple(f"{top}tool_parsers/abstract_tool_parser.py" for top in ("", f"{_OPENAI}/")),
@@ -78,6 +82,8 @@ def tokenizer_loader(vllm: Installation) -> str | None:
 
 def renamed(vllm: Installation, file: str) -> str:
     """What a file of 0.6.3 is called in this tree. 0.6.3.post1 has renamed one."""
+    if file == SERVER_FLAGS.usual[0]:
+        return SERVER_FLAGS.find(vllm) or file
     return file if vllm.has(file) else {BLOCK_MANAGER: "core/block_manager.py"}.get(file, file)
 
 

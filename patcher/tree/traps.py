@@ -201,6 +201,46 @@ def _watermark_forgotten(vllm: Installation, file: str) -> bool:
 
 
 @_trap(
+    "fatal-preemption",
+    "core/scheduler.py",
+    "when the KV cache runs out, a request with n above 1 can kill the engine",
+)
+def _preempts(vllm: Installation, file: str) -> bool:
+    # It has several causes, and the mend does no harm where a kit has removed one of them.
+    return vllm.holds(file, "self.user_specified_preemption_mode", "Scheduler._preempt")
+
+
+@_trap(
+    "unstable-seed",
+    "model_executor/layers/sampler.py",
+    "a seed gives another answer beside other seeded requests, or after a preemption",
+)
+def _draws_by_the_batch(vllm: Installation, file: str) -> bool:
+    return vllm.holds(file, "(...).generator", "_multinomial")
+
+
+@_trap(
+    "silent-death",
+    "entrypoints/launcher.py",
+    "when the engine dies, streams are cut, and the server lingers or exits with status 0",
+)
+def _only_requests_notice(vllm: Installation, file: str) -> bool:
+    return vllm.holds(file, "(...).should_exit") and vllm.holds(file, "def serve_http(): ...")
+
+
+@_trap(
+    "logged-api-key",
+    abilities.SERVER_FLAGS,
+    "the log shows the value of --api-key",
+    in_any_release=True,
+)
+def _arguments_logged(vllm: Installation, file: str) -> bool:
+    logs = layout.ARGUMENTS_LOG.find(vllm)
+    is_redacted = logs and b"redact" in vllm.read(logs)
+    return not is_redacted and abilities.has_flag(vllm, "--api-key")
+
+
+@_trap(
     "host-ignored",
     "entrypoints/openai/api_server.py",
     "--host is ignored, and a quick restart finds the port in use",

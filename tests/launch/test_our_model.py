@@ -3,9 +3,11 @@
 import json
 import shlex
 
+import msgspec
 import numpy as np
 import pytest
 
+from patcher.engine.receipt import RECEIPT, Receipt, encode, read_receipt
 from patcher.launch import check_launch, from_argv
 from patcher.rehearsal.shrink import write_shrunken
 from patcher.rehearsal.tensor_file import write_tensors
@@ -72,13 +74,24 @@ def test_a_stock_tree_is_told_to_apply(roots, model):
     assert "Run `patcher apply` for our model" in warning
 
 
-def test_withheld_mends_matter_only_to_other_models(ours_by_request, model, tmp_path):
+def test_mends_that_an_older_receipt_withheld_matter_only_to_other_models(
+    ours_by_request, model, tmp_path
+):
+    root = copy_root(ours_by_request, tmp_path / "root")
+    receipt = msgspec.to_builtins(read_receipt(Directory(root)))
+    for overlay in receipt["installations"][0]["overlays"]:
+        if overlay["name"] in ("block-copy", "prefix-attention"):
+            overlay.update(state="withheld", mends=())
+    write(root / RECEIPT.lstrip("/"), encode(msgspec.convert({**receipt, "checksum": ""}, Receipt)))
+
     launch = f"{PLAIN} --enable-prefix-caching --reasoning-parser qwen3"
-    report = checked(ours_by_request, launch, model)
+    report = checked(root, launch, model)
     assert report.faults + report.warnings == []
     write_tiny_model(tmp_path)
-    assert "prefix-attention" in checked(ours_by_request, launch, tmp_path).fault
-    unknown = checked(ours_by_request, launch)
+    fault = checked(root, launch, tmp_path).fault
+    assert "prefix-attention" in fault
+    assert "Run `patcher apply`, or" in fault
+    unknown = checked(root, launch)
     assert not unknown.faults
     assert "prefix-attention: no --model was given" in unknown.unchecked
 

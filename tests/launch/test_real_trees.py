@@ -108,14 +108,18 @@ def test_the_known_launch_needs_the_patch(roots, tree, tmp_path):
     assert "forces eager mode" in after
 
 
-def test_a_withheld_mend_fails_with_the_way_to_ask_for_it(roots, tmp_path):
+def test_beside_kernels_the_known_launch_meets_no_fault(roots, tmp_path):
     root, launch = roots(kernels=True, patched=True), write(tmp_path / "launch", KNOWN)
-    (fault,) = faults(patcher_json("verify", "--root", root, "--launch", launch, status=1))
-    assert "--with prefix-attention" in fault["hint"]
+    assert faults(patcher_json("verify", "--root", root, "--launch", launch)) == []
 
 
 def test_a_mend_that_was_undone_does_not_count(roots, tmp_path):
-    root, file = copy_root(roots(patched=True), tmp_path / "root"), "attention/ops/paged_attn.py"
+    root = copy_root(roots(patched=True), tmp_path / "root")
+    [file] = (
+        path.relative_to(root / VLLM)
+        for path in (root / VLLM).rglob("*.py")
+        if b"_overlays.prefix_attention" in path.read_bytes()
+    )
     write(root / VLLM / file, (roots() / VLLM / file).read_bytes())
     checks = check_launch(from_argv(KNOWN.split(), {}, "a test"), Directory(root))
     assert "prefix-attention" in Report(checks).fault

@@ -116,6 +116,25 @@ def swapping(trial):
     assert seen["swapped"]
 
 
+def seeds(trial):
+    """Neither a neighbour's choices nor a preemption changes a seeded answer."""
+
+    def said(*requests):
+        seen = trial.run(*requests)
+        return sorted(choice["tokens"] for choice in seen["answers"][-1]["choices"]), seen
+
+    one = {"prompt": prompt(210, "seeded"), "temperature": 1, "seed": 3, "max_tokens": 60}
+    pair = {**one, "n": 2}
+    neighbour = {"prompt": prompt(9, "beside"), "temperature": 1, "seed": 4, "n": 2, "arrive": 4}
+    crowder = {"prompt": prompt(330, "crowder"), "max_tokens": 70}
+    for request, way in ((one, "recomputed"), (pair, "swapped")):
+        alone = said(request)[0]
+        assert said(neighbour, request)[0] == alone
+        crowded, seen = said(crowder, request)
+        assert seen[way]
+        assert crowded == alone
+
+
 def prefix_hits(trial):
     first = prompt(150, "history")
     seen = trial.run({"prompt": first, "max_tokens": 40})

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.model.situations import CROWDED, prompt, speculating
+from tests.model.situations import CROWDED, prompt, seeds, speculating
 
 HELD = """
 engine.step()
@@ -45,6 +45,31 @@ def test_a_request_that_can_never_return_is_freed(start):
     seen = engine.run([{"prompt": prompt(100, 0), "max_tokens": 60}, choices])
     assert len(seen["answers"][1]["choices"][0]["tokens"]) < 40
     assert engine.evaluate(HELD) == [0, 0, 0]
+
+
+@pytest.mark.parametrize("drafts", [0, 2])
+def test_without_swap_space_one_request_fails_and_the_other_is_answered(start, drafts):
+    trial = start("dense", num_gpu_blocks_override=72, swap_space=0, **speculating(drafts))
+    requests = [{"prompt": prompt(481, seed), "max_tokens": 60, **TWO} for seed in range(2)]
+    answered, failed = trial.engine.run(requests)["answers"]
+    assert "--swap-space" in failed["failure"]
+    for choice in answered["choices"]:
+        assert len(choice["tokens"]) == 60
+        trial.check(requests[0], choice)
+    assert trial.engine.evaluate(HELD) == [0, 0, 0]
+
+
+def test_a_seed_gives_one_answer(start):
+    seeds(start("dense", **CROWDED, **speculating(2)))
+
+
+def test_drafts_do_not_change_a_seeded_answer(start):
+    request = {"prompt": prompt(20, 0), "max_tokens": 30, **TWO}
+    plain, drafted = (
+        sorted(choice["tokens"] for choice in seen["answers"][0]["choices"])
+        for seen in (start("dense", **speculating(count)).run(request) for count in (0, 3))
+    )
+    assert plain == drafted
 
 
 def test_blocks_that_were_swapped_in_serve_the_next_turn(start):

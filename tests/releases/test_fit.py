@@ -26,6 +26,7 @@ def test_it_gets_our_parsers_and_says_why_qwen3_5_cannot_be_served(fork):
     assert {name for name, overlay in overlays.items() if overlay["state"] == "applied"} == {
         *("chat-api", "qwen3-output", "qwen3-5-config", "server-defaults", "v5-tokenizer"),
         *("qwen3-tool-parser", "qwen3-reasoning-parser"),
+        "logged-api-key",
     }
     assert overlays["qwen3-5-model"]["state"] == "skipped"
     assert len(report["unservable"]) == 4

@@ -116,9 +116,12 @@ class Qwen3_5MoeConfig(Qwen3_5Config):
     text_class = Qwen3_5MoeTextConfig
 
 
+CONFIGS = (Qwen3_5Config, Qwen3_5TextConfig, Qwen3_5MoeConfig, Qwen3_5MoeTextConfig)
+
+
 def register_unknown(known: Any) -> None:
     """Add to transformers' table of configs those that it lacks."""
-    for config in (Qwen3_5Config, Qwen3_5TextConfig, Qwen3_5MoeConfig, Qwen3_5MoeTextConfig):
+    for config in CONFIGS:
         if config.model_type not in known:
             known.register(config.model_type, config)
 

@@ -6,7 +6,11 @@ The tree imports this while it is itself half loaded, so all else is imported wh
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
+
+if TYPE_CHECKING:
+    from vllm.config import ModelConfig
+    from vllm.engine.llm_engine import LLMEngine
 
 ARCHITECTURES = (
     "Qwen3_5ForCausalLM",
@@ -16,12 +20,16 @@ ARCHITECTURES = (
 )
 
 
-def serves(model_config: Any) -> bool:
+def serves(model_config: ModelConfig) -> bool:
+    return is_ours(model_config.hf_config.architectures)
+
+
+def is_ours(architectures: list[str] | None) -> bool:
     """Whether this is a Qwen3.5, and ours rather than the vendor's model is registered for it."""
     from vllm.model_executor.models import ModelRegistry
 
-    names = model_config.hf_config.architectures or ()
-    return any(isinstance(ModelRegistry.models.get(name), _Registration) for name in names)
+    entries = map(ModelRegistry.models.get, architectures or ())
+    return any(isinstance(entry, _Registration) for entry in entries)
 
 
 class _Registration:
@@ -39,14 +47,14 @@ class _Registration:
         return Qwen3_5Model
 
 
-def register_qwen3_5(registry: Any) -> None:
-    registry.models.update(dict.fromkeys(ARCHITECTURES, _Registration()))
+def register_qwen3_5(registry: Any, *names: str) -> None:
+    registry.models.update(dict.fromkeys(names or ARCHITECTURES, _Registration()))
 
 
-def settled_for_qwen3_5(create_config: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def settled_for_qwen3_5(create_config: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(create_config)
-    def create(arguments: Any) -> Any:
-        config = create_config(arguments)
+    def create(arguments: Any, *args: Any, **options: Any) -> Any:
+        config = create_config(arguments, *args, **options)
         if serves(config.model_config):
             from .settings import settle
 
@@ -56,17 +64,17 @@ def settled_for_qwen3_5(create_config: Callable[[Any], Any]) -> Callable[[Any], 
     return create
 
 
-def or_qwen3_5_worker(choose: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def or_qwen3_5_worker(choose: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(choose)
-    def choose_worker(executor: Any) -> Any:
+    def choose_worker(executor: Any, *args: Any, **options: Any) -> Any:
         if serves(executor.model_config):
             return f"{__name__}.engine.worker", "Qwen3_5Worker", None
-        return choose(executor)
+        return choose(executor, *args, **options)
 
     return choose_worker
 
 
-def scheduler_for(engine: Any, usual: Callable[..., Any]) -> Callable[..., Any]:
+def scheduler_for(engine: LLMEngine, usual: Callable[..., Any]) -> Callable[..., Any]:
     if not serves(engine.model_config):
         return usual
     from .engine.layout import Layout
@@ -77,12 +85,12 @@ def scheduler_for(engine: Any, usual: Callable[..., Any]) -> Callable[..., Any]:
     return functools.partial(StatefulScheduler, layout=layout, tokenizer=tokenizer)
 
 
-def outputs_for(engine: Any, usual: Callable[..., Any]) -> Callable[..., Any]:
+def outputs_for(engine: LLMEngine, usual: Callable[..., Any]) -> Callable[..., Any]:
     if not serves(engine.model_config):
         return usual
     from .engine.outputs import Outputs
 
-    def create(*unused: Any, stop_checker: Any) -> Outputs:
+    def create(*unused: Any, stop_checker: Any, **also_unused: Any) -> Outputs:
         outputs = Outputs(engine, stop_checker)
         if speculation := getattr(engine.model_config, "speculation", None):
             outputs.observers += speculation.observers(engine)

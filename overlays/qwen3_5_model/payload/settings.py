@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from vllm.logger import init_logger
+
+if TYPE_CHECKING:
+    from vllm.config import EngineConfig, ParallelConfig
+    from vllm.engine.arg_utils import EngineArgs
 
 logger = init_logger(__name__)
 
@@ -20,7 +24,7 @@ _DIVIDED = (
 )
 
 
-def settle(arguments: Any, config: Any) -> None:
+def settle(arguments: EngineArgs, config: EngineConfig) -> None:
     model = config.model_config
     if refused := [*_flags(config), *_features(model.hf_text_config, config.parallel_config)]:
         raise ValueError(f"patcher's Qwen3.5 model can't run with {'; '.join(refused)}.")
@@ -30,7 +34,7 @@ def settle(arguments: Any, config: Any) -> None:
     model.use_async_output_proc = False  # The scheduler must know how a step ended.
 
 
-def _flags(config: Any) -> Iterator[str]:
+def _flags(config: EngineConfig) -> Iterator[str]:
     scheduler, cache, model = config.scheduler_config, config.cache_config, config.model_config
     used = {
         f"a quantised checkpoint ({model.quantization})": model.quantization,
@@ -49,7 +53,10 @@ def _flags(config: Any) -> Iterator[str]:
     return (name for name, is_used in used.items() if is_used)
 
 
-def _features(text: Any, parallel: Any) -> Iterator[str]:
+def _features(text: Any, parallel: ParallelConfig) -> Iterator[str]:
+    if not text.model_type.startswith("qwen3_5"):  # A kit may have given Qwen3's names to Qwen3.5.
+        yield f"config.json's model_type {text.model_type!r}"
+        return
     if text.attention_bias:
         yield "config.json's attention_bias"
     if text.hidden_act != "silu":

@@ -21,10 +21,10 @@ def read_speculative_config(text: str) -> Any:
     return fields
 
 
-def with_speculation(create_config: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def with_speculation(create_config: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(create_config)
-    def create(arguments: Any) -> Any:
-        config = create_config(arguments)
+    def create(arguments: Any, *args: Any, **options: Any) -> Any:
+        config = create_config(arguments, *args, **options)
         if arguments.speculative_config is not None:
             from .settings import Speculation
 

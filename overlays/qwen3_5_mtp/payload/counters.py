@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prometheus_client import Counter
 
+if TYPE_CHECKING:
+    from vllm.engine.metrics import PrometheusStatLogger
+
 
 class Counters:
-    def __init__(self, logger: Any, count: int) -> None:
+    def __init__(self, logger: PrometheusStatLogger, count: int) -> None:
         labels, theirs = logger.labels, logger.metrics
         self._drafted = theirs.counter_spec_decode_num_draft_tokens.labels(**labels)
         self._accepted = theirs.counter_spec_decode_num_accepted_tokens.labels(**labels)

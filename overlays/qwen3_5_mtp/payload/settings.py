@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from vllm._overlays.qwen3_5_model import serves
+
+if TYPE_CHECKING:
+    from vllm.config import EngineConfig
+    from vllm.engine.llm_engine import LLMEngine
 
 _METHODS = ("mtp", "qwen3_5_mtp", "qwen3_next_mtp")
 _KEYS = ("method", "num_speculative_tokens", "model")
@@ -32,11 +36,12 @@ class Speculation:
             raise ValueError(f"model is {source!r}, but must name a checkpoint")
         return cls(count, source)
 
-    def add_to(self, config: Any) -> None:
-        architectures = config.model_config.hf_config.architectures or []
-        if not any(name.startswith("Qwen3_5") for name in architectures):
-            raise ValueError(f"--speculative-config is for Qwen3.5 and 3.6, not {architectures}.")
+    def add_to(self, config: EngineConfig) -> None:
         if not serves(config.model_config):
+            hf_config = config.model_config.hf_config
+            if not hf_config.model_type.startswith("qwen3_5"):
+                names = hf_config.architectures
+                raise ValueError(f"--speculative-config is for Qwen3.5 and 3.6, not {names}.")
             raise ValueError(
                 "--speculative-config needs patcher's Qwen3.5 model, which isn't in charge here. "
                 "To use it in place of the vendor's, run `patcher apply --with qwen3-5-model`."
@@ -58,7 +63,7 @@ class Speculation:
 
         return Head(config, weights, vocabulary, self.count)
 
-    def observers(self, engine: Any) -> list[Callable[..., None]]:
+    def observers(self, engine: LLMEngine) -> list[Callable[..., None]]:
         from .counters import Counters
 
         logger = engine.stat_loggers.get("prometheus") if engine.log_stats else None

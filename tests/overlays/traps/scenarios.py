@@ -9,6 +9,7 @@ import json
 import random
 import socket
 import sys
+import traceback
 
 import httpx
 import torch
@@ -18,7 +19,7 @@ from vllm.entrypoints.openai import api_server, cli_args
 from vllm.sampling_params import RequestOutputKind
 
 MODEL, *WANTED = sys.argv[1:]
-REFERENCE = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
+REFERENCE = transformers.AutoModelForCausalLM.from_pretrained(MODEL, attn_implementation="eager")
 LONG = random.Random(0).choices(range(256), k=300)
 CHUNKED = {"enable_chunked_prefill": True, "max_num_batched_tokens": 64, "max_num_seqs": 4}
 CACHED = {**CHUNKED, "enable_prefix_caching": True}
@@ -50,13 +51,17 @@ def run(engine, *prompts, **options):
     finished = [output for output in steps(engine) if output.finished]
     assert len(finished) == len(prompts)
     for output in finished:
-        for choice in output.outputs:
-            tokens = [*output.prompt_token_ids, *choice.token_ids]
-            logits = REFERENCE(torch.tensor([tokens])).logits[0, len(output.prompt_token_ids) - 1 :]
-            for index, token in enumerate(choice.token_ids):
-                expected = logits[index].log_softmax(-1)[token]
-                assert abs(choice.logprobs[index][token].logprob - expected) < 1e-3, "garbage"
+        check(output)
     return finished
+
+
+def check(output):
+    for choice in output.outputs:
+        tokens = [*output.prompt_token_ids, *choice.token_ids]
+        logits = REFERENCE(torch.tensor([tokens])).logits[0, len(output.prompt_token_ids) - 1 :]
+        for index, token in enumerate(choice.token_ids):
+            expected = logits[index].log_softmax(-1)[token]
+            assert abs(choice.logprobs[index][token].logprob - expected) < 1e-3, "garbage"
 
 
 def prefix_attention():
@@ -129,6 +134,95 @@ def endless_swap():
     assert not engine.has_unfinished_requests(), "still waiting"
 
 
+def crowd(engine, *requests):
+    """Each request is a prompt and its options. Gives the failures, having checked the rest."""
+    names = [add(engine, prompt, **options) for prompt, options in requests]
+    outputs = {output.request_id: output for output in steps(engine) if output.finished}
+    failures = [getattr(outputs[name].metrics, "failure", None) for name in names]
+    for index, (_, options) in enumerate(requests):
+        if not failures[index]:
+            check(outputs[names[index]])
+            assert len(outputs[names[index]].outputs) == options.get("n", 1)
+    blocks = engine.scheduler[0].block_manager
+    assert blocks.get_num_free_gpu_blocks() == blocks.num_total_gpu_blocks, "blocks were lost"
+    assert blocks.get_num_free_cpu_blocks() == blocks.num_total_cpu_blocks, "swap space was lost"
+    assert engine.scheduler[0].num_cumulative_preemption, "nothing was preempted"
+    return failures
+
+
+SMALL = {"max_model_len": 128, "num_gpu_blocks_override": 12}
+ONE, TWO = {"max_tokens": 60}, {"n": 2, "temperature": 1, "max_tokens": 40}
+
+
+def fatal_preemption():
+    first, second = crowd(new_engine(**SMALL), (LONG[:48], TWO), (LONG[1:49], TWO))
+    assert first is None
+    assert "--swap-space" in second
+
+    # Whichever mode the launch asks for, each request gets one that can work.
+    singles = [(LONG[start : start + 60], ONE) for start in range(2)]
+    assert not any(crowd(new_engine(**SMALL, preemption_mode="swap"), *singles))
+    engine = new_engine(**SMALL, preemption_mode="recompute", swap_space=0.01)
+    assert not any(crowd(engine, (LONG[:48], TWO), (LONG[1:49], TWO)))
+
+    engine = new_engine(**SMALL)
+    for output in run(engine, LONG[:60], LONG[1:61], prompt_logprobs=0, **ONE):
+        assert len(output.prompt_logprobs) == 60, "scored twice"
+
+    engine = new_engine(**SMALL, scheduling_policy="priority", max_num_seqs=2, swap_space=0.01)
+    outranked = add(engine, LONG[:48], **TWO)
+    engine.step()
+    engine.add_request("urgent", {"prompt_token_ids": [1]}, vllm.SamplingParams(), priority=-1)
+    ended = {output.request_id: output for output in steps(engine) if output.finished}
+    assert "urgent" in ended
+    assert "priority" in ended[outranked].metrics.failure
+
+
+def random_crowds():
+    """Too long for every run. Requests share prefixes, and are preempted in every way."""
+    for seed in range(6):
+        draw = random.Random(seed)
+        engine = new_engine(
+            **SMALL,
+            **({**CHUNKED, "max_num_batched_tokens": 32, "max_num_seqs": 8} if seed % 2 else {}),
+            enable_prefix_caching=seed > 1,
+            swap_space=[0, 0.0002, 0.01][seed % 3],
+            preemption_mode=draw.choice([None, "swap", "recompute"]),
+        )
+        requests = []
+        for _ in range(10):
+            prompt = LONG[draw.randrange(2) :][: draw.choice([15, 16, 30, 32, 47, 70])]
+            options = {**draw.choice([{}, {**TWO, "seed": 0}]), "max_tokens": draw.choice([5, 40])}
+            requests.append((prompt, options))
+        failures = crowd(engine, *requests)
+        assert all("n" in requests[index][1] for index, why in enumerate(failures) if why)
+        assert seed % 3 < 2 or not any(failures), "failed, though there was swap space"
+
+
+def unstable_seed():
+    def answer(engine, *others, **options):
+        for prompt, theirs in others:
+            add(engine, prompt, **theirs)
+        name = add(engine, LONG[:48], temperature=1, seed=7, max_tokens=40, **options)
+        [last] = [o for o in steps(engine) if o.request_id == name and o.finished]
+        return sorted(tuple(choice.token_ids) for choice in last.outputs)
+
+    engine = new_engine(**SMALL)
+    alone, pair = answer(engine), answer(engine, n=2)
+    assert len({*pair}) == 2
+    assert len({*alone[0]}) > 20
+    three = {"n": 3, "temperature": 1, "seed": 8, "max_tokens": 2}
+    assert answer(engine, (LONG[:16], three)) == alone, "changed by a neighbour"
+    assert answer(engine, (LONG[:16], three), n=2) == pair, "changed by a neighbour"
+    assert answer(engine, (LONG[1:81], {"max_tokens": 45})) == alone, "changed by a preemption"
+    assert engine.scheduler[0].num_cumulative_preemption
+    engine = new_engine(**CHUNKED)
+    name = add(engine, LONG[:48], temperature=1, seed=7, max_tokens=40)
+    add(engine, LONG, temperature=1, seed=8)
+    [last] = [o for o in steps(engine) if o.request_id == name and o.finished]
+    assert [tuple(last.outputs[0].token_ids)] == alone, "changed by a chunk"
+
+
 @contextlib.asynccontextmanager
 async def serving(*flags):
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -167,8 +261,8 @@ async def serving(*flags):
 async def refuses_and_lives(*requests):
     async with serving() as complete:
         for fields in requests:
-            status = (await complete(**fields)).status_code
-            assert (status, (await complete()).status_code) == (400, 200), f"answered {status}"
+            statuses = (await complete(**fields)).status_code, (await complete()).status_code
+            assert statuses == (400, 200), "answered {}, and then {}".format(*statuses)
 
 
 async def too_many_choices():
@@ -234,4 +328,6 @@ for trap in WANTED:
             asyncio.new_event_loop().run_until_complete(outcome)
         result[trap] = None
     except Exception as error:
-        result[trap] = f"{type(error).__name__}: {error}"
+        place = traceback.extract_tb(error.__traceback__)[-1].name
+        result[trap] = f"{type(error).__name__} in {place}: {error}"
+        traceback.print_exc()

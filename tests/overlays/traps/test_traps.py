@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from patcher.rehearsal.tiny_model import write_tiny_model
+from patcher.tree.traps import TRAPS
 from tests.servers import IN_PROCESS, PARSERS, run_inside, started
 from tests.support import VLLM, copy_root, patcher, patcher_json, replace_in
 
@@ -14,27 +15,29 @@ SCENARIOS = Path(__file__).with_name("scenarios.py").read_text()
 
 # How each goes wrong.
 FAULTS = {
-    "prefix-attention": "NameError",
-    "short-block-table": "NameError",
-    "poisoned-prefix-cache": "NameError",
-    "cached-prompt-logprobs": "NameError",
-    "streamed-usage": "NameError",
+    "prefix-attention": "'context_attention_fwd' is not defined",
+    "short-block-table": "'context_attention_fwd' is not defined",
+    "poisoned-prefix-cache": "'context_attention_fwd' is not defined",
+    "cached-prompt-logprobs": "'context_attention_fwd' is not defined",
+    "streamed-usage": "'context_attention_fwd' is not defined",
     "crossed-choices": "crossed",
     "block-copy": "copy_blocks",
     "endless-swap": "copy_blocks",
+    "fatal-preemption": "lack of CPU swap space",
+    "unstable-seed": "changed by a neighbour",
     "too-many-choices": "ReadTimeout",
-    "unknown-token": "",
-    "fatal-grammar": "",
+    "unknown-token": "answered 500, and then 500",
+    "fatal-grammar": "answered 500, and then 500",
     "json-schema-ignored": "JSONDecodeError",
     "dropped-request": "it ran on",
     "host-ignored": "bound ('', 0)",
 }
 # Other traps hide these, so they are also met on trees that lack only their own overlays.
 HIDDEN = [
-    {"short-block-table": "", "endless-swap": "still waiting"},
+    {"short-block-table": "garbage", "endless-swap": "still waiting"},
     {
         "poisoned-prefix-cache": "garbage",
-        "cached-prompt-logprobs": "",
+        "cached-prompt-logprobs": "AssertionError in get_logprobs",
         "streamed-usage": "miscounted",
     },
 ]
@@ -73,6 +76,18 @@ def test_a_hidden_trap_needs_its_own_overlay(roots, tree, model, faults, tmp_pat
         assert fault is not None
         assert "NameError" not in fault
         assert faults[trap] in fault
+
+
+@pytest.mark.thorough
+def test_random_crowds_of_another_model_are_preempted_safely(roots, model):
+    assert outcomes(roots(patched=True), model, ("random-crowds",)) == {"random-crowds": None}
+
+
+@pytest.mark.thorough
+def test_a_kits_scheduler_and_sampler_take_the_mends(real_kit, model, tmp_path):
+    root = patched_without(real_kit, tmp_path, [])
+    traps = ("fatal-preemption", "unstable-seed")
+    assert outcomes(root, model, traps) == dict.fromkeys(traps)
 
 
 TOGETHER = (
@@ -123,16 +138,13 @@ def states(root, *flags):
     return {overlay["name"]: overlay["state"] for overlay in report["overlays"]}
 
 
-def test_on_a_kernel_equipped_image_a_guarded_trap_is_mended_only_on_request(roots, tree, tmp_path):
-    root = copy_root(roots(tree, kernels=True), tmp_path / "root")
-    found = states(root)
-    assert [name for name in found if found[name] == "withheld"] == [
-        "block-copy",
-        "prefix-attention",
-    ]
-    assert "trap         prefix-attention" in patcher("detect", "--root", root).stdout
-    assert states(root, "--with", "prefix-attention")["prefix-attention"] == "applied"
-    assert "mended       prefix-attention" in patcher("detect", "--root", root).stdout
+def test_beside_kernels_a_trap_in_a_guarded_file_is_mended_from_outside(roots, tree):
+    before, after = roots(tree, kernels=True), roots(tree, kernels=True, patched=True)
+    report = patcher("detect", "--root", after).stdout
+    for trap in ("block-copy", "prefix-attention"):
+        assert f"mended       {trap}" in report
+        file = f"{VLLM}/{TRAPS[trap].file}"
+        assert (after / file).read_bytes() == (before / file).read_bytes()
 
 
 def test_an_overlay_applies_only_where_its_fault_is(sandbox):
@@ -150,5 +162,5 @@ def test_an_overlay_applies_only_where_its_fault_is(sandbox):
         "qwen3-5-registry",  # The sandbox has no model of the vendor's.
     ]
     assert not (vllm / "_overlays/host_ignored").exists()
-    kernels = (vllm / "_custom_ops.py").read_text()
+    kernels = (vllm / "worker/cache_engine.py").read_text()
     assert ("swap_in_torch" in kernels, "copy_in_torch" in kernels) == (True, False)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..network.step import Chores, Step
+
+if TYPE_CHECKING:
+    from vllm.sampling_params import SamplingParams
+    from vllm.sequence import ExecuteModelRequest, SequenceGroupMetadata
 
 
 class Entry(NamedTuple):
@@ -17,9 +21,9 @@ class Entry(NamedTuple):
 
 
 class Agenda:
-    def __init__(self, request: Any, width: int) -> None:
-        """`request` is vLLM's ExecuteModelRequest, and `width` the rows of a decode."""
-        self.groups: list[Any] = request.seq_group_metadata_list
+    def __init__(self, request: ExecuteModelRequest, width: int) -> None:
+        """`width` is the rows of a decode."""
+        self.groups: list[SequenceGroupMetadata] = request.seq_group_metadata_list
         self.entries: list[Entry] = []
         decoding = sorted(
             (
@@ -58,6 +62,6 @@ class Agenda:
         self.step = Step([decode for decode, _, _ in decoding], chunks, scored_rows, chores)
 
 
-def can_speculate(params: Any) -> bool:
+def can_speculate(params: SamplingParams) -> bool:
     """A logits processor may keep state, and must then see no token that is taken back."""
     return all(getattr(one, "takes_drafts", False) for one in params.logits_processors or ())

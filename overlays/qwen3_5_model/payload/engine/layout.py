@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..network.step import BLANK
+
+if TYPE_CHECKING:
+    from vllm.config import CacheConfig, ModelConfig, SchedulerConfig
 
 _VARIABLE = "PATCHER_SAVED_STATES"
 _SAVED = 32
@@ -19,7 +22,9 @@ class Layout(NamedTuple):
     saved: int
 
     @classmethod
-    def of(cls, model_config: Any, scheduler_config: Any, cache_config: Any) -> Layout:
+    def of(
+        cls, model_config: ModelConfig, scheduler_config: SchedulerConfig, cache_config: CacheConfig
+    ) -> Layout:
         saved = os.environ.get(_VARIABLE, "").strip() or str(_SAVED)
         if not saved.isdecimal():
             raise ValueError(f"{_VARIABLE} is {saved!r}, but must be a whole number.")

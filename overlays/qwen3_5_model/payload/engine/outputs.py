@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
+from vllm._overlays.request_failures import note_failure
 from vllm.engine.output_processor.single_step import SingleStepOutputProcessor
-from vllm.logger import init_logger
 
-logger = init_logger(__name__)
+if TYPE_CHECKING:
+    from vllm.engine.llm_engine import LLMEngine
+    from vllm.engine.output_processor.stop_checker import StopChecker
+    from vllm.sequence import Sequence, SequenceGroup, SequenceOutput
 
 
 class Round(NamedTuple):
     """What came of one sequence's drafts."""
 
     drafts: list[int]
-    more: list[Any] | None  # A further sample for each accepted draft. None: not checked.
+    more: (
+        list[SequenceOutput] | None
+    )  # A further sample for each accepted draft. None: not checked.
 
 
 @dataclass
 class Outcome:
     """One request's part of a step. The first two fields are what vLLM expects."""
 
-    samples: list[Any] = field(default_factory=list)
+    samples: list[SequenceOutput] = field(default_factory=list)
     prompt_logprobs: Any = None
     rounds: dict[int, Round] = field(default_factory=dict)  # By sequence.
     failure: str = ""
 
 
 class Outputs(SingleStepOutputProcessor):
-    def __init__(self, engine: Any, stop_checker: Any) -> None:
+    def __init__(self, engine: LLMEngine, stop_checker: StopChecker) -> None:
         super().__init__(
             engine.scheduler_config,
             engine.detokenizer,
@@ -39,26 +44,31 @@ class Outputs(SingleStepOutputProcessor):
         )
         self.observers: list[Callable[[Any, Round], None]] = []  # Given the request, too.
 
-    def process_prompt_logprob(self, seq_group: Any, outputs: list[Outcome]) -> None:
+    def process_prompt_logprob(
+        self, seq_group: SequenceGroup, outputs: list[Outcome], *args: Any, **options: Any
+    ) -> None:
         """The engine calls this for each request of a step, whether it sampled or not."""
         if failure := outputs[0].failure:
-            logger.error("Request %s fails. %s", seq_group.request_id, failure)
-            seq_group.metrics.failure = failure  # Metrics go out with a request's output.
+            note_failure(seq_group, failure)
             self.scheduler[0].fail(seq_group)
         else:
-            super().process_prompt_logprob(seq_group, outputs)
+            super().process_prompt_logprob(seq_group, outputs, *args, **options)
 
-    def process_outputs(self, sequence_group: Any, outputs: list[Outcome], is_async: bool) -> None:
+    def process_outputs(
+        self, sequence_group: SequenceGroup, outputs: list[Outcome], *args: Any, **options: Any
+    ) -> None:
         [outcome] = outputs
         if outcome.failure:
             return
-        super().process_outputs(sequence_group, outputs, is_async)
+        super().process_outputs(sequence_group, outputs, *args, **options)
         for number, round in outcome.rounds.items():
             for observe in self.observers:
                 observe(sequence_group, round)
             self._append(sequence_group.seqs_dict[number], round.more or [], sequence_group)
 
-    def _append(self, sequence: Any, samples: list[Any], group: Any) -> None:
+    def _append(
+        self, sequence: Sequence, samples: list[SequenceOutput], group: SequenceGroup
+    ) -> None:
         """One at a time, so that each is checked for every reason to stop."""
         params, [scheduler] = group.sampling_params, self.scheduler
         for sample in samples:

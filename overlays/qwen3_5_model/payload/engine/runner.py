@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -26,6 +26,16 @@ from .outputs import Outcome
 from .sampling import Sampling
 from .scheduler import Work
 
+if TYPE_CHECKING:
+    from vllm.config import (
+        CacheConfig,
+        DeviceConfig,
+        LoadConfig,
+        ModelConfig,
+        ParallelConfig,
+        SchedulerConfig,
+    )
+
 logger = init_logger(__name__)
 
 
@@ -34,13 +44,13 @@ class Runner:
 
     def __init__(
         self,
-        model_config: Any,
-        parallel_config: Any,
-        scheduler_config: Any,
-        device_config: Any,
-        cache_config: Any,
+        model_config: ModelConfig,
+        parallel_config: ParallelConfig,
+        scheduler_config: SchedulerConfig,
+        device_config: DeviceConfig,
+        cache_config: CacheConfig,
         *,
-        load_config: Any,
+        load_config: LoadConfig,
         **unused: Any,
     ) -> None:
         self._model_config, self._device_config = model_config, device_config
@@ -120,14 +130,14 @@ class Runner:
         dtype, device = self.geometry.dtype, self._device_config.device
         return open_checkpoint(source, revision, self._load_config, dtype, device)
 
-    def _largest_request(self) -> Any:
+    def _largest_request(self) -> ExecuteModelRequest:
         """A full chunk and a decode for each seat, all in one block and one seat."""
         params = SamplingParams(top_p=0.9, presence_penalty=1.0, repetition_penalty=1.1)
         tokens = [token % self.vocab_size for token in range(self._chunk)]
         blocks = np.zeros((self._chunk + self.layout.width) // self.geometry.block_size + 1, int)
         seat = self.layout.seats[0]
         chunk = Work(chunk=Chunk(tokens, 0, blocks, BLANK, [(len(tokens), seat)]))
-        decode = Work(decodes=[Decode([0], 1, blocks, BLANK, seat)])
+        decode = Work(decodes=[Decode([0], 1, blocks, BLANK, seat)], choices=(0,))
         data = {0: SequenceData.from_seqs([0])}
         return ExecuteModelRequest(
             [

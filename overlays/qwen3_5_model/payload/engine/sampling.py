@@ -6,8 +6,9 @@ if they turn out to be. So every token that is kept comes from the model's own d
 
 from __future__ import annotations
 
+import copy
 from array import array
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from vllm.model_executor.layers.logits_processor import _apply_logits_processors
@@ -18,18 +19,17 @@ from vllm.utils import is_pin_memory_available
 from .agenda import Agenda, Entry
 from .outputs import Outcome, Round
 
+if TYPE_CHECKING:
+    from vllm.sampling_params import SamplingParams
+    from vllm.sequence import SequenceData, SequenceGroupMetadata, SequenceOutput
+
 
 class Sampling:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._sampler = Sampler()
-        self._generators: dict[str, torch.Generator] = {}  # Of the requests that have a seed.
         self._sequences: list[tuple[int, ...]] = []
         self._metadata: Any = None
-
-    def forget(self, requests: list[str]) -> None:
-        for request in requests:
-            self._generators.pop(request, None)
 
     def __call__(self, agenda: Agenda, logits: Any, drafts: list[list[int]]) -> list[Outcome]:
         """`drafts` has a list for each of the first entries, which are the decodes."""
@@ -62,18 +62,19 @@ class Sampling:
         sequences = [(draw.is_prompt, *draw.seq_data) for draw in draws]
         if sequences == self._sequences and not any(draw.is_prompt for draw in draws):
             self._metadata.reuse_sampling_tensors = True
-            for index, group in enumerate(self._metadata.seq_groups):
-                group.seq_data = draws[index].seq_data
         else:
             sizes, pinned = [draw.size for draw in draws], is_pin_memory_available()
             self._sequences = sequences
-            self._metadata = SamplingMetadata.prepare(
-                draws, sizes, sizes, self._device, pinned, self._generators
-            )
+            self._metadata = SamplingMetadata.prepare(draws, sizes, sizes, self._device, pinned)
+        for index, group in enumerate(self._metadata.seq_groups):
+            draw = draws[index]
+            group.seq_data, group.sampling_params = draw.seq_data, draw.sampling_params
+            if (seed := draw.sampling_params.seed) is not None:
+                group.generator = torch.Generator(self._device).manual_seed(seed)
         return self._metadata
 
 
-def _check(drafts: list[int], samples: list[Any]) -> Round:
+def _check(drafts: list[int], samples: list[SequenceOutput]) -> Round:
     if len(samples) == 1:
         return Round(drafts, None)
     accepted = 0
@@ -88,26 +89,37 @@ class _Draw(NamedTuple):
     request_id: str
     is_prompt: bool
     do_sample: bool
-    sampling_params: Any
+    sampling_params: SamplingParams
     seq_data: dict[int, Any]
     size: int
 
 
-def _draws(group: Any, entry: Entry, drafts: list[int]) -> list[_Draw]:
+def _draws(group: SequenceGroupMetadata, entry: Entry, drafts: list[int]) -> list[_Draw]:
     data = group.seq_data[entry.sequence]
-    request = group.request_id, group.is_prompt, group.do_sample, group.sampling_params
+    choice = 0 if group.is_prompt else group.state.choices.index(entry.sequence)
+
+    def draw(ahead: int, size: int) -> _Draw:
+        params = _seeded(group.sampling_params, choice, data.get_output_len() + ahead)
+        seq_data = {entry.sequence: _Supposed(data, drafts[:ahead]) if ahead else data}
+        return _Draw(group.request_id, group.is_prompt, group.do_sample, params, seq_data, size)
+
     if group.is_prompt:
-        return [_Draw(*request, {entry.sequence: data}, len(entry.rows))] if entry.scored else []
-    return [
-        _Draw(*request, {entry.sequence: _Supposed(data, drafts[:count]) if count else data}, 1)
-        for count in range(len(entry.scored))
-    ]
+        return [draw(0, len(entry.rows))] if entry.scored else []
+    return [draw(ahead, 1) for ahead in range(len(entry.scored))]
+
+
+def _seeded(params: SamplingParams, choice: int, position: int) -> SamplingParams:
+    """Each token has a seed of its own, so neither drafts nor a preemption change an answer."""
+    if params.seed is not None:
+        params = copy.copy(params)
+        params.seed = hash((params.seed, choice, position)) % 2**63
+    return params
 
 
 class _Supposed:
     """A sequence's data with drafts added, for penalties, `min_tokens` and logits processors."""
 
-    def __init__(self, data: Any, drafts: list[int]) -> None:
+    def __init__(self, data: SequenceData, drafts: list[int]) -> None:
         self.prompt_token_ids = data.prompt_token_ids
         self.prompt_token_ids_array = data.prompt_token_ids_array
         output = data.output_token_ids_array

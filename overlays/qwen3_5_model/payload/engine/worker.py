@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from vllm.distributed import broadcast_tensor_dict
 from vllm.model_executor.layers.sampler import SamplerOutput
+from vllm.sequence import ExecuteModelRequest
 from vllm.worker.worker import Worker
 
 from ..network.step import Step
@@ -31,11 +32,12 @@ class Qwen3_5Worker(Worker):
             raise ValueError(f"{error} Recurrent states take memory too. {advice}") from None
 
     @torch.inference_mode()
-    def execute_model(self, execute_model_req: Any = None) -> list[Any] | None:
+    def execute_model(
+        self, execute_model_req: ExecuteModelRequest | None = None
+    ) -> list[Any] | None:
         """The other ranks call this in a loop, until the first has no request."""
         runner, agenda = self.model_runner, None
         if execute_model_req is not None:
-            runner.sampling.forget(execute_model_req.finished_requests_ids)
             agenda = Agenda(execute_model_req, runner.layout.width)
         step = self._share(agenda.step if agenda else None)
         if step is None:
