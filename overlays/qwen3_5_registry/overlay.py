@@ -1,17 +1,6 @@
 from patcher.api import AddEntry, Edit, Edits, Installation, Needless, Overlay, Skipped, abilities
 
 
-def model_for(vllm: Installation, architecture: str) -> abilities.Model | None:
-    """A class that the tree really has. The text model serves the multimodal name as well."""
-    text_only = architecture.replace("ConditionalGeneration", "CausalLM")
-    candidates = (
-        abilities.Model(module, name)
-        for name in (architecture, text_only)
-        for module in ("qwen3_5", "qwen3_5_moe")
-    )
-    return next((model for model in candidates if model.exists(vllm)), None)
-
-
 def edits(vllm: Installation) -> Edits:
     if reason := abilities.made_for_qwen3_5(vllm):
         raise Needless(reason)
@@ -30,7 +19,7 @@ def edits(vllm: Installation) -> Edits:
             leads_to=f"{model.full_module}:{model.name}",
         )
         for architecture in lacking
-        if (model := model_for(vllm, architecture))
+        if (model := abilities.vendors_class(vllm, architecture))
     ]
     if not entries:
         raise Skipped("no class for the missing names shows in the tree's source")

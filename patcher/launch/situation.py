@@ -56,7 +56,7 @@ class Situation:
 
     @cached_property
     def has_our_model(self) -> bool:
-        return abilities.has_our_model(self.vllm)
+        return bool(abilities.our_architectures(self.vllm))
 
     @property
     def runs_our_model(self) -> bool:
@@ -64,7 +64,7 @@ class Situation:
             return False
         if self.given_model is None and "--speculative-config" in self.options.given:
             return abilities.has_our_speculation(self.vllm)  # No other model starts with it.
-        return not set(self.model.architectures).isdisjoint(abilities.QWEN3_5_ARCHITECTURES)
+        return not set(self.model.architectures).isdisjoint(abilities.our_architectures(self.vllm))
 
     @property
     def changes_config(self) -> bool:

@@ -1,15 +1,12 @@
-import contextlib
 import functools
 import json
-import tempfile
 from pathlib import Path
 
 import pytest
 
-from patcher.rehearsal.environment import recent_torch, rehearsal_python
-from patcher.rehearsal.stage import set_stage
+from patcher.rehearsal.environment import recent_torch
 from patcher.rehearsal.tiny_model import write_tiny_model
-from tests.model.reference import remote
+from tests.model.reference import engine_in, remote
 from tests.model.situations import Trial
 
 KINDS = {"dense": "Qwen3_5ForCausalLM", "moe": "Qwen3_5MoeForCausalLM"}
@@ -40,15 +37,7 @@ def checkpoints(reference, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def new_engine(roots, tree):
-    @contextlib.contextmanager
-    def start(root=None):
-        with tempfile.TemporaryDirectory() as folder:
-            stage = set_stage(Path(folder), root or roots(tree, patched=True), "cpu", [])
-            python, log = rehearsal_python(print), Path(folder, "log")
-            with stage.lifeline(), remote(python, "engine_side.py", log, stage.environment()) as it:
-                yield it
-
-    return start
+    return lambda root=None: engine_in(root or roots(tree, patched=True))
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,11 @@
 import contextlib
 import json
 import subprocess
+import tempfile
 from pathlib import Path
+
+from patcher.rehearsal.environment import rehearsal_python
+from patcher.rehearsal.stage import set_stage
 
 INSIDE = Path(__file__).with_name("inside")
 
@@ -52,3 +56,12 @@ def remote(python, program, log, environment=None):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(20)
             process.kill()
+
+
+@contextlib.contextmanager
+def engine_in(root):
+    with tempfile.TemporaryDirectory() as folder:
+        stage = set_stage(Path(folder), root, "cpu", [])
+        python, log = rehearsal_python(print), Path(folder, "log")
+        with stage.lifeline(), remote(python, "engine_side.py", log, stage.environment()) as it:
+            yield it
