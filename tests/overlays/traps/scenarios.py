@@ -64,6 +64,10 @@ def check(output):
             assert abs(choice.logprobs[index][token].logprob - expected) < 1e-3, "garbage"
 
 
+def no_trap():
+    run(new_engine(), LONG[:20], LONG[1:20])
+
+
 def prefix_attention():
     run(new_engine(**CHUNKED), LONG, LONG[:70], [5])
     run(new_engine(**{**CHUNKED, "max_num_batched_tokens": 1100}, max_model_len=4096), LONG * 8)
