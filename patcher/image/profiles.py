@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from patcher.engine.detect import detect
 from patcher.launch import Finding, Launch, LaunchCheck
@@ -18,7 +18,7 @@ _PROFILES = (
         for name in ("bashrc", "bash_profile", "bash_login", "profile", "zshrc")
     ),
 )
-_SETTING = re.compile(r"^[^#\n]*?\bPYTHONPATH\+?=(.*)", re.M)
+_SETTING = re.compile(r"^[^#\n]*?\bPYTHONPATH\+?=", re.M)
 _SOURCING = re.compile(r"(?:^|[;&]|\bthen)\s*(?:source|\.)\s+['\"]?([^\s;'\"]+)", re.M)
 _LOGIN = re.compile(r"--login|-[a-z]*[li][a-z]*")
 
@@ -27,45 +27,49 @@ def check_search_path(
     launch: Launch, argv: Sequence[str], files: Filesystem, check: LaunchCheck
 ) -> None:
     """`argv` is the entry point and the command that lead to `launch`."""
-    given = launch.environment.get("PYTHONPATH", "")
+    given = launch.environment.get("PYTHONPATH", "").split(":")
+    reached = [folder for folder in given if folder.startswith("/") and not has_gap(folder)]
+    installed = detect(files).installed("vllm")
+    searched = [*reached, launch.directory or "/"]
+    if any(_is_in_a_site(it, files) or _leads_to(it, searched, files) for it in installed):
+        return
     if _reads_profiles(argv, launch, files):
         return
-    reached = [it for it in given.split(":") if it.startswith("/") and not has_gap(it)]
-    installed = detect(files).installed("vllm")
-    if any(_leads_to(vllm, [*reached, launch.directory or "/"], files) for vllm in installed):
-        return
-    for profile in (path for pattern in _PROFILES for path in files.glob(pattern)):
-        for file in (profile, *_SOURCING.findall(_text(profile, files))):
-            settings = _SETTING.findall(_text(file, files))
-            if settings and (home := _named(installed, _text(file, files), files)):
-                value = ":".join(dict.fromkeys([home, *reached]))
-                check.faults.append(
-                    Finding(
-                        launch.source,
-                        "PYTHONPATH",
-                        f"{home} in it, since vLLM is there",
-                        f"that only {file} sets it, which the command never reads",
-                        f'Add PYTHONPATH = "{value}" to the recipe\'s [environment], with whatever '
-                        f"else that file exports. Or name a script that sets them as its `source`.",
-                    )
+    for file, script in _profiles(files):
+        for vllm in installed:
+            if _SETTING.search(script) and _names(script, vllm, files):
+                home = posixpath.dirname(vllm.reached_as[0])
+                expected = f"{home} in it, since vLLM is there"
+                found = f"that only {file} sets it, which the command never reads"
+                hint = (
+                    f'Add PYTHONPATH = "{":".join([home, *reached])}" to the recipe\'s '
+                    "[environment], with whatever else that file exports."
                 )
+                check.faults.append(Finding(launch.source, "PYTHONPATH", expected, found, hint))
                 return
 
 
-def _named(installed: Sequence[Installation], script: str, files: Filesystem) -> str | None:
-    """The folder of a vLLM that Python finds only through the PYTHONPATH of that script."""
-    words = re.findall(r"/[\w./+-]*", script)
-    for vllm in installed:
-        home = posixpath.dirname(vllm.reached_as[0])
-        prefix = home.partition("/lib")[0]
-        if vllm.editable_by or any(files.glob(f"{prefix}/bin/python*")):
-            return None  # A site of its interpreter's own.
-        # The setting may be built on a variable, as in $SDK/lib64/python3/dist-packages.
-        tails = [word.rstrip("/") for word in words if word.rstrip("/").count("/") > 1]
-        names = [posixpath.dirname(path) for path in (vllm.path, *vllm.reached_as)]
-        if _leads_to(vllm, words, files) or any(n.endswith(tuple(tails)) for n in names):
-            return home
-    return None
+def _profiles(files: Filesystem) -> Iterator[tuple[str, str]]:
+    """Each start-up file and each file that it sources, with its text."""
+    for profile in (path for pattern in _PROFILES for path in files.glob(pattern)):
+        for file in (profile, *_SOURCING.findall(_text(profile, files))):
+            yield file, _text(file, files)
+
+
+def _is_in_a_site(vllm: Installation, files: Filesystem) -> bool:
+    """Whether some interpreter finds it with no PYTHONPATH."""
+    prefix, site, _ = vllm.home.partition("/lib")
+    has_python = prefix in ("/usr", "/usr/local") or any(files.glob(f"{prefix}/bin/python*"))
+    is_sdks = vllm.home.endswith("/python3/dist-packages") and prefix != "/usr"
+    return bool(site) and has_python and not is_sdks
+
+
+def _names(script: str, vllm: Installation, files: Filesystem) -> bool:
+    """The setting may be built on a variable, as in $SDK/lib64/python3/dist-packages."""
+    paths = [word.rstrip("/") for word in re.findall(r"/[\w./+-]{1,200}", script)]
+    tails = tuple(path for path in paths if path.count("/") > 1)
+    homes = map(posixpath.dirname, (vllm.path, *vllm.reached_as))
+    return any(home.endswith(tails) for home in homes) or _leads_to(vllm, paths, files)
 
 
 def _leads_to(vllm: Installation, folders: Sequence[str], files: Filesystem) -> bool:

@@ -141,7 +141,7 @@ class Launcher:
         ]
         process = subprocess.Popen(
             command,
-            env={**(plan.environment or {}), **stage.environment()},
+            env={**stage.environment(), **(plan.environment or {})},
             # What an image's launch writes under a bare name stays in the scratch folder.
             cwd=None if plan.environment is None else stage.folder,
             stdin=subprocess.DEVNULL,

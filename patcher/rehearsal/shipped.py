@@ -40,7 +40,10 @@ _OUTWARD = re.compile(
     r"|MODELSCOPE|TRANSFER|EVENTS|TRACK|USAGE|PATH|DIR|TMPDIR|FILE|HOME|ROOT"
     r"|KEY|TOKEN$|SECRET|PASSWORD)(_|$)"
 )
-_PLAIN = re.compile(r"(?!ray$)([\w ,:=+\[\]-]|(?<=\d)\.(?=\d+(?![\d.])))*", re.ASCII)
+# Words and numbers, but not HOST:PORT.
+_PLAIN = re.compile(
+    r"(?!ray$|(.*[,= ])?[A-Za-z\d-]+:\d)([\w ,:=+\[\]-]|(?<=\d)\.(?=\d+(?![\d.])))*", re.ASCII
+)
 
 
 @dataclass

@@ -49,6 +49,7 @@ def test_flags_variables_and_the_template_are_taken(sandbox, tmp_path):
         "--middleware package.Class",
         "--kit-output ../above",
         "--kit-peer 192.0.2.1",
+        "--kit-peer peer:80",
         "--api-key secret",
     ],
 )
@@ -86,6 +87,14 @@ def test_a_search_path_that_only_a_profile_sets_stops_the_build(small, profile):
     advice = message.partition('PYTHONPATH = "')[2].partition('"')[0]
     small.build(base=base, environment={"PYTHONPATH": advice})
     small.build(base=base, command=["bash", "-lc", " ".join(SERVER)])
+
+
+def test_a_profile_that_only_repeats_pythons_own_site_stops_nothing(small, tmp_path):
+    site = "usr/local/lib/python3.10/dist-packages"
+    (small.root / site).mkdir(parents=True, exist_ok=True)
+    small.vllm.rename(small.root / site / "vllm")
+    write(small.root / "root/.bashrc", f"export PYTHONPATH=/{site}")
+    assert small.build()["outputs"]
 
 
 def rehearsed_build(root, folder, *options, status=0, **keys):

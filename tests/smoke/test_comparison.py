@@ -62,6 +62,14 @@ def test_a_tree_that_never_started_excuses_nothing():
     assert (found.fixed, found.not_compared) == (["chat"], ["x"])
 
 
+@pytest.mark.parametrize(("before", "broken"), [([], ["start"]), ([Result("start", "failed")], [])])
+def test_a_tree_that_does_not_serve_now_never_passes(before, broken):
+    now = [Result("start", "failed")]
+    assert compare(before, now).broken == broken
+    with pytest.raises(CheckFailed):
+        require_no_worse(compare(before, now), now)
+
+
 @pytest.mark.parametrize(("end", "error"), [("500", CheckFailed), ("refused", Inconclusive)])
 def test_a_comparison_of_nothing_does_not_pass(end, error):
     results = [Result("x", **ENDS[end])]

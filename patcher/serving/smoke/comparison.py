@@ -27,7 +27,9 @@ def compare(before: Sequence[Result], now: Sequence[Result]) -> Comparison:
     never_started = list(earlier) == ["start"]
     for new in now:
         old = earlier.get(new.name)
-        if new.has_passed:
+        if new.name == "start":  # It has no result where it went well, and is never excused.
+            (found.not_compared if old else found.broken).append(new.name)
+        elif new.has_passed:
             if never_started or (old and (old.status == "failed" or old.was_refused)):
                 found.fixed.append(new.name)
         elif new.status != "failed":

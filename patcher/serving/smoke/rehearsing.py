@@ -31,7 +31,7 @@ from patcher.serving.speculation.arguments import value_of, without
 from patcher.targets import Target
 
 _KEY = "--api-key"
-# The old tree may hang on a check that the new one passes or refuses. It gets this many times as long.
+# The old tree may hang on a check that the new one doesn't fail. It gets this many times as long.
 _SLOWER, _LEAST_S = 10, 30
 _KERNEL = re.compile(r"[\w.-]+\.so\b|ixformer[\w.]*' has no attribute '(\w+)")
 
@@ -58,7 +58,9 @@ def judge_rehearsal(out: Reporter, options: Options, plan: Plan, report: Report)
         )
         report.results, report.cause = [], []
         _judge(out, options, rehearsal, plan, report)
-    if options.compare and not report.never_started:
+    if options.compare:
+        # Where the patched tree doesn't serve, all there is to learn is whether the old one did.
+        plan = replace(plan, chosen=()) if report.never_started else plan
         before = _judge_before(out, options, rehearsal, plan, report)
         report.comparison = compare(before.results, report.results)
         report.comparison.cause = before.cause if before.never_started else []
