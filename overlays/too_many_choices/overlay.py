@@ -1,4 +1,4 @@
-from patcher.api import AddImport, Insert, Overlay
+from patcher.api import AddDecorator, AddImport, Overlay
 
 OVERLAY = Overlay(
     summary="Refuse more choices than can ever be scheduled together",
@@ -6,12 +6,8 @@ OVERLAY = Overlay(
     requires=["request-checks"],
     edits={
         "entrypoints/openai/api_server.py": [
-            AddImport("from vllm._overlays.too_many_choices import limit_choices"),
-            Insert(
-                "limit_choices(engine_client, args.max_num_seqs)",
-                before="state.engine_client = engine_client",
-                within="init_app_state",
-            ),
+            AddImport("from vllm._overlays.too_many_choices import limiting_choices"),
+            AddDecorator("limiting_choices", to="init_app_state"),
         ]
     },
 )

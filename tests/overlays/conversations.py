@@ -22,6 +22,7 @@ REPLIES = {
     "[react]": "After Observation: I stop.\n</think>\n\nAction: look\nObservation: made up",
     "[gives up]": "I wonder.<|im_end|>\n\nStill an answer.",
     "[calls unclosed]": f"At once.\n{call('clock')}<|im_end|>\n\nNever said.",
+    "[drafts a call]": f"{call('clock')}\n</think>\n\n",
     "[sky]": " blue.",
     "[endless]": "a" * 9000,
     **{f"[{case['id']}]": case["output"] for case in CASES},

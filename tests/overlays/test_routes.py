@@ -273,6 +273,12 @@ def test_only_an_allowed_tool_is_called_and_all_stay_in_the_prompt(server, mode)
     assert bool(prose["content"]) == (mode == "auto")
 
 
+def test_a_call_in_the_reasoning_does_not_get_round_the_allowed_tools(server):
+    fields = {"tools": TOOLS, "tool_choice": allowing("auto", "weather")}
+    result = parts(server.answer("[drafts a call]", seed=0, max_tokens=80, **fields))
+    assert (result["tool_calls"], "<function=clock>" in result["reasoning"]) == ([], True)
+
+
 ASKED = {"messages": [user("?")]}
 
 
@@ -294,6 +300,8 @@ ASKED = {"messages": [user("?")]}
             "`schema` is not supported.",
         ),
         (TEXT, {"prompt": "?", "logprobs": "x"}, "`logprobs` has the wrong type."),
+        (TEXT, {"prompt": "?", "guided_regex": "a", "allowed_token_ids": [1]}, "be combined"),
+        (TEXT, {"prompt": "?", "guided_regex": "a", "min_tokens": 5}, "min_tokens can't be kept"),
         (TEXT, {"prompt": "", "stream": True}, "A prompt can't be empty."),
         ("/tokenize", {}, "`prompt` is missing."),
         ("/tokenize", {"messages": [system("A", "judge"), user("?")]}, "There is no role judge."),

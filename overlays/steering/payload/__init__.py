@@ -6,11 +6,15 @@ import functools
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import numpy as np
 import torch
 from vllm._overlays.grammar import JsonAnswer, Matcher, Vocabulary, token_bytes
+
+if TYPE_CHECKING:
+    from vllm.engine.llm_engine import LLMEngine
+    from vllm.sequence import SequenceGroup
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _DRAFTED = 18  # The states of two steps, each of a token and MTP's limit of 8 drafts.
@@ -23,14 +27,13 @@ class Steering:
     grammars: tuple[Any, ...] = ()  # The answer must fit one of these, if there are any.
     thinking: bool | None = False  # Whether the output starts as reasoning; None: if it says so.
     budget: int | None = None
+    owes_answer: bool = False  # With none, a call in the reasoning would count, unchecked.
 
     def add_to(self, params: Any) -> None:
         if self.grammars and (params.min_tokens or params.ignore_eos):
             raise ValueError(
                 "min_tokens and ignore_eos can't be kept under a format or a tool call."
             )
-        if self.grammars and params.allowed_token_ids is not None:
-            raise ValueError("allowed_token_ids can't be combined with a format.")
         for grammar in self.grammars:
             grammar.check()
         params.logits_processors = [*(params.logits_processors or ()), self]
@@ -45,12 +48,20 @@ def format_grammar(response_format: Any) -> Any:
     return JsonAnswer(wanted.json_schema, is_strict=wanted.strict is not False)
 
 
-def prepare_steering(params: Any, tokenizers: Any, lora_request: Any) -> None:
+def preparing_steering(create: Callable[..., SequenceGroup]) -> Callable[..., SequenceGroup]:
     """In the engine, where the tokenizer and all the ids that end an answer are known."""
-    for index, wanted in enumerate(params.logits_processors or ()):
-        if isinstance(wanted, Steering):
-            tokenizer = tokenizers.get_lora_tokenizer(lora_request)
-            params.logits_processors[index] = _Processor(wanted, tokenizer, params)
+
+    @functools.wraps(create)
+    def create_and_prepare(engine: LLMEngine, *args: Any, **options: Any) -> SequenceGroup:
+        group = create(engine, *args, **options)
+        params = group.sampling_params
+        for index, wanted in enumerate(params.logits_processors or ()):
+            if isinstance(wanted, Steering):
+                tokenizer = engine.get_tokenizer(group.lora_request)
+                params.logits_processors[index] = _Processor(wanted, tokenizer, params)
+        return group
+
+    return create_and_prepare
 
 
 class _Reasoning(NamedTuple):
@@ -61,6 +72,7 @@ class _Reasoning(NamedTuple):
 class _Answering(NamedTuple):
     states: tuple[tuple[Any, Any], ...]  # Each grammar that still fits, and how far it has come.
     may_think: bool = False
+    is_owed: bool = False
 
 
 @functools.lru_cache(maxsize=4)
@@ -75,7 +87,7 @@ class _Processor:
     def __init__(self, wanted: Steering, tokenizer: Any, params: Any) -> None:
         self._spellings, vocabulary = _vocabulary(tokenizer)
         self._matchers = [Matcher(grammar, vocabulary) for grammar in wanted.grammars]
-        self._budget = wanted.budget
+        self._budget, self._owes_answer = wanted.budget, wanted.owes_answer
         self._ends = sorted(params.all_stop_token_ids)
         self._opening, self._closing = (
             tokenizer.encode(tag, add_special_tokens=False) for tag in (_OPEN, _CLOSE)
@@ -100,7 +112,7 @@ class _Processor:
         allowed[self._opening] |= state.may_think
         can_end = any(matcher.can_end(position) for matcher, position in state.states)
         allowed[ends] = False
-        allowed[ends] = can_end or not allowed.any()
+        allowed[ends] = (can_end and not state.is_owed) or not allowed.any()
         refused = torch.from_numpy(~allowed[: len(logits)]).to(logits.device)
         return logits.masked_fill(refused, float("-inf"))
 
@@ -125,16 +137,17 @@ class _Processor:
         return state
 
     def _after(self, state: _Reasoning | _Answering, token: int) -> _Reasoning | _Answering:
+        spelling = (self._spellings[token] if token < len(self._spellings) else None) or b""
         if isinstance(state, _Reasoning):
-            spelling = self._spellings[token] if token < len(self._spellings) else None
-            text = state.tail + (spelling or b"")
+            text = state.tail + spelling
             if _CLOSE.encode() in text or [token] == self._closing:
-                return self._answering(may_think=False)
+                return self._answering(may_think=False)._replace(is_owed=self._owes_answer)
             return _Reasoning(state.length + 1, text[-len(_CLOSE) :])
         if state.may_think and [token] == self._opening:
             return _Reasoning(0, b"")
         moved = ((matcher, matcher.advance(position, token)) for matcher, position in state.states)
-        return _Answering(tuple(pair for pair in moved if pair[1] is not None))
+        states = tuple(pair for pair in moved if pair[1] is not None)
+        return _Answering(states, is_owed=state.is_owed and not spelling.strip())
 
     def _answering(self, may_think: bool) -> _Answering:
         return _Answering(tuple((matcher, matcher.start) for matcher in self._matchers), may_think)

@@ -13,11 +13,12 @@ _RANGES = {
     "n": (1, 2**31),
     "best_of": (1, 2**31),
 }
+GUIDES = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
 _MAX_STOPS = 1024  # The engine seeks each after every token.
 # The vendor's beam search would ignore these, or fail on them.
 _NOT_FOR_BEAMS = (
     *("echo", "stop", "stop_token_ids", "min_tokens", "logit_bias", "allowed_token_ids"),
-    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+    *GUIDES,
 )
 
 
@@ -32,8 +33,27 @@ def check_bounds(request: Any) -> None:
         raise ValueError("Each key of logit_bias must be a token's id.")
     if request.stream and (request.best_of or 0) > (request.n or 1):
         raise ValueError("A stream can't take best_of above n: the best are known only at the end.")
+    _check_masks(request)
     if request.use_beam_search:
         _check_beam_search(request)
+
+
+def _check_masks(request: Any) -> None:
+    """Two that leave no token between them make the sampler's probabilities NaN."""
+    allowed = getattr(request, "allowed_token_ids", None)
+    is_held = _has_format(request) or any(
+        getattr(request, name, None) for name in (*GUIDES, "named_tool")
+    )
+    if is_held and allowed is not None:
+        raise ValueError("allowed_token_ids can't be combined with a format or a grammar.")
+    if is_held and request.min_tokens > 1:
+        raise ValueError("min_tokens can't be kept under a format, a grammar or a tool call.")
+    if allowed and request.min_tokens and {*allowed} <= {*(request.stop_token_ids or ())}:
+        raise ValueError("min_tokens can't be kept, since each allowed token is a stop token.")
+
+
+def _has_format(request: Any) -> bool:
+    return bool(request.response_format and request.response_format.type != "text")
 
 
 def _check_beam_search(request: Any) -> None:
@@ -42,7 +62,7 @@ def _check_beam_search(request: Any) -> None:
         "a named tool": getattr(request, "named_tool", None),
         "logprobs": request.logprobs is not None and request.logprobs is not False,
         "prompt_logprobs": request.prompt_logprobs is not None,
-        "response_format": request.response_format and request.response_format.type != "text",
+        "response_format": _has_format(request),
         "max_tokens below 1": request.max_tokens is not None and request.max_tokens < 1,
     }
     for wish in filter(wishes.get, wishes):

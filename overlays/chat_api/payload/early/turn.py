@@ -9,9 +9,8 @@ from vllm._overlays.qwen3_output import Parser, starts_thinking
 from vllm._overlays.steering import Steering, format_grammar
 
 from ..settings import Settings
+from .bounds import GUIDES
 from .reasoning import Reasons
-
-_GUIDES = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
 
 
 class Turn:
@@ -22,11 +21,12 @@ class Turn:
         self._budget = request._new.budget
         self._thinking: bool | None = False
         self.tools = request.offered_tools() if settings.parses_calls else []
+        self._is_narrowed = bool(self.tools) and len(self.tools) < len(request.tools)
         self.is_parallel = request.parallel_tool_calls is not False and not request.named_tool
         if not settings.parses_calls:
             _refuse_what_needs_our_parser(request, settings)
         # The vendor's grammars hold from the first token, and so leave no room for reasoning.
-        self._is_vendor_guided = any(getattr(request, name) for name in _GUIDES) or bool(
+        self._is_vendor_guided = any(getattr(request, name) for name in GUIDES) or bool(
             request.named_tool and not self.tools
         )
         self._has_format = settings.is_on and not self._is_vendor_guided
@@ -60,7 +60,7 @@ class Turn:
         may_think = self._settings.separates_reasoning or not self._grammars
         thinking = self._thinking if may_think else False
         if self._grammars or (self._budget is not None and thinking is not False):
-            Steering(self._grammars, thinking, self._budget).add_to(params)
+            Steering(self._grammars, thinking, self._budget, self._is_narrowed).add_to(params)
         if self._settings.separates_reasoning and thinking is not False:
             Reasons(thinking, may_call=bool(self.tools)).add_to(params)
 
@@ -76,8 +76,7 @@ class Turn:
         if request.response_format and request.response_format.type != "text":
             answer = format_grammar(request.response_format)
             return (answer, calls(required=True)) if self.tools else (answer,)
-        is_narrowed = self.tools and len(self.tools) < len(request.tools)
-        if is_narrowed or any(tool["function"]["strict"] for tool in self.tools):
+        if self._is_narrowed or any(tool["function"]["strict"] for tool in self.tools):
             return (calls(required=False),)
         return ()
 
