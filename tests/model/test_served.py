@@ -71,6 +71,19 @@ def test_stops_budgets_and_log_probabilities_within_a_round(server):
     assert [value for piece in pieces for value in piece.token_logprobs] == whole.token_logprobs
 
 
+def test_a_drafted_end_of_the_reasoning_is_closed_and_ends_its_round(roots, tree, tmp_path):
+    """This alphabet ends in <|im_start|> and <|im_end|>, so the head drafts the second."""
+    root, model = roots(tree, patched=True), write_reciter(tmp_path / "model", first=chr(233))
+    replies = {"": "i<|im_start|><|im_end|>mno"}
+    flags = (*MTP, *SMALL, *PARSERS, IN_PROCESS)
+    with started(tmp_path, root, *flags, model=model, replies=replies) as server:
+        chunks = server.chunks("?", temperature=0, logprobs=True)
+    assert (assembled(chunks)["reasoning"], assembled(chunks)["content"]) == ("i", "mno")
+    scored = (chunk["choices"][0]["logprobs"] for chunk in chunks)
+    steps = [[entry["token"] for entry in step["content"]] for step in scored if step]
+    assert ["</think>"] in steps  # What was sampled after the draft is not kept.
+
+
 def test_each_streamed_choice_ends_once_and_all_are_counted(server):
     asked = {"prompt": ["a", "xy"], "n": 2, "max_tokens": 14, "temperature": 1.5, "seed": 0}
     *chunks, last = server.openai.completions.create(

@@ -64,15 +64,14 @@ class Outputs(SingleStepOutputProcessor):
         for number, round in outcome.rounds.items():
             for observe in self.observers:
                 observe(sequence_group, round)
-            self._append(sequence_group.seqs_dict[number], round.more or [], sequence_group)
+            self._append(sequence_group.seqs_dict[number], round, sequence_group)
 
-    def _append(
-        self, sequence: Sequence, samples: list[SequenceOutput], group: SequenceGroup
-    ) -> None:
+    def _append(self, sequence: Sequence, round: Round, group: SequenceGroup) -> None:
         """One at a time, so that each is checked for every reason to stop."""
         params, [scheduler] = group.sampling_params, self.scheduler
-        for sample in samples:
-            if sequence.is_finished():
+        for draft, sample in zip(round.drafts, round.more or ()):
+            # The chat layer may have put `</think>` in the place of the draft that it follows.
+            if sequence.is_finished() or sequence.get_last_token_id() != draft:
                 break
             sequence.data.update_num_computed_tokens(1)
             sequence.append_token_id(sample.output_token, sample.logprobs)
