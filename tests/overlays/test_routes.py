@@ -73,6 +73,8 @@ def test_text_has_a_lower_limit_than_images(server):
         (CHAT, {"messages": [user("word " * 250_000)]}, "The prompt has more"),
         (TEXT, {"prompt": ["?", "word " * 250_000]}, "The prompt has more"),
         ("/tokenize", {"prompt": "word " * 300_000}, "limit for tokenizing"),
+        (TEXT, {"prompt": [65] * 70_000}, "The prompt has more"),
+        (TEXT, {"prompt": [[0.5] * 70_000]}, "65536 items"),
         (TEXT, {"prompt": ["?"] * 2049}, "2048 prompts"),
         (CHAT, {"messages": [user("")] * 70_000}, "65536 items"),
     ],

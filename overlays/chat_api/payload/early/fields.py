@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import AliasChoices, AliasPath, model_validator
@@ -72,14 +73,20 @@ def ignore(name: str, value: Any) -> None:
 
 def _checked_request(model: Any, data: dict[str, Any]) -> dict[str, Any]:
     for name, value in data.items():
-        if isinstance(value, (list, dict)) and len(value) > _MAX_ITEMS:
-            are_tokens = set(map(type, value)) == {int}
-            most = _MAX_TOKENS if are_tokens else _MAX_ITEMS
-            if len(value) > most:
-                raise ValueError(f"`{name[:_MAX_NAME]}` has more than the limit of {most} items.")
+        if isinstance(value, (list, dict)):
+            _check_length(name, value)
+            _check_length(name, [item for row in value if isinstance(row, list) for item in row])
     # To OpenAI a null means the default, in every field.
     plain = _never_null(model)
     return {name: value for name, value in data.items() if value is not None or name not in plain}
+
+
+def _check_length(name: str, items: Collection[Any]) -> None:
+    """pydantic would write an error for each item that is wrong."""
+    if len(items) > _MAX_ITEMS:
+        most = _MAX_TOKENS if set(map(type, items)) == {int} else _MAX_ITEMS
+        if len(items) > most:
+            raise ValueError(f"`{name[:_MAX_NAME]}` has more than the limit of {most} items.")
 
 
 @functools.cache

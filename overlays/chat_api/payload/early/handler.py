@@ -42,10 +42,12 @@ class Handler(OpenAIServing):
         return off_loop.step("tokenize", lambda: list(prompts))
 
     def _guarded(self, request: Any, tokenizer: Any) -> Any:
-        is_counted = isinstance(request, protocol.TokenizeCompletionRequest)
+        is_counted = isinstance(
+            request, (protocol.TokenizeCompletionRequest, protocol.DetokenizeRequest)
+        )
         most, wording = self.max_model_len, "The prompt has more."
         if is_counted or getattr(request, "truncate_prompt_tokens", None):
             most = max(most, _MAX_TOKENIZED)
-            wording = f"The text has more than {most}, which is the limit for tokenizing one."
+            wording = f"The text has more than {most}, which is the limit for tokenizing."
         refusal = f"This model's maximum context length is {self.max_model_len} tokens. {wording}"
         return guarded(tokenizer, most, refusal)

@@ -53,6 +53,7 @@ async def handle(handler: Callable[[], Awaitable[_T]], *, is_slow: bool = False)
         _run.reset(token)
         for result in run.results.values():
             result.cancel()  # If the client has gone while it waits for a thread.
+        run.results.clear()  # An error's traceback leads back here, and would keep the prompt.
 
 
 def in_thread(work: Callable[[], _T]) -> asyncio.Future[_T]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, Callable
 
 from vllm.entrypoints.openai import protocol
 from vllm.entrypoints.openai.serving_embedding import OpenAIServingEmbedding
@@ -25,10 +25,7 @@ class Tokenization(Handler, OpenAIServingTokenization):
             known = set(protocol.TokenizeChatRequest.model_fields)
             request = protocol.TokenizeChatRequest(**request.model_dump(include=known))
         create = functools.partial(super().create_tokenize, request, *args, **options)
-        try:
-            return await off_loop.handle(create)
-        except ValueError as error:
-            return self.create_error_response(str(error))
+        return await self._handled(create)
 
     async def create_detokenize(self, request: Any, *args: Any, **options: Any) -> Any:
         tokenizer = await self.engine_client.get_tokenizer(None)
@@ -39,7 +36,13 @@ class Tokenization(Handler, OpenAIServingTokenization):
                     f"Token {token} is not in the vocabulary of {size}."
                 )
         create = functools.partial(super().create_detokenize, request, *args, **options)
-        return await off_loop.handle(create)
+        return await self._handled(create)
+
+    async def _handled(self, create: Callable[[], Any]) -> Any:
+        try:
+            return await off_loop.handle(create)
+        except ValueError as error:  # The tree's own expects none.
+            return self.create_error_response(str(error))
 
 
 class Embedding(Handler, OpenAIServingEmbedding):

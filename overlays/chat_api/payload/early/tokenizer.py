@@ -6,7 +6,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerFast
 
-_LONG, _PIECE = 2**20, 2**16  # Characters. Tokenizing takes over a hundred bytes for each.
+_LONG, _PIECE = 2**20, 2**16  # Tokenizing takes over a hundred bytes for each of a text's.
 _CUT = 32  # More tokens than a cut between two pieces adds.
 
 
@@ -29,7 +29,7 @@ class _Guarded:
     def __call__(
         self, text: str, *, truncation: bool = False, max_length: int = 0, **options: Any
     ) -> Any:
-        if len(text) > _LONG:
+        if len(text) > _PIECE and len(text.encode()) > min(_LONG, 8 * self._most):
             self._count_in_pieces(text)
         if not truncation:
             return self._tokenizer(text, **options)
@@ -41,6 +41,11 @@ class _Guarded:
         cut = set(own[: max(len(encoded.input_ids) - max_length, 0)])
         encoded["input_ids"] = [t for place, t in enumerate(encoded.input_ids) if place not in cut]
         return encoded
+
+    def decode(self, token_ids: Any, *args: Any, **options: Any) -> Any:
+        if isinstance(token_ids, list) and len(token_ids) > max(self._most, _PIECE):
+            raise ValueError(self._refusal)
+        return self._tokenizer.decode(token_ids, *args, **options)
 
     def _count_in_pieces(self, text: str) -> None:
         count = 0
