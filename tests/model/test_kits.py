@@ -8,11 +8,12 @@ from patcher.tree.abilities import QWEN3_5_ARCHITECTURES, QWEN3_5_MODEL_TYPES
 from tests.model.reference import RemoteError, engine_in
 from tests.model.situations import (
     CROWDED,
-    SITUATIONS,
     Trial,
     chunked_prefill,
+    preemption,
     prefix_hits,
     prompt,
+    several_choices,
     speculating,
     swapping,
 )
@@ -105,6 +106,7 @@ def served_by_us(engine):
     )
 
 
+@pytest.mark.thorough
 def test_ours_serves_the_names_that_lead_nowhere_and_theirs_the_rest(
     sandbox, checkpoints, reference, tmp_path
 ):
@@ -158,7 +160,8 @@ def test_on_the_sandboxs_kit_ours_gives_transformers_answers(
 
 @pytest.mark.thorough
 def test_on_a_real_kit_ours_gives_transformers_answers(real_kit, checkpoints, reference, tmp_path):
-    try_ours(real_kit, tmp_path / "root", checkpoints("moe"), reference, SITUATIONS)
+    situations = (chunked_prefill, preemption, several_choices, swapping, prefix_hits)
+    try_ours(real_kit, tmp_path / "root", checkpoints("moe"), reference, situations)
 
 
 @pytest.mark.thorough

@@ -10,6 +10,7 @@ import random
 import socket
 import sys
 import traceback
+from unittest import mock
 
 import httpx
 import torch
@@ -263,10 +264,15 @@ async def serving(*flags):
 
 
 async def refuses_and_lives(*requests):
-    async with serving() as complete:
-        for fields in requests:
-            statuses = (await complete(**fields)).status_code, (await complete()).status_code
-            assert statuses == (400, 200), "answered {}, and then {}".format(*statuses)
+    engine = vllm.AsyncLLMEngine
+    with mock.patch.object(
+        engine, "set_errored", autospec=True, side_effect=engine.set_errored
+    ) as died:
+        async with serving() as complete:
+            for fields in requests:
+                status = (await complete(**fields)).status_code
+                assert not died.called, f"the engine died of {died.call_args.args[1]!r}"
+                assert (status, (await complete()).status_code) == (400, 200), f"answered {status}"
 
 
 async def too_many_choices():

@@ -116,6 +116,20 @@ def test_an_idle_server_ends_when_a_process_is_killed(roots, tmp_path, frontend)
 
 
 @pytest.mark.thorough
+def test_a_server_that_is_asked_to_outlive_its_engine_does(roots, tmp_path):
+    root = copy_root(roots(patched=True), tmp_path / "root")
+    scheduler = root / VLLM / "core/scheduler.py"
+    staying = 'os.environ["VLLM_KEEP_ALIVE_ON_ENGINE_DEATH"] = "1"\n'
+    write(scheduler, scheduler.read_text() + FATAL + staying)
+    with started(tmp_path, root, IN_PROCESS, "--max-num-seqs", "3") as server:
+        fatal = {**ENDLESS, "prompt": ["a", "b", "c"], "stream": True}
+        assert "The engine has died" in server.http.post("/v1/completions", json=fatal).text
+        assert server.http.get("/health").status_code == 500
+        assert server.http.get("/v1/models").status_code == 200
+        assert "so the server exits" not in server.log.read_text()
+
+
+@pytest.mark.thorough
 def test_a_full_cache_fails_one_request_and_a_plain_stop_is_no_failure(roots, tmp_path):
     flags = "--max-model-len", "1024", "--num-gpu-blocks-override", "72"
     with started(tmp_path, roots(patched=True), *flags) as server, ThreadPoolExecutor() as pool:
