@@ -9,7 +9,7 @@ from patcher.tree import abilities, layout
 from patcher.tree.abilities import OUR_MODEL
 from patcher.tree.installation import Installation
 
-Owner = Literal["ours", "the tree's", "nobody's"]
+Owner = Literal["ours", "the tree's", "shared", "nobody's"]
 
 
 class Charge(NamedTuple):
@@ -38,7 +38,7 @@ def _parts(
     owner, why, flag = _by_overlay(OUR_MODEL, overlays, "a Qwen3.5 model", has_model)
     yield "model", owner, why, flag
     for part in ("scheduler", "attention"):
-        if owner == "ours":
+        if owner in ("ours", "shared"):
             yield part, owner, "our model brings its own; other models keep the tree's", flag
         else:
             yield part, "the tree's", "only our model brings another", flag
@@ -61,8 +61,10 @@ def _by_overlay(
 ) -> tuple[Owner, str, str]:
     record = overlays.get(name)
     if record and record.state == "applied":
+        if record.reason:  # It has taken only what the tree lacks.
+            return "shared", record.reason, f"--with {name}"
         why = f"the tree has {what}, which is set aside" if tree_has_it else "the tree has none"
-        return "ours", record.reason or why, f"--without {name}"
+        return "ours", why, f"--without {name}"
     owner: Owner = "the tree's" if tree_has_it else "nobody's"
     if record is None:
         return owner, f"{name} is left out", f"--with {name}"

@@ -92,8 +92,9 @@ def _may_mean(callees: Values, original: Function | None, ours: Values) -> bool:
     """Another class may have a method of the same name."""
     meant = {function.node for function in (original, *map(function_of, ours)) if function}
     functions = filter(None, map(function_of, callees))
-    is_open = any(callee == ANYTHING for callee in callees)
-    return is_open or any(function.node in meant for function in functions)
+    return bool({ANYTHING, *ours} & {*callees}) or any(
+        function.node in meant for function in functions
+    )
 
 
 def _binds(callee: Value, arguments: Arguments) -> bool:

@@ -12,7 +12,16 @@ from patcher.seams.classes import defines
 from patcher.seams.expressions import Expressions, Replacement
 from patcher.seams.guards import adds_attribute
 from patcher.seams.sources import Sources
-from patcher.seams.values import Arguments, Class, Function, Instance, Partial, Scope, Values
+from patcher.seams.values import (
+    Arguments,
+    Class,
+    Function,
+    Instance,
+    Partial,
+    Scope,
+    Values,
+    is_of_ours,
+)
 from patcher.seams.verdicts import Lack, Verdicts
 from patcher.syntax.names import bound_by
 from patcher.syntax.outline import Definition
@@ -133,7 +142,7 @@ class _Walk:
     def _imported(self, name: str, scope: Scope) -> None:
         """The tree's own lines may call a name that we have imported for them."""
         found = self.code.name(name, scope) or ()
-        if any(isinstance(each, Function) and each.scope.source.is_ours for each in found):
+        if any(map(is_of_ours, found)):
             self._replaced(name, (), found)
 
     def _replaced(self, name: str, theirs: Values, ours: Values | None) -> None:
@@ -187,7 +196,9 @@ class _Walk:
 
     def _overrides(self, ours: Class) -> None:
         bases = self.code.hierarchy.from_the_tree(ours)
-        for name, bindings in names_of(ours.node).items() if bases else ():
+        mixins = self.code.hierarchy.classes(ours)
+        mixins = mixins[: mixins.index(bases[0])] if bases else []
+        for name, bindings in (item for cls in mixins for item in names_of(cls.node).items()):
             node = bindings[-1].node
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and name != "__init__":
                 self._method(name, Instance(bases[0]), Instance(ours))

@@ -29,7 +29,7 @@ from patcher.seams.values import (
     Value,
     Values,
     element,
-    function_of,
+    is_of_ours,
     union,
 )
 from patcher.seams.verdicts import Lack, Verdicts
@@ -77,7 +77,7 @@ class Expressions(Calls):
                 self._require_no_coroutine(self.value(call, scope), call, scope)
 
     def replace(self, owners: Values, name: str, ours: Values) -> None:
-        if not any((own := function_of(value)) and own.scope.source.is_ours for value in ours):
+        if not any(map(is_of_ours, ours)):
             return
         for owner in filter(self._is_the_trees, owners):
             theirs = self.attribute(owner, name) or ()
@@ -184,7 +184,7 @@ class Expressions(Calls):
         callees = self.value(node.func, scope)
         is_ours = self.verdicts.is_ours(node, scope)
         is_within = all(callee == ANYTHING or self._is_the_trees(callee) for callee in callees)
-        if is_within and not (is_ours or any(map(self._is_of_ours, callees))):
+        if is_within and not (is_ours or any(map(is_of_ours, callees))):
             # Within the tree, the result is all that matters, and no argument decides it.
             return self.call(callees, Arguments(more_positional=True, more_named=True))
         arguments = self.arguments(node, scope)
@@ -192,7 +192,7 @@ class Expressions(Calls):
             return special
         results, problems, seams = [], [], 0
         for callee in callees:
-            is_seam = self._is_the_trees(callee) if is_ours else self._is_of_ours(callee)
+            is_seam = self._is_the_trees(callee) if is_ours else is_of_ours(callee)
             seams += is_seam
             try:
                 results.append(self.call_one(callee, arguments))
@@ -251,14 +251,6 @@ class Expressions(Calls):
             case (Class() as cls) | Instance(cls) | Super(cls):
                 return bool(self.hierarchy.from_the_tree(cls))
         return isinstance(value, Module) and "._overlays." not in value.name
-
-    def _is_of_ours(self, value: Value) -> bool:
-        match value:
-            case Partial(callee):
-                return self._is_of_ours(callee)
-            case Function(_, scope) | Class(_, scope):
-                return scope.source.is_ours
-        return False
 
     def _describe(self, owner: Value) -> str:
         match owner:

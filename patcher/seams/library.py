@@ -5,6 +5,7 @@ from collections.abc import Callable
 from patcher.seams.values import (
     UNKNOWN,
     Arguments,
+    Class,
     Instance,
     Items,
     Library,
@@ -73,6 +74,8 @@ def attribute(owner: Value, name: str) -> Values:
             return (owner,)
         case Instance(), "model_copy":
             return (Returning((owner,)),)
+        case Class(), "model_validate":
+            return (Returning((Instance(owner),)),)
     return UNKNOWN
 
 

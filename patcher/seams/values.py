@@ -228,6 +228,15 @@ def function_of(value: Value) -> Function | None:
     return value if isinstance(value, Function) else None
 
 
+def is_of_ours(callee: Value) -> bool:
+    match callee:
+        case Partial(inner):
+            return is_of_ours(inner)
+        case Function(_, scope) | Class(_, scope):
+            return scope.source.is_ours
+    return False
+
+
 def element(values: Values, index: int | None = None) -> Values:
     """What subscripting or unpacking gives. Without an index, what iterating gives."""
 

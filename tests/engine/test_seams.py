@@ -70,6 +70,18 @@ class Ours(Handler):
     def tokenize(self, request, special):
         return super().tokenize(request, special)["tokens"][: self.limit]
 """
+MIXIN = """
+from vllm.engine import Handler
+
+class Mixin:
+    def tokenize(self, request, special):
+        return {}
+
+def hook():
+    class Ours(Mixin, Handler):
+        pass
+    return Ours
+"""
 WRAPPER = """
 def hook(tokenize):
     def wrapper(handler, request, special):
@@ -150,6 +162,7 @@ CASES = {
         {"request: Request, special: bool": "special: bool, request: Request"},
         "would take `special` for `request`",
     ),
+    "override in a mixin": (SUBCLASSED, MIXIN, NEW_KEYWORD, "calls Mixin.tokenize"),
     "base method": (
         SUBCLASSED,
         SUBCLASS,

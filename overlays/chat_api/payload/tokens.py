@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vllm.outputs import RequestOutput
 
 
 class Tokens:
@@ -26,7 +29,7 @@ class Tokens:
             details = {**(details or {}), "reasoning_tokens": count}
         return {**usage, "completion_tokens_details": details}
 
-    def _note(self, result: Any) -> None:
+    def _note(self, result: RequestOutput) -> None:
         for output in result.outputs:
             self._choices[output.index] += output.token_ids
 

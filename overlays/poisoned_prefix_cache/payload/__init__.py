@@ -6,16 +6,19 @@ each stays in that set until the chunk that holds it is scheduled, which may be 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vllm.sequence import SequenceStatus
 from vllm.utils import Device
+
+if TYPE_CHECKING:
+    from vllm.core.block.prefix_caching_block import PrefixCachingBlockAllocator
 
 
 def mark_scheduled(manager: Any, group: Any, chunk: int) -> None:
     if not manager.enable_caching:
         return
-    allocator = manager.block_allocator._allocators[Device.GPU]
+    allocator: PrefixCachingBlockAllocator = manager.block_allocator._allocators[Device.GPU]
     for sequence in group.get_seqs(status=SequenceStatus.RUNNING):
         start = sequence.data.get_num_computed_tokens()
         end = min(start + chunk, sequence.get_len())

@@ -14,6 +14,7 @@ from vllm._overlays.grammar import JsonAnswer, Matcher, Vocabulary, token_bytes
 
 if TYPE_CHECKING:
     from vllm.engine.llm_engine import LLMEngine
+    from vllm.sampling_params import SamplingParams
     from vllm.sequence import SequenceGroup
 
 _OPEN, _CLOSE = "<think>", "</think>"
@@ -29,7 +30,7 @@ class Steering:
     budget: int | None = None
     owes_answer: bool = False  # With none, a call in the reasoning would count, unchecked.
 
-    def add_to(self, params: Any) -> None:
+    def add_to(self, params: SamplingParams) -> None:
         if self.grammars and (params.min_tokens or params.ignore_eos):
             raise ValueError(
                 "min_tokens and ignore_eos can't be kept under a format or a tool call."
@@ -84,7 +85,7 @@ def _vocabulary(tokenizer: Any) -> tuple[list[bytes | None], Any]:
 class _Processor:
     """vLLM gives one processor all of a request's choices, so a state is found by its tokens."""
 
-    def __init__(self, wanted: Steering, tokenizer: Any, params: Any) -> None:
+    def __init__(self, wanted: Steering, tokenizer: Any, params: SamplingParams) -> None:
         self._spellings, vocabulary = _vocabulary(tokenizer)
         self._matchers = [Matcher(grammar, vocabulary) for grammar in wanted.grammars]
         self._budget, self._owes_answer = wanted.budget, wanted.owes_answer

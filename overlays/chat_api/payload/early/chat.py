@@ -115,7 +115,7 @@ class Chat(Handler, OpenAIServingChat):
             request.tool_choice = "auto"  # The vendor's code refuses "required".
 
     def _tokenize_prompt_input(
-        self, request: Any, tokenizer: Any, prompt_input: str, *args: Any, **options: Any
+        self, request: ChatRequest, tokenizer: Any, prompt_input: str, *args: Any, **options: Any
     ) -> Any:
         tokenize = super()._tokenize_prompt_input
         prompt_input.encode()  # Half of a surrogate pair is a 400 here, and a 500 in the tokenizer.
@@ -161,7 +161,8 @@ class _Answer:
     def __init__(self, handler: Chat, call: functools.partial[Any]) -> None:
         self._call = call
         given = (*call.args, *call.keywords.values())
-        request = self.request = next(v for v in given if isinstance(v, ChatRequest))
+        request: ChatRequest = next(v for v in given if isinstance(v, ChatRequest))
+        self.request = request
         turn, last = request._turn, request.messages[-1]
         is_echoed = request.echo and last["role"] == handler.get_chat_request_role(request)
         self.usage = Usage(turn.tokenizer)

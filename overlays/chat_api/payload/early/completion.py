@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import Any, Callable
 
 from vllm.entrypoints.openai.serving_completion import OpenAIServingCompletion
+from vllm.outputs import RequestOutput
 
 from ..answers import event_of
 from ..settings import Settings, read_settings
@@ -64,8 +65,8 @@ class Completion(Handler, OpenAIServingCompletion):
 
 
 async def _ready_for_echo(
-    results: AsyncIterator[tuple[int, Any]], texts: list[str]
-) -> AsyncIterator[tuple[int, Any]]:
+    results: AsyncIterator[tuple[int, RequestOutput]], texts: list[str]
+) -> AsyncIterator[tuple[int, RequestOutput]]:
     """The vendor's code echoes from a prompt's first result, and expects the prompt in it."""
     async for prompt, result in results:
         if any(one.token_ids or one.finish_reason for one in result.outputs):  # Not just a chunk.
@@ -90,7 +91,9 @@ class _Totals:
         self._prompts: dict[int, int] = {}
         self._completion = 0
 
-    async def of(self, results: AsyncIterator[tuple[int, Any]]) -> AsyncIterator[tuple[int, Any]]:
+    async def of(
+        self, results: AsyncIterator[tuple[int, RequestOutput]]
+    ) -> AsyncIterator[tuple[int, RequestOutput]]:
         ended = set()
         async for prompt, result in results:
             if result.prompt_token_ids is not None:

@@ -9,7 +9,7 @@ from vllm.sampling_params import RequestOutputKind as Kind
 
 if TYPE_CHECKING:
     from vllm.engine.protocol import EngineClient
-    from vllm.outputs import RequestOutput
+    from vllm.outputs import CompletionOutput, RequestOutput
     from vllm.sampling_params import BeamSearchParams, SamplingParams
 
     Results = AsyncGenerator[RequestOutput, None]
@@ -70,7 +70,7 @@ async def _mending(results: Results, kept: int | None) -> Results:
         await results.aclose()
 
 
-def _score(output: Any) -> float:
+def _score(output: CompletionOutput) -> float:
     """OpenAI's measure: the log-probability for each token."""
     return float(output.cumulative_logprob or 0) / max(len(output.token_ids), 1)
 

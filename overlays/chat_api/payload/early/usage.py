@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from ..tokens import Tokens
+
+if TYPE_CHECKING:
+    from vllm.outputs import RequestOutput
 
 
 def noting_cache_hits(schedule: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,7 +52,7 @@ class Usage(Tokens):
             total["reasoning_tokens"] = total["completion_tokens_details"].get("reasoning_tokens")
         return total
 
-    def _note(self, result: Any) -> None:
+    def _note(self, result: RequestOutput) -> None:
         super()._note(result)
         self._prompt = len(result.prompt_token_ids or ()) or self._prompt
         self._cached = getattr(result.metrics, "cached_tokens", 0)
