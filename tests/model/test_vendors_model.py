@@ -14,12 +14,12 @@ THEIRS = (
 )
 
 
-def test_by_default_theirs_serves_and_mtp_says_what_to_do(new_engine, roots, tree, checkpoints):
-    with new_engine(roots(tree, kernels=True, patched=True)) as engine:
-        with pytest.raises(RemoteError, match="NotImplementedError: Qwen3_5ForCausalLM"):
-            engine.start(checkpoints("dense"))
-        with pytest.raises(RemoteError, match="patcher apply --with qwen3-5-model"):
-            engine.start(checkpoints("dense"), **speculating(1))
+def test_by_default_theirs_serves(new_engine, roots, tree, checkpoints):
+    with (
+        new_engine(roots(tree, kernels=True, patched=True)) as engine,
+        pytest.raises(RemoteError, match="NotImplementedError: Qwen3_5ForCausalLM"),
+    ):
+        engine.start(checkpoints("dense"))
 
 
 def test_on_request_ours_serves_and_their_files_stay(

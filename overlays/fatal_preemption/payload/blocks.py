@@ -1,4 +1,7 @@
-"""The books that the block manager forgets to keep when it swaps. The old manager has none."""
+"""The books that the block manager forgets to keep when it swaps.
+
+The manager's class depends on the launch and the release. The old manager keeps no such books.
+"""
 
 from __future__ import annotations
 
@@ -10,24 +13,23 @@ from vllm.utils import Device
 
 if TYPE_CHECKING:
     from vllm.core.block.prefix_caching_block import PrefixCachingBlock, PrefixCachingBlockAllocator
-    from vllm.core.block_manager_v2 import BlockSpaceManagerV2
 
 
-def fit_in_swap_space(manager: BlockSpaceManagerV2, seq_group: SequenceGroup) -> bool:
+def fit_in_swap_space(manager: Any, seq_group: SequenceGroup) -> bool:
     """The manager's own answer leaves out the blocks that are set aside for drafts."""
     tables = map(manager.get_block_table, seq_group.get_seqs(SequenceStatus.RUNNING))
     held = sum(len(table or ()) for table in tables)
     return bool(manager.can_swap_out(seq_group) and held <= manager.get_num_free_cpu_blocks())
 
 
-def note_swapped_out(manager: BlockSpaceManagerV2, seq_group: SequenceGroup) -> None:
+def note_swapped_out(manager: Any, seq_group: SequenceGroup) -> None:
     """Otherwise, ending a sequence would look for its blocks on the card."""
     if _tracks_blocks(manager):
         for sequence in seq_group.get_seqs(SequenceStatus.SWAPPED):
             manager._last_access_blocks_tracker.update_last_access(sequence.seq_id, None)
 
 
-def note_swapped_in(manager: BlockSpaceManagerV2, seq_group: SequenceGroup) -> None:
+def note_swapped_in(manager: Any, seq_group: SequenceGroup) -> None:
     """Its full blocks are filled, so they can serve other requests."""
     if not _tracks_blocks(manager):
         return
@@ -39,7 +41,7 @@ def note_swapped_in(manager: BlockSpaceManagerV2, seq_group: SequenceGroup) -> N
             allocator._touched_blocks.discard(block)
 
 
-def keep_first_hashes(manager: BlockSpaceManagerV2) -> None:
+def keep_first_hashes(manager: Any) -> None:
     """Swapping hashes a block anew from its tokens, but a kit may have salted the first one."""
     for allocator in (
         manager.block_allocator._allocators.values() if _tracks_blocks(manager) else ()
@@ -64,5 +66,5 @@ def _swap_in(
     swap_in(blocks, *args, **options)
 
 
-def _tracks_blocks(manager: BlockSpaceManagerV2) -> bool:
+def _tracks_blocks(manager: Any) -> bool:
     return hasattr(manager, "_last_access_blocks_tracker") and manager.enable_caching

@@ -30,6 +30,7 @@ _ROPE_BASICS = ("rope_theta", "partial_rotary_factor", "mrope_section", "mrope_i
 class Qwen3_5TextConfig(PretrainedConfig):
     model_type = "qwen3_5_text"
     base_config_key = "text_config"
+    layer_types: list[str]
     sizes: ClassVar[dict[str, int]] = {
         "hidden_size": 4096,
         "intermediate_size": 12288,
