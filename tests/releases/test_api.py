@@ -131,18 +131,25 @@ def test_a_named_call_is_the_releases_own_without_the_reasoning(server, release)
 def test_each_choice_makes_its_own_named_call(server, release):
     question = "[held in tags]" if number(release) >= (0, 30) else held_question(release)[0]
     named = {"type": "function", "function": {"name": "weather"}}
-    fields = {"tools": TOOLS, "tool_choice": named, "temperature": 1}
-    alone, whole = (server.answer(question, n=n, **fields) for n in (1, 3))
-    chunks = server.chunks(question, n=3, stream_options={"include_usage": True}, **fields)
+
+    def ask(**fields):
+        fields |= {"n": 3, "temperature": 1}
+        chunks = server.chunks(question, stream_options={"include_usage": True}, **fields)
+        return server.answer(question, **fields), chunks
+
+    whole, chunks = ask(tools=TOOLS, tool_choice=named)
     for index in range(3):
         assert whole["choices"][index]["index"] == index
-        assert parts(whole, index)["tool_calls"] == parts(alone)["tool_calls"]
+        [call] = whole["choices"][index]["message"]["tool_calls"]
+        assert json.loads(call["function"]["arguments"]) == {"city": "x"}
         deltas = [c["delta"] for chunk in chunks for c in chunk["choices"] if c["index"] == index]
         calls = [item for delta in deltas for item in delta.get("tool_calls") or []]
         assert ({item["index"] for item in calls}, calls[0]["function"]["name"]) == ({0}, "weather")
         assert json.loads("".join(c["function"]["arguments"] for c in calls)) == {"city": "x"}
-    for usage in (whole["usage"], chunks[-1]["usage"]):
-        assert usage["completion_tokens"] == 3 * alone["usage"]["completion_tokens"]
+    free, free_chunks = ask()  # The release counts these itself.
+    for apart, together in ((whole, free), (chunks[-1], free_chunks[-1])):
+        usage = apart["usage"]
+        assert usage["completion_tokens"] == together["usage"]["completion_tokens"]
         assert usage["total_tokens"] == usage["prompt_tokens"] + usage["completion_tokens"]
 
 
