@@ -133,6 +133,7 @@ def test_where_defaults_come_from_and_the_parser_outside_the_server(roots, tree,
 
 
 def test_with_our_flags_off_answers_are_the_vendors(roots, tree, tmp_path):
+    """No answer is sampled, since the mend of unstable-seed draws other numbers for a seed."""
     made = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
     history = [
         {"role": "user", "content": [{"type": "text", "text": "?"}]},
@@ -142,7 +143,8 @@ def test_with_our_flags_off_answers_are_the_vendors(roots, tree, tmp_path):
     requests = [
         ("[hermes]", {"tools": TOOLS, "max_tokens": 99}),
         ("[hermes]", {"max_tokens": 99}),
-        ("?", {"temperature": None, "logprobs": True, "top_logprobs": 2}),
+        ("?", {"logprobs": True, "top_logprobs": 2}),
+        ("?", {"temperature": None, "top_k": 1}),
         (history, {"chat_template_kwargs": {"enable_thinking": False}, "stop": "e"}),
     ]
 
@@ -159,7 +161,7 @@ def test_with_our_flags_off_answers_are_the_vendors(roots, tree, tmp_path):
         flags = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes", IN_PROCESS)
         with started(tmp_path, roots(tree, patched=patched), *flags, replies=REPLIES) as server:
             for question, given in requests:
-                fields = {"seed": 1, "max_tokens": 8, **given}
+                fields = {"temperature": 0, "max_tokens": 8, **given}
                 yield server.answer(question, **fields)
                 yield server.chunks(question, stream_options={"include_usage": True}, **fields)
 
