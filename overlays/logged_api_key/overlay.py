@@ -1,4 +1,13 @@
-from patcher.api import AddDecorator, AddImport, Edits, Installation, Overlay, Unfit, layout
+from patcher.api import (
+    AddDecorator,
+    AddImport,
+    Edits,
+    Installation,
+    Overlay,
+    Unfit,
+    abilities,
+    layout,
+)
 
 
 def edits(vllm: Installation) -> Edits:
@@ -13,4 +22,9 @@ def edits(vllm: Installation) -> Edits:
     }
 
 
-OVERLAY = Overlay(summary="Keep the API key out of the log", mends=["logged-api-key"], edits=edits)
+OVERLAY = Overlay(
+    summary="Keep the API key out of the log",
+    mends=["logged-api-key"],
+    yields_to=abilities.made_for_qwen3_5,  # Such a tree is left as it is, unless the user asks.
+    edits=edits,
+)
