@@ -131,7 +131,10 @@ class _Judge:
         hint = nearest(name, (name for flag in self._flags.values() for name in flag.names))
         hint = "`patcher apply` adds it." if name in _OURS else hint
         if name == "--speculative-config":
-            hint = "`patcher apply` adds it where our Qwen3.5 model fits, which is on vLLM 0.6.3."
+            hint = (
+                "It comes with our Qwen3.5 model, on vLLM 0.6.3. Where the tree has a model of "
+                "its own, run `patcher apply --with qwen3-5-model`, or leave the flag out."
+            )
         raise Fault(self._source, name, "a flag that this tree knows", "an unknown one", hint)
 
     def _misuse(self, name: str, message: str) -> Fault:

@@ -39,6 +39,13 @@ def read_flags(vllm: Installation) -> Flags:
             f"{vllm.path}/{servers}: expected the server's flags, found none",
             "Launches can be checked on a vLLM that declares its flags with add_argument.",
         )
+    theirs = found.get("--reasoning-parser")
+    if (
+        theirs
+        and b"@taking_qwen3" in vllm.read(servers)
+        and isinstance(theirs.choices, list | tuple)
+    ):
+        found[theirs.name] = replace(theirs, choices=[*dict.fromkeys([*theirs.choices, "qwen3"])])
     return Flags(found, complete)
 
 

@@ -110,7 +110,9 @@ def _reasons(case: Situation) -> None:
         raise Fault(case.source, _REASONING, expected, quoted(name), hint)
     flags = layout.SERVER_FLAGS.find(case.vllm) or ""
     has_switch = case.vllm.holds(flags, "args.enable_reasoning", "validate_parsed_serve_args")
-    is_ours = name == "qwen3" and b"needing_no_switch" in case.vllm.read(flags)
+    is_ours = name == "qwen3" and re.search(
+        b"needing_no_switch|taking_qwen3", case.vllm.read(flags)
+    )
     if has_switch and not is_ours and _SWITCH not in case.options.given:
         found = "none, so the parser is never used"
         raise Risk(case.source, _REASONING, f"{_SWITCH} with it", found, f"Add {_SWITCH}.")

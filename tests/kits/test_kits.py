@@ -89,6 +89,13 @@ def test_a_refusal_names_both_sides_and_a_step_that_works(ours):
     assert "verified" in patcher("apply", "--root", ours, *step.split()).stdout
 
 
+def test_a_flag_that_lacked_our_name_passes_the_launch_checks(ours):
+    replace_in(ours / VLLM / "entrypoints/openai/cli_args.py", '["qwen3", "plain"]', '["plain"]')
+    patcher("apply", "--root", ours)
+    launch = f"python3 -m vllm.entrypoints.openai.api_server --model /model {' '.join(PARSERS)}"
+    patcher("verify", "--root", ours, "--launch", "-", stdin=launch)
+
+
 def test_every_case_passes_over_http(servers, kit, patched, roots, request):
     is_ours = kit == roots("kit")
     running = (

@@ -106,7 +106,7 @@ def test_detect_tells_whose_model_is_in_charge(ours_by_request):
 def test_speculation_needs_our_model(roots, ours, model, tmp_path):
     for given in (model, None):
         fault = checked(roots(kernels=True, patched=True), f"{PLAIN} {mtp()}", given).fault
-        assert "the vendor's own in charge. Run `patcher apply --with qwen3-5-model`" in fault
+        assert "a model of its own, run `patcher apply --with qwen3-5-model`" in fault
     write_tiny_model(tmp_path)
     assert "found LlamaForCausalLM" in checked(ours, f"{PLAIN} {mtp()}", tmp_path).fault
 

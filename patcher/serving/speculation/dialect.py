@@ -79,7 +79,8 @@ class Dialect:
         if self.mtp is None:
             raise DoesNotFit(
                 f"The tree has no MTP: {self.name} has no {CONFIG}",
-                "On vLLM 0.6.3, `patcher apply` adds it, with the overlay qwen3-5-mtp.",
+                "On vLLM 0.6.3, `patcher apply` adds it with our model. Where the tree has a "
+                "model of its own, that takes --with qwen3-5-model.",
             )
         if self.has_config:
             return [CONFIG, json.dumps({"method": self.mtp} | settings)]
