@@ -29,10 +29,10 @@ def pipeline(test):
     return pytest.mark.thorough(pytest.mark.pipeline(test))
 
 
-def run_step(name, folder, **variables):
+def run_step(name, folder, more="", **variables):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     environment = {**os.environ, "PATH": path, "SUFFIX": "-candidate", **variables}
-    command = ["bash", "-e", "-c", STEPS[name]]
+    command = ["bash", "-e", "-c", f"{STEPS[name]} {more}"]
     ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     return ran.stdout + ran.stderr
@@ -48,8 +48,11 @@ def base(registry, roots, tree, tmp_path_factory):
 @pytest.mark.parametrize("recipe", built_in(RECIPES))
 def test_each_built_in_recipe_is_built_rehearsed_and_published(base, recipe, tmp_path):
     image = base.removeprefix("docker://").replace("base:", f"{recipe}:")
-    said = run_step("build", tmp_path, RECIPE=recipe, BASE=base, IMAGE=image)
+    # The whole suite, on two ranks and on both trees, takes minutes. tests/smoke runs all of it.
+    briefly = "-- --only 'chat,tools,json-schema,prefix-cache,log-*'"
+    said = run_step("build", tmp_path, briefly, RECIPE=recipe, BASE=base, IMAGE=image)
     assert re.search(r"[1-9]\d* passed on a scripted reply, \d+ skipped, 0 failed", said)
+    assert re.search(r"[1-9]\d* fixed, 0 still failing, 0 broken", said)
     assert "rereading" not in said
     patcher("verify", "--image", image, status=4)
     run_step("publish", tmp_path, IMAGE=image)
@@ -93,16 +96,18 @@ def test_a_container_of_a_built_image_serves_and_passes(base, docker, roots, tre
 
 
 @pipeline
-def test_an_images_own_tree_is_rehearsed_and_only_what_passes_is_published(base, tmp_path):
+def test_an_images_own_tree_is_rehearsed_and_only_what_passes_is_published(base, docker, tmp_path):
     report = patcher_json("smoke", "--image", base, "--rehearse", status=1)
     assert "unrecognized arguments: --reasoning-parser" in report["cause"][0]
 
-    write(tmp_path / "chat.jinja", "{% if messages %}{{ messages[0].content }}")
+    template = (REPOSITORY / "patcher/rehearsal/chat_template.jinja").read_text()
+    write(tmp_path / "chat.jinja", template.rpartition("{%- endif -%}")[0])
     keys = {"arguments": ["--chat-template", "/opt/t"], "files": {"/opt/t": "chat.jinja"}}
     recipe = write(tmp_path / "a.toml", toml(extends="corex", base=base, **keys))
-    words = ["--output", f"oci:{tmp_path}/out", "--rehearse", "--", "--only", "health"]
-    said = patcher("image", "build", recipe, *words, status=1).stderr
+    words = ["--output", f"oci:{tmp_path}/out", "--builder", "docker", "--skip-import"]
+    said = patcher("image", "build", recipe, *words, "--rehearse", status=1).stderr
     assert "endif" in said
+    assert "start, which the patch has broken" in said
     assert not (tmp_path / "out").exists()
 
 

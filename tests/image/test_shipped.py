@@ -8,6 +8,9 @@ import pytest
 from patcher.image.formats import Settings
 from patcher.image.starting import own_launch
 from patcher.rehearsal.shipped import shipped
+from patcher.serving.smoke import servers
+from patcher.serving.smoke.comparison import compare
+from patcher.serving.smoke.results import Result
 from patcher.tree.filesystem import Directory
 from tests.image import making
 from tests.image.bases import SITE
@@ -95,6 +98,26 @@ def test_a_profile_that_only_repeats_pythons_own_site_stops_nothing(small, tmp_p
     small.vllm.rename(small.root / site / "vllm")
     write(small.root / "root/.bashrc", f"export PYTHONPATH=/{site}")
     assert small.build()["outputs"]
+
+
+@pytest.mark.parametrize(("before", "status"), [("HTTP 500", 0), ("HTTP 400", 1)])
+def test_a_build_shrinks_its_model_and_excuses_only_the_bases_very_failure(
+    small, tmp_path, monkeypatch, before, status
+):
+    def judge_servers(out, options, plan, report, mtp):
+        assert (options.compare, options.shrink, options.shipped.arguments) == (True, True, [])
+        out.result["engine"] = "rehearsed"
+        old, report.results = (
+            [Result("chat", "passed"), Result("tools", "failed", came=came)]
+            for came in (before, "HTTP 500")
+        )
+        report.comparison = compare(old, report.results)
+
+    monkeypatch.setattr(servers, "judge_servers", judge_servers)
+    words = small.words("--rehearse", "--model", folder_of(tmp_path / "model"))
+    said = patcher(*words, status=status).output
+    assert ("in another way" if status else "fails as its base does in: tools") in said
+    assert (small.folder / "out").exists() != status
 
 
 def rehearsed_build(root, folder, *options, status=0, **keys):

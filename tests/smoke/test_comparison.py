@@ -9,6 +9,7 @@ from patcher.rehearsal.server import Rehearsal
 from patcher.serving.smoke.comparison import compare, require_no_worse
 from patcher.serving.smoke.launching import as_it_was
 from patcher.serving.smoke.results import REFUSED, Result
+from tests.conftest import KITS
 from tests.servers import IN_PROCESS, PARSERS
 from tests.smoke.smoking import outcomes
 from tests.support import VLLM, copy_root, patcher, replace_in, write
@@ -133,8 +134,10 @@ def test_a_model_that_needs_a_kernel_is_named_and_the_rest_is_rehearsed(roots, t
 
 
 @pytest.mark.thorough
-def test_a_kits_own_model_answers_on_both_trees(real_kit, tmp_path):
-    root = copy_root(real_kit, tmp_path / "root")
+@pytest.mark.parametrize("kit", KITS[1:2] or KITS, ids=lambda root: root.name)
+def test_a_kits_own_model_answers_on_both_trees(kit, tmp_path):
+    """One kit, since each takes a minute. tests/rehearsal/test_own_model.py takes the first."""
+    root = copy_root(kit, tmp_path / "root")
     patcher("apply", "--root", root)
     report = compared(root, "--only", "chat,image")
     assert "needs_kernel" not in report
