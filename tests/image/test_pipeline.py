@@ -96,7 +96,7 @@ def test_a_container_of_a_built_image_serves_and_passes(base, docker, roots, tre
 
 
 @pipeline
-def test_an_images_own_tree_is_rehearsed_and_only_what_passes_is_published(base, docker, tmp_path):
+def test_an_images_own_tree_is_rehearsed_and_only_what_passes_is_published(base, tmp_path):
     report = patcher_json("smoke", "--image", base, "--rehearse", status=1)
     assert "unrecognized arguments: --reasoning-parser" in report["cause"][0]
 
@@ -104,8 +104,8 @@ def test_an_images_own_tree_is_rehearsed_and_only_what_passes_is_published(base,
     write(tmp_path / "chat.jinja", template.rpartition("{%- endif -%}")[0])
     keys = {"arguments": ["--chat-template", "/opt/t"], "files": {"/opt/t": "chat.jinja"}}
     recipe = write(tmp_path / "a.toml", toml(extends="corex", base=base, **keys))
-    words = ["--output", f"oci:{tmp_path}/out", "--builder", "docker", "--skip-import"]
-    said = patcher("image", "build", recipe, *words, "--rehearse", status=1).stderr
+    words = ["--output", f"oci:{tmp_path}/out", "--rehearse"]
+    said = patcher("image", "build", recipe, *words, status=1).stderr
     assert "endif" in said
     assert "start, which the patch has broken" in said
     assert not (tmp_path / "out").exists()
