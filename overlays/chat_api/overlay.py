@@ -1,3 +1,5 @@
+import ast
+
 from patcher.api import (
     AddDecorator,
     AddImport,
@@ -13,6 +15,7 @@ from patcher.api import (
 )
 
 OURS = "vllm._overlays.chat_api"
+SERVER = "entrypoints/openai/api_server.py"
 MESSAGES = "entrypoints/chat_utils.py"
 
 REASONING_IN_HISTORY = Insert(
@@ -37,7 +40,7 @@ def in_place_of(name: str, module: str, ours: str) -> Edit:
 
 
 EARLY: dict[str, list[Edit]] = {
-    "entrypoints/openai/api_server.py": [
+    SERVER: [
         AddImport(f"from {OURS}.early.chat import chat_class"),
         AddImport(f"from {OURS}.early.completion import completion_class"),
         in_place_of("ChatCompletionRequest", "request", "ChatRequest"),
@@ -45,7 +48,6 @@ EARLY: dict[str, list[Edit]] = {
         in_place_of("TokenizeRequest", "request", "TokenizeRequest"),
         in_place_of("OpenAIServingTokenization", "tokenization", "Tokenization"),
         in_place_of("OpenAIServingEmbedding", "tokenization", "Embedding"),
-        Replace("OpenAIServingChat", "chat_class(args)", within="init_app_state"),
         Replace("OpenAIServingCompletion", "completion_class(args)", within="init_app_state"),
         *early("app", "completing_app", "build_app"),
     ],
@@ -53,6 +55,8 @@ EARLY: dict[str, list[Edit]] = {
     MESSAGES: [
         *early("off_loop", "parsing_off_loop", "parse_chat_messages_futures"),
         *early("off_loop", "rendering_off_loop", "apply_hf_chat_template"),
+        *early("prompts", "refusing_media", "parse_chat_messages_futures"),
+        *early("prompts", "reading_prompts", "apply_hf_chat_template"),
     ],
     "core/scheduler.py": early("usage", "noting_cache_hits", "Scheduler.schedule"),
     "engine/llm_engine.py": early(
@@ -76,6 +80,7 @@ def edits(vllm: Installation) -> Edits:
     if layout.has_early_server(vllm):
         return {
             **EARLY,
+            SERVER: [*EARLY[SERVER], around_their_handler(vllm)],
             MESSAGES: [*EARLY[MESSAGES], *reasoning_in_history(vllm).get(MESSAGES, ())],
         }
     hooks: dict[str, list[Edit]] = {}
@@ -88,6 +93,22 @@ def edits(vllm: Installation) -> Edits:
         )
     require_a_reasoning_switch(vllm)
     return {**hooks, **reasoning_in_history(vllm)}
+
+
+def around_their_handler(vllm: Installation) -> Edit:
+    """The server may make its chat handler from a subclass of the vendor's."""
+    start = vllm.definition(SERVER, "init_app_state")
+    nodes = list(ast.walk(start)) if start else []
+    for node in nodes:
+        match node:
+            case ast.Assign([ast.Attribute(attr="openai_serving_chat")], ast.Call(ast.Name(name))):
+                is_alone = sum(getattr(other, "id", "") == name for other in nodes) == 1
+                line = 0 if is_alone else node.lineno
+                return Replace(
+                    name, f"chat_class(args, {name})", within="init_app_state", line=line
+                )
+    name = layout.CHAT_HANDLER.definition
+    return Replace(name, f"chat_class(args, {name})", within="init_app_state")
 
 
 def reasoning_in_history(vllm: Installation) -> Edits:

@@ -3,7 +3,15 @@ from pathlib import Path
 import click
 
 from patcher.cli.common import console, extension_option, json_option, root_option
-from patcher.cli.phases import show_detect, show_init, show_models, show_patch, show_verify, verdict
+from patcher.cli.phases import (
+    show_detect,
+    show_init,
+    show_models,
+    show_own_faults,
+    show_patch,
+    show_verify,
+    verdict,
+)
 from patcher.cli.selecting import selection_options
 from patcher.engine.history import History
 from patcher.engine.init import init
@@ -76,4 +84,5 @@ def command(
         out.conclude(f"{done}, and {verdict(checks)}.", "green")
         if changes.removed:
             out.conclude(f"Removed from the earlier patch: {', '.join(changes.removed)}.", "yellow")
+        show_own_faults(out, patched, receipt)
         show_models(out, patched)

@@ -10,6 +10,8 @@ from patcher.engine.charge import Charge
 from patcher.engine.detect import Image
 from patcher.engine.init import Run
 from patcher.engine.outcome import unservable, why_unservable
+from patcher.engine.own_faults import own_faults
+from patcher.engine.receipt import Receipt
 from patcher.engine.report import Check
 from patcher.engine.survey import Facts
 from patcher.errors import CheckFailed
@@ -138,6 +140,18 @@ def show_verify(out: Console, checks: list[Check]) -> None:
     if faults := [fault for check in checks for fault in check.faults]:
         more = f" (and {len(faults) - 1} more, above)" if len(faults) > 1 else ""
         raise CheckFailed(f"Verification failed: {faults[0].file} {faults[0].problem}{more}")
+
+
+def show_own_faults(out: Console, image: Image, receipt: Receipt) -> None:
+    faults = own_faults(image, receipt)
+    out.result["own_faults"] = [fault._asdict() for fault in faults]
+    if faults:
+        listed = "".join(f"\n  {fault.file}: {fault.problem}" for fault in faults)
+        out.conclude(
+            f"The tree has faults of its own, and these files will fail to load:{listed}\n"
+            "The patch neither caused nor mends them. Add the missing files to the tree.",
+            "yellow",
+        )
 
 
 def show_models(out: Console, image: Image) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from patcher.cli.common import Console, console, extension_option, json_option
-from patcher.cli.phases import show_detect, show_verify, verdict
+from patcher.cli.phases import show_detect, show_own_faults, show_verify, verdict
 from patcher.cli.sources import Source, access_for, source_options
 from patcher.engine.detect import Image
 from patcher.engine.outcome import NEEDS_NOTHING, needs_nothing
@@ -155,6 +155,7 @@ def _verify_patch(
     if further:
         checks.append(further(image, receipt))
     show_verify(out, checks)
+    show_own_faults(out, image, receipt)
     return image, checks
 
 

@@ -1,10 +1,12 @@
 """Patch: plan every edit, pass the guard, and write all or nothing."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
+from patcher.edits.hunks import moved_lines
 from patcher.engine.catalog import Selection, select
 from patcher.engine.detect import Image, detect
 from patcher.engine.fitting import Fitting, Required
@@ -57,11 +59,30 @@ def _checked_plan(
     checks = check_code(patched, receipt.files)
     faults = [f"{fault.file}: {fault.problem}" for check in checks for fault in check.faults]
     fit, blamed = seams(patched, receipt.installations, receipt.files)
-    faults += [f"{fault.problem} ({overlay})" for fault, overlay in blamed.items()]
+    faults += [
+        f"{_as_on_disk(fault.problem, image, changes)} ({overlay})"
+        for fault, overlay in blamed.items()
+    ]
     if faults:
         listed = "".join(f"\n  {fault}" for fault in faults)
         raise Misfit(f"The patched tree would not work. Nothing was written{listed}")
     return replace(changes, seams=fit)
+
+
+def _as_on_disk(problem: str, image: Image, changes: ChangeSet) -> str:
+    """Its lines are those of the planned files, which the reader won't get to see."""
+    edited = [record.path for record in changes.receipt.files if record.action == "edited"]
+
+    def renumbered(place: re.Match[str]) -> str:
+        path = next((path for path in edited if path.endswith(f"/{place[1]}")), None)
+        before, after = (image.files.load(path), changes.files[path]) if path else (None, None)
+        if not (before and after):
+            return place[0]
+        kept = moved_lines(after.data, before.data)
+        nearest = min((index for index in kept if index >= int(place[2]) - 1), default=max(kept))
+        return f"{place[1]}:{kept[nearest] + 1}"
+
+    return re.sub(r"([\w/]+\.py):(\d+)", renumbered, problem)
 
 
 def without_needs(files: Filesystem) -> Image | None:

@@ -1,11 +1,12 @@
 """The check of seams, for all the hooks and payloads that a receipt lists."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 
 from patcher.engine.detect import Image
 from patcher.engine.receipt import FileRecord, InstallationRecord
 from patcher.engine.report import Check, Finding
-from patcher.seams import Hook, check_seams
+from patcher.seams import Hook, Misfit, check_seams
 from patcher.syntax.patterns import Pattern
 
 # Trees that an earlier release patched have this misfit, but can't reach it: only priority
@@ -38,10 +39,19 @@ def seams(
         verdicts = check_seams(installations[patched.path], hooks, payloads)
         check.passed += len(verdicts.fits - verdicts.misfits.keys())
         misfits = (m for m in verdicts.misfits.values() if not m.problem.endswith(_UNREACHABLE))
-        blamed |= {Finding(misfit.file, misfit.problem): misfit.overlay for misfit in misfits}
+        blamed |= {
+            Finding(misfit.file, misfit.problem): _due_to(misfit, patched) for misfit in misfits
+        }
         check.unchecked += [Finding(*item) for item in verdicts.given_up.items()]
     check.faults = list(blamed)
     return check, blamed
+
+
+def _due_to(misfit: Misfit, patched: InstallationRecord) -> str:
+    """One hook may lead on to another overlay's code, as where decorators are stacked."""
+    folders = re.findall(r"/_overlays/(\w+)/", misfit.problem)
+    named = (folder.replace("_", "-") for folder in folders)
+    return next((name for name in named if name in patched.applied), misfit.overlay)
 
 
 def _owner(module: str, patched: InstallationRecord, hooks: Sequence[Hook]) -> str:

@@ -99,7 +99,7 @@ class Calls(Names):
             if frame.source.is_ours:
                 self.entered.add(node)
                 self.run(frame)
-            frame.known[node] = union(self.value(each, frame) for each in _returned(node))
+            frame.known[node] = union(self.value(each, frame) for each in returned(node))
             self._stack.pop()
         return frame.known.get(node, UNKNOWN)
 
@@ -185,7 +185,7 @@ def is_generator(node: ast.AST) -> bool:
     return any(isinstance(value, ast.Yield | ast.YieldFrom) for value in values)
 
 
-def _returned(node: ast.AST) -> list[ast.expr]:
+def returned(node: ast.AST) -> list[ast.expr]:
     if isinstance(node, ast.Lambda):
         return [node.body]
     lines = statements(node, enter_definitions=False)

@@ -4,7 +4,7 @@ import ast
 from typing import NamedTuple
 
 from patcher.seams.bindings import names_of, own_expressions, parameters
-from patcher.seams.calls import Calls, Misbound
+from patcher.seams.calls import Calls, Misbound, returned
 from patcher.seams.guards import call_is_guarded, read_is_guarded
 from patcher.seams.sources import Sources
 from patcher.seams.values import (
@@ -29,11 +29,14 @@ from patcher.seams.values import (
     Value,
     Values,
     element,
+    function_of,
     is_of_ours,
     union,
 )
 from patcher.seams.verdicts import Lack, Verdicts
 from patcher.syntax.outline import Definition, statements
+
+_DATA = ast.Constant | ast.Dict | ast.List | ast.Tuple | ast.JoinedStr
 
 
 class Replacement(NamedTuple):
@@ -73,6 +76,10 @@ class Expressions(Calls):
         match statement:
             case ast.Assign([ast.Attribute(owner, name)], value):
                 self.replace(self.value(owner, scope), name, self.value(value, scope))
+            case ast.Assign([ast.Tuple(parts)], ast.Call() as call):
+                self._require_length(parts, call, scope)
+            case ast.AugAssign(ast.Attribute() as target):
+                self._read(target, scope)
             case ast.Expr(ast.Call() as call):
                 self._require_no_coroutine(self.value(call, scope), call, scope)
 
@@ -125,6 +132,7 @@ class Expressions(Calls):
                 return self._subscript(node, scope)
             case ast.Await(inner):
                 awaited = self.value(inner, scope)
+                self._require_awaitable(inner, scope)
                 return union(v.result if isinstance(v, Coroutine) else (v,) for v in awaited)
             case ast.BoolOp(_, options):
                 return union([self.value(option, scope) for option in options])
@@ -201,7 +209,7 @@ class Expressions(Calls):
                 problems += [problem] * is_seam
         # The tree has one of its alternatives for us, and we may have each of ours for it.
         if problems and (len(problems) == len(callees) or not is_ours):
-            if not call_is_guarded(scope):
+            if not call_is_guarded(node, scope):
                 self.verdicts.misfit(node, scope, f"calls {problems[0]}")
         elif seams:
             self.verdicts.fits.add(node)
@@ -241,6 +249,32 @@ class Expressions(Calls):
                 if self.verdicts.is_ours(node, scope):
                     problem = f"doesn't await {function.name}, which at {function.place} is async"
                     self.verdicts.misfit(node, scope, problem)
+
+    def _require_awaitable(self, node: ast.expr, scope: Scope) -> None:
+        """A plain function may return an awaitable, so only one that can't is a misfit."""
+        function = self._their_callee(node, scope)
+        if function and isinstance(function.node, ast.FunctionDef):
+            results = returned(function.node)
+            if not function.node.decorator_list and all(isinstance(r, _DATA) for r in results):
+                problem = f"awaits {function.name}, which at {function.place} is not async"
+                self.verdicts.misfit(node, scope, problem)
+
+    def _require_length(self, names: list[ast.expr], call: ast.Call, scope: Scope) -> None:
+        function = self._their_callee(call, scope)
+        if function is None or any(isinstance(name, ast.Starred) for name in names):
+            return
+        lengths = {len(r.elts) if isinstance(r, ast.Tuple) else 0 for r in returned(function.node)}
+        if lengths and not lengths & {0, len(names)}:
+            problem = f"takes {len(names)} results from {function.name}, which at {function.place}"
+            self.verdicts.misfit(call, scope, f"{problem} returns {min(lengths)}")
+
+    def _their_callee(self, node: ast.expr, scope: Scope) -> Function | None:
+        """If this is our call of one known function of the tree's."""
+        if isinstance(node, ast.Call) and self.verdicts.is_ours(node, scope):
+            callees = self.value(node.func, scope)
+            if len(callees) == 1 and not is_of_ours(callees[0]):
+                return function_of(callees[0])
+        return None
 
     def _is_the_trees(self, value: Value) -> bool:
         match value:

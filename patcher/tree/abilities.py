@@ -6,7 +6,9 @@ import re
 from typing import NamedTuple
 
 from patcher.syntax.names import imported_by, strings, table
+from patcher.syntax.outline import definitions
 from patcher.syntax.patterns import Pattern
+from patcher.syntax.source import BadSource
 from patcher.tree import layout
 from patcher.tree.installation import Installation
 from patcher.tree.layout import CONFIG_LOADER as CONFIG_LOADER
@@ -43,7 +45,7 @@ class Model(NamedTuple):
     def exists(self, vllm: Installation) -> bool:
         try:
             vllm.modules.require_class(self.full_module, self.name)
-        except (Missing, Unknowable):
+        except (Missing, Unknowable, BadSource):
             return False
         return True
 
@@ -51,8 +53,8 @@ class Model(NamedTuple):
         """Not merely hard to find in the source."""
         try:
             vllm.modules.require_class(self.full_module, self.name)
-        except (Missing, Unknowable) as problem:
-            return isinstance(problem, Missing)
+        except (Missing, Unknowable, BadSource) as problem:
+            return not isinstance(problem, Unknowable)
         return False
 
 
@@ -202,6 +204,17 @@ def has_flag(vllm: Installation, flag: str) -> bool:
     source = vllm.read(layout.SERVER_FLAGS.find(vllm) or SERVER_FLAGS)
     field = re.escape(flag.removeprefix("--").replace("-", "_"))
     return b"FrontendArgs" in source and bool(re.search(rf"^\s+{field}\s*:".encode(), source, re.M))
+
+
+def binds_everywhere(vllm: Installation) -> list[tuple[str, str]]:
+    """Each function of the server that ignores --host, with the address that it binds."""
+    file = "entrypoints/openai/api_server.py"
+    return [
+        (name, address)
+        for name, _ in definitions(vllm.syntax(file))
+        for address in ("('', args.port)", "('0.0.0.0', args.port)")
+        if vllm.holds(file, f"(...).bind({address})", name)
+    ]
 
 
 def misses_opened_reasoning(vllm: Installation) -> bool:

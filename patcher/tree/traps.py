@@ -246,7 +246,7 @@ def _arguments_logged(vllm: Installation, file: str) -> bool:
     "--host is ignored, and a quick restart finds the port in use",
 )
 def _binds_everywhere(vllm: Installation, file: str) -> bool:
-    return vllm.holds(file, "sock.bind(('', args.port))")
+    return bool(abilities.binds_everywhere(vllm))
 
 
 @_trap(

@@ -126,6 +126,25 @@ CASES = {
         {"    tokens: Optional": "    ids: Optional"},
         "`tokens`, which Request at vllm/engine.py:7",
     ),
+    "update": (CALLED, line("handler.limit += 1"), {"self.limit": "self.most"}, "reads `limit`"),
+    "await": (
+        CALLED,
+        "async " + line("await handler.answer(request)"),
+        {"async def answer": "def answer", "return self.tokenize(request, True)": "return None"},
+        "awaits Handler.answer",
+    ),
+    "unpacking": (
+        CALLED,
+        line("a, b = handler.tokenize(request, True)"),
+        {'{"tokens": [1]}': "1, 2, 3"},
+        "takes 2 results from Handler.tokenize",
+    ),
+    "beside a raise": (
+        CALLED,
+        line("handler.tokenize(request, True)\n    raise TypeError"),
+        {"special: bool": "special, more"},
+        "needs `more`",
+    ),
     "our call": (
         CALLED,
         line("handler.tokenize(request, special=False)"),
@@ -148,7 +167,7 @@ CASES = {
         CALLED,
         line("pass"),
         {"serve(handler": "serve(it", "  handler.c": "  it.c", "await handler": "await it"},
-        "uses `handler`, which serve at vllm/server.py:11",
+        "uses `handler`, which serve at vllm/server.py:10",
     ),
     "override": (
         SUBCLASSED,
@@ -181,7 +200,7 @@ CASES = {
         DECORATED,
         BY_NAME,
         {"special: bool": "marks: bool"},
-        "looks for the parameter `special`, which Handler.tokenize at vllm/engine.py:24",
+        "looks for the parameter `special`, which Handler.tokenize at vllm/engine.py:22",
     ),
     "replaced on an object": (
         CALLED,
@@ -190,7 +209,7 @@ CASES = {
             "request: Request): ...": "request: Request, priority=0): ...",
             "generate(request)": "generate(request, 1)",
         },
-        "vllm/server.py:14 calls checked, which at vllm/_overlays/ours/__init__.py:4 takes",
+        "vllm/server.py:12 calls checked, which at vllm/_overlays/ours/__init__.py:4 takes",
     ),
 }
 
@@ -231,6 +250,8 @@ def test_a_misfit_is_refused_with_both_places(tree, edits, payload, changes, wor
         "return getattr(request, 'new', None)",
         "try:\n    return handler.new\nexcept AttributeError:\n    return None",
         "handler.new = 1\nreturn handler.new",
+        "setattr(handler, 'new', 1)\nreturn handler.new",
+        "def start(self):\n    self.new = []\nreturn handler.new",
         "return handler.client.new",  # An interface: the object is of some subclass.
         "return request.prompt.new",  # Not the tree's.
         "return isinstance(request, dict) and request.keys()",

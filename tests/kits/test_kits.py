@@ -1,6 +1,7 @@
 """Trees that a patch kit has been through: the sandbox's and, where they are at hand, real ones."""
 
 import re
+import shutil
 
 import pytest
 
@@ -8,8 +9,17 @@ from patcher.targets import load_target
 from tests.conftest import KITS
 from tests.overlays.conversations import PROSE, REPLIES, TOOLS, both_ways, check_case
 from tests.overlays.parser.parsing import CASES
-from tests.servers import IN_PROCESS, PARSERS
-from tests.support import VLLM, copy_root, patcher, patcher_json, refused, replace_in, snapshot
+from tests.servers import IN_PROCESS, PARSERS, parts
+from tests.support import (
+    VLLM,
+    copy_root,
+    patcher,
+    patcher_json,
+    refused,
+    replace_in,
+    snapshot,
+    write,
+)
 
 HANDLER = f"{VLLM}/entrypoints/openai/serving_chat.py"
 THEIR_PARSERS = ("--without", "qwen3-tool-parser", "--without", "qwen3-reasoning-parser")
@@ -81,12 +91,24 @@ def test_the_report_says_who_is_in_charge(ours):
 def test_a_refusal_names_both_sides_and_a_step_that_works(ours):
     replace_in(ours / HANDLER, "self.chat_template", "self.template")
     message = refused(ours, "apply")
-    both_sides = r"early/\w+.py:\d+ reads `chat_template`, which .* at \S+serving_chat.py:\d+"
+    both_sides = r"early/\w+.py:\d+ reads `chat_template`, which KitChat at \S+kit_chat.py:\d+"
     assert re.search(both_sides, message)
     [step] = re.findall(r"add `(.*)`", message)
     assert step == "--without chat-api"
     assert "qwen3-tool-parser: Add --tool-call-parser" in message
     assert "verified" in patcher("apply", "--root", ours, *step.split()).stdout
+
+
+def test_what_a_kit_left_broken_is_mended_or_reported_as_its_own(ours):
+    write(ours / VLLM / "model_executor/models/qwen3_5.py", "class Qwen3_5MoeForCausalLM(:\n")
+    shutil.rmtree(ours / VLLM / "reasoning")
+    server = ours / VLLM / "entrypoints/openai/api_server.py"
+    replace_in(server, '(("", args.port))', '(("0.0.0.0", args.port))')
+    report = patcher_json("apply", "--root", ours)
+    assert states(report)["qwen3-5-model"] == states(report)["host-ignored"] == "applied"
+    [fault] = report["own_faults"]
+    assert "imports vllm.reasoning, which the tree lacks" in fault["problem"]
+    assert "faults of its own" in patcher("verify", "--root", ours).stdout
 
 
 def test_a_flag_that_lacked_our_name_passes_the_launch_checks(ours):
@@ -111,6 +133,33 @@ def test_their_route_and_flag_work_through_our_parser(server):
     answer = server.http.post("/v1/ask", params={"question": "[prose]"}).json()
     assert (answer["text"], answer["motto"]) == (PROSE, "Hello")
     assert answer["tokens"] > 0
+
+
+def test_their_handler_runs_once_for_a_long_request(server):
+    def chats():
+        return server.http.post("/v1/ask", params={"question": "[prose]"}).json()["chats"]
+
+    before = chats()
+    server.answer("[prose]", padding="x" * 20_000)
+    assert chats() == before + 2
+
+
+def test_what_their_code_mends_is_not_refused(server):
+    assert both_ways(server, "[prose]", max_tokens=10**6)["content"] == PROSE
+    assert both_ways(server, "[held in tags]", tools=TOOLS, tool_choice="any")["tool_calls"]
+
+
+def test_a_request_that_their_handler_makes_anew_is_still_ours(server):
+    fields = {"tools": TOOLS, "tool_choice": "required", "user": "one by one", "n": 2}
+    answer = server.answer("[held in tags]", **fields)
+    assert [parts(answer, index)["tool_calls"][0]["name"] for index in (0, 1)] == ["weather"] * 2
+
+
+def test_their_comments_and_their_errors_keep_their_form(server):
+    chunks = server.chunks("[prose]", stream_options={"include_usage": True})
+    assert sum(not chunk["choices"] for chunk in chunks) == 1
+    assert server.http.post("/v1/ask").json() == {"usage": "/v1/ask?question=TEXT"}
+    assert "`top_p` should be" in server.chat("Hi", top_p="high").text
 
 
 def test_their_fields_work_beside_ours(server):
@@ -143,6 +192,8 @@ def test_without_ours_theirs_answer(servers, kit, tmp_path, without):
     running = servers.get(root, *PARSERS, IN_PROCESS, replies=REPLIES)
     message = running.answer("[held in tags]", tools=TOOLS)["choices"][0]["message"]
     assert message["tool_calls"][0]["function"]["name"] == "weather"
+    answer = running.answer("[two calls]", tools=TOOLS, parallel_tool_calls=False)
+    assert len(answer["choices"][0]["message"]["tool_calls"]) == 1 + (without != THEIR_PARSERS)
     message = running.answer("[prose]")["choices"][0]["message"]
     assert message["reasoning_content"] == "Let me see.\n"  # Ours would drop the line's end.
     assert message["content"].strip() == PROSE

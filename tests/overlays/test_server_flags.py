@@ -41,7 +41,7 @@ def test_our_reasoning_parser_beside_the_vendors_tool_parser(server):
 
 def test_what_only_our_tool_parser_can_honour_is_refused(server):
     strict = [{"function": {"name": "f", "strict": True}}]
-    for fields in ({"tool_choice": "required"}, {"parallel_tool_calls": False}, {"tools": strict}):
+    for fields in ({"tool_choice": "required"}, {"tools": strict}):
         response = server.chat("?", **{"tools": TOOLS, **fields})
         assert (response.status_code, "qwen3_xml" in response.text) == (400, True)
 

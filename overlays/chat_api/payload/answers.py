@@ -50,7 +50,7 @@ class Rewriter:
         last: Json = {}
         async for event in events:
             if not event.startswith("data: {"):
-                if so_far and "choices" in last:
+                if so_far and "choices" in last and event.startswith("data: [DONE]"):
                     total = self._usage.final({}, self._reasoned)
                     yield event_of({**last, "choices": [], "usage": total})
                 yield event
@@ -81,6 +81,9 @@ class Rewriter:
         if theirs.get("reasoning_content") or theirs.get("reasoning"):
             parser.end_reasoning()
             self._reasoned.add(choice["index"])
+        if theirs.get("tool_calls") and not self._parallel:  # From the tree's own parser.
+            numbered = enumerate(theirs["tool_calls"])
+            theirs["tool_calls"] = [call for n, call in numbered if call.get("index", n) == 0]
         if choice.get("finish_reason"):
             ending = choice["finish_reason"], text, choice.get("stop_reason")
             found, choice["finish_reason"] = parser.finish(*ending)

@@ -33,13 +33,18 @@ async def ask(question: str, raw_request: Request):
     request = kit_protocol.ChatCompletionRequest(model=model, messages=messages, max_tokens=64)
     answer = await chat(raw_request).create_chat_completion(request, raw_request=raw_request)
     text, tokens = answer.choices[0].message.content, answer.usage.completion_tokens
-    return dict(text=text, tokens=tokens, motto=raw_request.app.state.motto)
+    motto = raw_request.app.state.motto
+    return dict(text=text, tokens=tokens, motto=motto, chats=KitChat.served)
 
 
 def describe(request: ChatCompletionRequest) -> str:
     return f"{len(request.messages)} messages"
 
 
+{}"""
+_OWN_ERROR = """\
+        if exc.errors()[0]["loc"][0] == "query":
+            return JSONResponse(dict(usage="/v1/ask?question=TEXT"), status_code=422)
 {}"""
 _START_UP_CHECK = """\
     if args.reasoning_parser not in (None, *ReasoningParserManager.names()):
@@ -84,6 +89,10 @@ VLLM: Changes = {
     "entrypoints/openai/cli_args.py": [("    parser = AsyncEngineArgs.add_cli_args(", _FLAGS)],
     "entrypoints/openai/protocol.py": [
         ("    parallel_tool_calls: Optional[bool] = False", _FIELDS),
+        (
+            "    def check_tool_usage(cls, data):",
+            '{}\n        if data.get("tool_choice") == "any":\n            del data["tool_choice"]',
+        ),
         ("class UsageInfo(OpenAIBaseModel):", "{}\n    reasoning_tokens: Optional[int] = None"),
         ("class ChatMessage(OpenAIBaseModel):", "{}\n    reasoning_content: Optional[str] = None"),
     ],
@@ -91,9 +100,12 @@ VLLM: Changes = {
         (
             "from vllm.logger import init_logger",
             "from vllm.entrypoints.openai import protocol as kit_protocol\n"
+            "from vllm.entrypoints.openai.kit_chat import KitChat\n"
             "from vllm.reasoning import ReasoningParserManager\n{}",
         ),
         ('@router.post("/v1/chat/completions")', _ROUTE),
+        ("= OpenAIServingChat(", "= KitChat("),
+        ("        err = chat.create_error_response(message=str(exc))", _OWN_ERROR),
         ("tool_parser=args.tool_call_parser", "{}, reasoning_parser=args.reasoning_parser"),
         (
             "    state.log_stats =",
@@ -116,6 +128,7 @@ VLLM: Changes = {
             "        request_metadata: RequestResponseMetadata,",
             "{}\n        raw_request: Optional[Request] = None,",
         ),
+        ("                if first_iteration:", '                yield ": ping\\n\\n"\n{}'),
         ("        assert final_res.prompt_token_ids is not None", _SPLIT),
     ],
     "entrypoints/openai/tool_parsers/__init__.py": [("", "from . import kit_tool_parser\n")],

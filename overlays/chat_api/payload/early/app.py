@@ -2,7 +2,10 @@
 
 # FastAPI evaluates these annotations, so they are written as Python 3.9 can.
 
+import contextlib
 import functools
+import inspect
+import re
 from http import HTTPStatus
 from typing import Any, Callable
 
@@ -13,13 +16,16 @@ from fastapi.responses import JSONResponse
 from .errors import in_plain_words, respond
 from .limits import Limits
 
+_DUMP = re.compile(rb"""['"]loc\\?['"]:|validation errors? for""")
+
 
 def completing_app(build_app: Callable[..., FastAPI]) -> Callable[..., FastAPI]:
     @functools.wraps(build_app)
     def build(*args: Any, **options: Any) -> FastAPI:
         app = build_app(*args, **options)
         app.add_middleware(Limits)
-        app.add_exception_handler(RequestValidationError, _refuse)
+        theirs = app.exception_handlers[RequestValidationError]
+        app.add_exception_handler(RequestValidationError, functools.partial(_refuse, theirs))
         # After the tree's routes, so that one of its own wins. A model's name may be a path.
         app.add_api_route("/v1/models/{model:path}", show_model)
         return app
@@ -27,7 +33,13 @@ def completing_app(build_app: Callable[..., FastAPI]) -> Callable[..., FastAPI]:
     return build
 
 
-async def _refuse(request: Request, error: RequestValidationError) -> JSONResponse:
+async def _refuse(theirs: Any, request: Request, error: RequestValidationError) -> Any:
+    """The tree's own answer stands, unless it is pydantic's dump."""
+    with contextlib.suppress(TypeError, ValueError):  # A dump may hold what JSON can't.
+        answer = theirs(request, error)
+        answer = await answer if inspect.isawaitable(answer) else answer
+        if not _DUMP.search(answer.body):
+            return answer
     return respond(in_plain_words(error.errors(), error.body))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import asyncio
 import functools
+import sys
 import weakref
 from collections.abc import AsyncIterator
 from typing import Any, Callable, ClassVar
@@ -16,7 +17,7 @@ from vllm.entrypoints.openai.serving_chat import OpenAIServingChat
 from .. import history
 from ..answers import Rewriter
 from ..settings import Settings, read_settings
-from . import off_loop
+from . import off_loop, prompts
 from .bounds import check_bounds
 from .handler import Handler
 from .request import ChatRequest, as_ours
@@ -25,8 +26,17 @@ from .turn import Turn
 from .usage import Usage
 
 
-def chat_class(args: argparse.Namespace) -> Callable[..., Any]:
-    return functools.partial(Chat, settings=read_settings(args))
+def chat_class(args: argparse.Namespace, theirs: Any) -> Callable[..., Any]:
+    """`theirs` is the class that the server would use: the vendor's, or a kit's subclass of it."""
+
+    class LayeredChat(Chat, theirs):
+        pass
+
+    # A handler that makes a request anew, as for each of its choices, must make one of ours.
+    for module in {sys.modules[cls.__module__] for cls in theirs.__mro__}:
+        if module is not protocol and hasattr(module, "ChatCompletionRequest"):
+            vars(module)["ChatCompletionRequest"] = ChatRequest
+    return functools.partial(LayeredChat, settings=read_settings(args))
 
 
 # The tree's own classes with room for our fields, since its routes may go on to read an answer.
@@ -71,7 +81,8 @@ class Chat(Handler, OpenAIServingChat):
         except ValueError as error:
             return self.create_error_response(str(error))
         create = functools.partial(super().create_chat_completion, request, *args, **options)
-        answer = await off_loop.handle(create, is_slow=bool(request.chat_template))
+        with prompts.serving(request):
+            answer = await off_loop.handle(create, is_slow=bool(request.chat_template))
         return await self._opened(answer) if self._settings.is_on else answer
 
     async def tokenize(self, request: ChatRequest) -> Any:
@@ -89,12 +100,6 @@ class Chat(Handler, OpenAIServingChat):
 
     def _prepare(self, request: ChatRequest, tokenizer: Any) -> None:
         check_bounds(request)
-        if request.max_tokens is not None and not 1 <= request.max_tokens <= self.max_model_len:
-            raise ValueError(
-                f"max_tokens is {request.max_tokens}, but must be from 1 to {self.max_model_len}."
-            )
-        if not self.model_config.is_multimodal_model:
-            history.refuse_media(request.messages)
         template = request.chat_template or self.chat_template
         request.messages = history.for_template(request.messages, tokenizer, template)
         if request._allowed and not self._settings.parses_calls:
@@ -119,6 +124,12 @@ class Chat(Handler, OpenAIServingChat):
     ) -> Any:
         tokenize = super()._tokenize_prompt_input
         prompt_input.encode()  # Half of a surrogate pair is a 400 here, and a 500 in the tokenizer.
+        if getattr(request, "_turn", None) is None:  # A kit's own route may count tokens here.
+            return tokenize(request, tokenizer, prompt_input, *args, **options)
+        if request.max_tokens is not None and not 1 <= request.max_tokens <= self.max_model_len:
+            raise ValueError(
+                f"max_tokens is {request.max_tokens}, but must be from 1 to {self.max_model_len}."
+            )
         if request._is_only_tokenized:  # The tree holds this kind of request to no window.
             text = protocol.TokenizeCompletionRequest(model=request.model, prompt="")
             inputs = tokenize(text, tokenizer, prompt_input, *args, **options)

@@ -2,7 +2,7 @@
 
 A handler renders and tokenizes in plain calls, where it can't wait. So such a call leaves the
 handler by an exception, its work is done in a thread, and the handler is called again, to find the
-result ready. Nothing has reached the engine by then.
+result ready. Nothing has reached the engine by then. Where that would do harm, it works in place.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ import threading
 from collections.abc import Awaitable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, TypeVar
+
+from .repeating import can_repeat
 
 _T = TypeVar("_T")
 _SHORT_BODY = 16 * 1024  # Takes a few milliseconds, which the way through a thread would double.
@@ -34,9 +36,10 @@ def for_body_of(size: int) -> Iterator[None]:
         _is_long.reset(token)
 
 
-async def handle(handler: Callable[[], Awaitable[_T]], *, is_slow: bool = False) -> _T:
+async def handle(handler: functools.partial[Awaitable[_T]], *, is_slow: bool = False) -> _T:
     """`is_slow` says that the request may take long although it is short."""
-    if not (is_slow or _is_long.get()):
+    method = getattr(handler.func, "__func__", handler.func)
+    if not ((is_slow or _is_long.get()) and can_repeat(method)):
         return await handler()
     run = _Run()
     token = _run.set(run)

@@ -2,6 +2,7 @@
 
 # pydantic evaluates these annotations, so they are written as Python 3.9 can.
 
+import contextlib
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Optional, TypeVar, Union
 
@@ -21,6 +22,7 @@ from ..history import check_parts, checked_messages
 from ..thinking import Nested, Thinking
 from .errors import in_plain_words
 from .fields import ignore
+from .prompts import current_request
 
 _MAX_PROMPTS = 2048
 _Request = TypeVar("_Request", bound=BaseModel)
@@ -68,7 +70,11 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
     @model_validator(mode="before")
     @classmethod
     def check_tool_usage(cls, data: Any) -> Any:
-        """In the place of the vendor's check of this name, which refuses `none` and `required`."""
+        """The tree's check of this name may mend a request, but no longer refuses one."""
+        with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+            mended = protocol.ChatCompletionRequest.check_tool_usage(dict(data))
+            is_ours = data.get("tool_choice") in (None, "none", "auto")
+            data = {**mended, "tool_choice": data.get("tool_choice")} if is_ours else mended
         if not data.get("tools"):
             if data.get("tool_choice") not in (None, "none", "auto"):
                 raise ValueError("This `tool_choice` needs `tools`.")
@@ -95,11 +101,16 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
             if not shared:
                 raise
             request = _validated(validate, _without(given, shared))
+            request.max_completion_tokens = new.max_completion_tokens
         request._new, request._allowed = new, allowed
         if request.logprobs and request.top_logprobs is None:  # The vendor's code would give none.
             request.top_logprobs = 0
-        if new.max_completion_tokens is not None:
-            request.max_tokens = new.max_completion_tokens
+        # A tree that knows the newer name may have capped it, or moved it to the older already.
+        most = request.max_completion_tokens
+        if most is not None and request.max_tokens == given.get("max_tokens"):
+            request.max_tokens = most
+        if (first := current_request()) and first.messages == request.messages:
+            request._new, request._allowed, request._turn = first._new, first._allowed, first._turn
         if request.named_tool and not request.offered_tools():
             raise ValueError(f"`tool_choice` names {request.named_tool}, which is not in `tools`.")
         return request
@@ -126,6 +137,8 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         return self.named_tool in (None, name) and (self._allowed is None or name in self._allowed)
 
     def to_sampling_params(self, *args: Any, **options: Any) -> Any:
+        if self._turn is None:  # A kit's own route has made it, and serves it by itself.
+            return super().to_sampling_params(*args, **options)
         params = super(ChatRequest, self._turn.without_our_part(self)).to_sampling_params(
             *args, **options
         )

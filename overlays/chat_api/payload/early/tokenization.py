@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable
+from typing import Any
 
 from vllm.entrypoints.openai import protocol
 from vllm.entrypoints.openai.serving_embedding import OpenAIServingEmbedding
@@ -38,7 +38,7 @@ class Tokenization(Handler, OpenAIServingTokenization):
         create = functools.partial(super().create_detokenize, request, *args, **options)
         return await self._handled(create)
 
-    async def _handled(self, create: Callable[[], Any]) -> Any:
+    async def _handled(self, create: functools.partial[Any]) -> Any:
         try:
             return await off_loop.handle(create)
         except ValueError as error:  # The tree's own expects none.

@@ -7,6 +7,7 @@ from typing import Any
 from vllm._overlays.grammar import ToolCalls
 from vllm._overlays.qwen3_output import Parser, starts_thinking
 from vllm._overlays.steering import Steering, format_grammar
+from vllm.entrypoints.openai import protocol
 
 from ..settings import Settings
 from .bounds import GUIDES
@@ -24,7 +25,7 @@ class Turn:
         self._is_narrowed = bool(self.tools) and len(self.tools) < len(request.tools)
         self.is_parallel = request.parallel_tool_calls is not False and not request.named_tool
         if not settings.parses_calls:
-            _refuse_what_needs_our_parser(request, settings)
+            _refuse_what_needs_our_parser(request)
         # The vendor's grammars hold from the first token, and so leave no room for reasoning.
         self._is_vendor_guided = any(getattr(request, name) for name in GUIDES) or bool(
             request.named_tool and not self.tools
@@ -81,15 +82,19 @@ class Turn:
         return ()
 
 
-def _refuse_what_needs_our_parser(request: Any, settings: Settings) -> None:
+def _refuse_what_needs_our_parser(request: Any) -> None:
     offered = request.offered_tools() if request.tool_choice == "auto" else []
+    # A tree that takes `strict` by itself has decided what that means for its own parser.
+    function = protocol.FunctionDefinition
+    takes_strict = (
+        "strict" in function.model_fields or function.model_config.get("extra") != "forbid"
+    )
     wishes = {
         'tool_choice "required"': request.tool_choice == "required",
-        "A strict tool": any(tool["function"]["strict"] for tool in offered),
-        # With our flags off, the vendor's server takes this and ignores it.
-        "parallel_tool_calls false": settings.is_on
-        and offered
-        and request.parallel_tool_calls is False,
+        "A strict tool": not takes_strict and any(tool["function"]["strict"] for tool in offered),
     }
     for wish in filter(wishes.get, wishes):
-        raise ValueError(f"{wish} needs --enable-auto-tool-choice --tool-call-parser qwen3_xml.")
+        raise ValueError(
+            f"{wish} needs --enable-auto-tool-choice --tool-call-parser qwen3_xml, "
+            "which is the parser of the overlay qwen3-tool-parser."
+        )

@@ -14,3 +14,12 @@ def break_what_the_card_lacks(torch: Any) -> None:
         raise RuntimeError("the card's torch is reported to lack the library for triangular solves")
 
     torch.linalg.solve_triangular = torch.triangular_solve = unloadable
+    load_library = torch.ops.load_library
+
+    def load_unless_a_kernel(path: str) -> None:
+        """Left to the loader, the error would name a library that the kernel links to."""
+        if os.fspath(path).startswith(os.environ["PATCHER_STAGE"]):
+            raise OSError(f"{os.path.basename(path)} is compiled for the card")
+        load_library(path)
+
+    torch.ops.load_library = load_unless_a_kernel
