@@ -4,8 +4,9 @@ import ast
 from typing import NamedTuple
 
 from patcher.seams.bindings import names_of, own_expressions, parameters
-from patcher.seams.calls import Calls, Misbound, returned
-from patcher.seams.guards import call_is_guarded, read_is_guarded
+from patcher.seams.calls import Misbound
+from patcher.seams.guards import call_is_guarded
+from patcher.seams.requirements import Requirements
 from patcher.seams.sources import Sources
 from patcher.seams.values import (
     ANYTHING,
@@ -20,7 +21,6 @@ from patcher.seams.values import (
     Keywords,
     Library,
     Many,
-    Module,
     Parameters,
     Partial,
     Scope,
@@ -29,14 +29,11 @@ from patcher.seams.values import (
     Value,
     Values,
     element,
-    function_of,
     is_of_ours,
     union,
 )
-from patcher.seams.verdicts import Lack, Verdicts
+from patcher.seams.verdicts import Verdicts
 from patcher.syntax.outline import Definition, statements
-
-_DATA = ast.Constant | ast.Dict | ast.List | ast.Tuple | ast.JoinedStr
 
 
 class Replacement(NamedTuple):
@@ -48,7 +45,7 @@ class Replacement(NamedTuple):
     ours: Values
 
 
-class Expressions(Calls):
+class Expressions(Requirements):
     def __init__(self, sources: Sources, verdicts: Verdicts) -> None:
         super().__init__(sources, verdicts)
         self.replacements: list[Replacement] = []
@@ -157,14 +154,7 @@ class Expressions(Calls):
     def _read(self, node: ast.Attribute, scope: Scope) -> Values:
         owners = self.value(node.value, scope)
         found = [self.attribute(owner, node.attr) for owner in owners]
-        self._require_no_coroutine(owners, node, scope)
-        if owners and self.verdicts.is_ours(node, scope) and all(map(self._is_the_trees, owners)):
-            if any(values is not None for values in found):
-                self.verdicts.fits.add(node)
-            elif not read_is_guarded(node, scope):
-                problem = f"reads `{node.attr}`, which {self._describe(owners[0])} doesn't have"
-                self.verdicts.misfit(node, scope, problem)
-                self.verdicts.lacks[node] = Lack(owners, node.attr)
+        self._require_attribute(node, scope, owners, found)
         return union(UNKNOWN if values is None else values for values in found)
 
     def _subscript(self, node: ast.Subscript, scope: Scope) -> Values:
@@ -242,58 +232,6 @@ class Expressions(Calls):
         objects = scope.given.get(next(iter(names_of(scope.node)), ""), UNKNOWN)
         after = Class(body.node, body)
         return tuple(Super(after, v) if isinstance(v, Instance) else ANYTHING for v in objects)
-
-    def _require_no_coroutine(self, values: Values, node: ast.expr, scope: Scope) -> None:
-        match values:
-            case (Coroutine(function),) if self._is_the_trees(function):
-                if self.verdicts.is_ours(node, scope):
-                    problem = f"doesn't await {function.name}, which at {function.place} is async"
-                    self.verdicts.misfit(node, scope, problem)
-
-    def _require_awaitable(self, node: ast.expr, scope: Scope) -> None:
-        """A plain function may return an awaitable, so only one that can't is a misfit."""
-        function = self._their_callee(node, scope)
-        if function and isinstance(function.node, ast.FunctionDef):
-            results = returned(function.node)
-            if not function.node.decorator_list and all(isinstance(r, _DATA) for r in results):
-                problem = f"awaits {function.name}, which at {function.place} is not async"
-                self.verdicts.misfit(node, scope, problem)
-
-    def _require_length(self, names: list[ast.expr], call: ast.Call, scope: Scope) -> None:
-        function = self._their_callee(call, scope)
-        if function is None or any(isinstance(name, ast.Starred) for name in names):
-            return
-        lengths = {len(r.elts) if isinstance(r, ast.Tuple) else 0 for r in returned(function.node)}
-        if lengths and not lengths & {0, len(names)}:
-            problem = f"takes {len(names)} results from {function.name}, which at {function.place}"
-            self.verdicts.misfit(call, scope, f"{problem} returns {min(lengths)}")
-
-    def _their_callee(self, node: ast.expr, scope: Scope) -> Function | None:
-        """If this is our call of one known function of the tree's."""
-        if isinstance(node, ast.Call) and self.verdicts.is_ours(node, scope):
-            callees = self.value(node.func, scope)
-            if len(callees) == 1 and not is_of_ours(callees[0]):
-                return function_of(callees[0])
-        return None
-
-    def _is_the_trees(self, value: Value) -> bool:
-        match value:
-            case Function(_, scope):
-                return not scope.source.is_ours
-            case Partial(callee):
-                return self._is_the_trees(callee)
-            case (Class() as cls) | Instance(cls) | Super(cls):
-                return bool(self.hierarchy.from_the_tree(cls))
-        return isinstance(value, Module) and "._overlays." not in value.name
-
-    def _describe(self, owner: Value) -> str:
-        match owner:
-            case (Class() as cls) | Instance(cls) | Super(cls):
-                theirs = self.hierarchy.from_the_tree(cls)[0]
-                return f"{theirs.node.name} at {theirs.place}"
-            case Module(name) if scope := self.sources.scope(name):
-                return scope.source.place(scope.node)
-        return "the tree"
 
 
 def _as_called(functions: Values, owner: Value) -> Values:
