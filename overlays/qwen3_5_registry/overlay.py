@@ -1,4 +1,14 @@
-from patcher.api import AddEntry, Edit, Edits, Installation, Needless, Overlay, Skipped, abilities
+from patcher.api import (
+    AddEntry,
+    Edit,
+    Edits,
+    Insert,
+    Installation,
+    Needless,
+    Overlay,
+    Skipped,
+    abilities,
+)
 
 
 def edits(vllm: Installation) -> Edits:
@@ -10,20 +20,24 @@ def edits(vllm: Installation) -> Edits:
     lacking = [name for name in abilities.QWEN3_5_ARCHITECTURES if name not in working]
     if not lacking:
         raise Needless("all four names lead to a class already")
-    # This table merges the others, so an entry at its end wins over one that leads nowhere.
-    entries: list[Edit] = [
-        AddEntry(
-            "_VLLM_MODELS",
-            architecture,
-            f'("{model.module}", "{model.name}")',
-            leads_to=f"{model.full_module}:{model.name}",
-        )
+    entries = [
+        entry(vllm, architecture, model)
         for architecture in lacking
         if (model := abilities.vendors_class(vllm, architecture))
     ]
     if not entries:
         raise Skipped("no class for the missing names shows in the tree's source")
     return {abilities.MODEL_REGISTRY: entries}
+
+
+def entry(vllm: Installation, architecture: str, model: abilities.Model) -> Edit:
+    """This table merges the others, so an entry at its end wins over one that leads nowhere."""
+    value = f'("{model.module}", "{model.name}")'
+    if vllm.holds(abilities.MODEL_REGISTRY, f"_VLLM_MODELS = {{{architecture!r}: ...}}"):
+        return Insert(f'_VLLM_MODELS["{architecture}"] = {value}', after="_VLLM_MODELS = ...")
+    return AddEntry(
+        "_VLLM_MODELS", architecture, value, leads_to=f"{model.full_module}:{model.name}"
+    )
 
 
 OVERLAY = Overlay(

@@ -132,8 +132,8 @@ class _Judge:
         hint = "`patcher apply` adds it." if name in _OURS else hint
         if name == "--speculative-config":
             hint = (
-                "It comes with our Qwen3.5 model, on vLLM 0.6.3. Where the tree has a model of "
-                "its own, run `patcher apply --with qwen3-5-model`, or leave the flag out."
+                "`patcher apply` adds it with our Qwen3.5 model, on vLLM 0.6.3. Where the tree has "
+                "a model of its own, run `patcher apply --with qwen3-5-model`."
             )
         raise Fault(self._source, name, "a flag that this tree knows", "an unknown one", hint)
 
