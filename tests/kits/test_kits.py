@@ -192,8 +192,6 @@ def test_without_ours_theirs_answer(servers, kit, tmp_path, without):
     running = servers.get(root, *PARSERS, IN_PROCESS, replies=REPLIES)
     message = running.answer("[held in tags]", tools=TOOLS)["choices"][0]["message"]
     assert message["tool_calls"][0]["function"]["name"] == "weather"
-    answer = running.answer("[two calls]", tools=TOOLS, parallel_tool_calls=False)
-    assert len(answer["choices"][0]["message"]["tool_calls"]) == 1 + (without != THEIR_PARSERS)
     message = running.answer("[prose]")["choices"][0]["message"]
     assert message["reasoning_content"] == "Let me see.\n"  # Ours would drop the line's end.
     assert message["content"].strip() == PROSE

@@ -13,7 +13,11 @@ from tests.support import write
 
 TOOLS = [tool("weather", days={"type": "integer"})]
 HERMES = '<tool_call>\n{"name": "weather", "arguments": {"days": 2}}\n</tool_call>'
-REPLIES = {"[hermes]": f"Easy.\n</think>\n\n{HERMES}", "[endless]": "a" * 9000}
+REPLIES = {
+    "[hermes twice]": '<tool_call>\n{"name": "clock", "arguments": {}}\n</tool_call>\n' * 2,
+    "[hermes]": f"Easy.\n</think>\n\n{HERMES}",
+    "[endless]": "a" * 9000,
+}
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +41,13 @@ def test_our_reasoning_parser_beside_the_vendors_tool_parser(server):
     result = parts(server.answer("[hermes]", tools=TOOLS, enable_thinking=True, max_tokens=99))
     assert (result["reasoning"], result["content"]) == ("Easy.", "")
     assert result["tool_calls"] == [{"name": "weather", "arguments": '{"days": 2}'}]
+
+
+def test_only_the_first_call_of_the_vendors_parser_is_kept_on_request(server):
+    fields = {"tools": TOOLS, "max_tokens": 200}
+    for parallel, count in ((True, 2), (False, 1)):
+        answer = server.answer("[hermes twice]", parallel_tool_calls=parallel, **fields)
+        assert len(parts(answer)["tool_calls"]) == count
 
 
 def test_what_only_our_tool_parser_can_honour_is_refused(server):
