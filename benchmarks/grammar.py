@@ -16,7 +16,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from overlays.grammar.payload import JsonAnswer, Matcher, Spec, ToolCalls, Vocabulary, token_bytes
+from overlays.lib.grammar.payload import (
+    JsonAnswer,
+    Matcher,
+    Spec,
+    ToolCalls,
+    Vocabulary,
+    token_bytes,
+)
 
 SIZE = 248_320
 TEXT = "The quick brown fox jumps over the lazy dog, and 敏捷的狐狸 runs on. " * 4

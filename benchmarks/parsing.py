@@ -10,9 +10,9 @@ import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from overlays.chat_api.payload.answers import Rewriter
-from overlays.chat_api.payload.tokens import Tokens
-from overlays.qwen3_output.payload import Parser
+from overlays.api.chat_api.payload.answers import Rewriter
+from overlays.api.chat_api.payload.tokens import Tokens
+from overlays.lib.qwen3_output.payload import Parser
 
 RUNS = 7
 CHUNK = 4

@@ -16,8 +16,8 @@ from patcher.rehearsal.sandbox import SDK, make_sandbox
 
 RUNS = 9
 WITHOUT_SEAMS = """
-import patcher.cli, patcher.engine.seams, patcher.seams
-patcher.engine.seams.check_seams = lambda *unused: patcher.seams.Verdicts()
+import patcher.cli, patcher.patching.seams, patcher.seams
+patcher.patching.seams.check_seams = lambda *unused: patcher.seams.Verdicts()
 patcher.cli.main()
 """
 FLOOR = """

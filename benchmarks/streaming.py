@@ -10,12 +10,12 @@ import socket
 import statistics
 import time
 
-from patcher.serving.client.endpoint import parse_endpoint
-from patcher.serving.client.http import connect
-from patcher.serving.sweep.load import Load
-from patcher.serving.sweep.plan import Workload
-from patcher.serving.sweep.prompts import Prompt
-from patcher.serving.sweep.records import Answer
+from patcher.client.endpoint import parse_endpoint
+from patcher.client.http import connect
+from patcher.sweep.load import Load
+from patcher.sweep.plan import Workload
+from patcher.sweep.prompts import Prompt
+from patcher.sweep.records import Answer
 
 TOKENS, PERIOD_S, ROUNDS = 256, 0.01, 3
 

@@ -1,8 +1,8 @@
 """All that an overlay.py needs."""
 
 from patcher.edits import AddDecorator, AddEntry, AddImport, Append, Edit, Insert, Replace
-from patcher.engine.diffs import Diff, combined
-from patcher.engine.overlay import Edits, Needless, Overlay, Skipped, Unfit
+from patcher.patching.diffs import Diff, combined
+from patcher.patching.overlay import Edits, Needless, Overlay, Skipped, Unfit
 from patcher.tree import abilities, layout
 from patcher.tree.installation import Installation
 

@@ -27,7 +27,13 @@ class Kind(NamedTuple):
 
 DECLARATION = "overlay.py"
 _DIFFS = (".patch", ".diff")
-OVERLAYS = Kind("overlay", "overlays", (f"*/{DECLARATION}", *(f"*{end}" for end in _DIFFS)))
+GROUPS = ("fixes", "api", "models", "lib")  # An overlay's folder may lie in one, or beside them.
+_FOLDERS = ("*", *(f"{group}/*" for group in GROUPS))
+OVERLAYS = Kind(
+    "overlay",
+    "overlays",
+    (*(f"{folder}/{DECLARATION}" for folder in _FOLDERS), *(f"*{end}" for end in _DIFFS)),
+)
 TARGETS = Kind("target", "targets", ("*.toml",))
 RECIPES = Kind("recipe", "images", ("*/recipe.toml",))
 SUITES = Kind("suite", "verify/smoke", ("*.toml",))

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from patcher.engine import patch
-from patcher.engine.catalog import select
-from patcher.engine.history import History
-from patcher.engine.init import init
-from patcher.engine.verify import open_patched, verify
 from patcher.errors import BadInput, CheckFailed, DoesNotFit
+from patcher.patching import patch
+from patcher.patching.catalog import select
+from patcher.patching.history import History
+from patcher.patching.init import init
+from patcher.patching.verify import open_patched, verify
 from patcher.targets import GENERIC, load_target
 
 __all__ = ["BadInput", "DoesNotFit", "Tree"]
@@ -44,8 +44,10 @@ class Tree:
         wanted = [name if isinstance(name, str) else os.path.abspath(name) for name in overlays]
         with init(self.root, writing=True) as run:
             history = History(run.root)
-            image = history.vendor_image(vendor)
-            patch.write(history, patch.prepare(history, image, select(vendor, wanted), force=False))
+            system = history.vendor_system(vendor)
+            patch.write(
+                history, patch.prepare(history, system, select(vendor, wanted), force=False)
+            )
             patched, receipt = open_patched(run.root)
             for check in verify(patched, receipt):
                 for file, problem in check.faults:

@@ -40,7 +40,9 @@ def test_a_wheel_installed_elsewhere_does_the_same_job(home, roots, tmp_path):
     assert snapshot(tmp_path / "root") == snapshot(roots(kernels=True, patched=True))
     run(home / "bin/patcher", "image", "render", "corex", "context", "--unseen", cwd=tmp_path)
     with tarfile.open(tmp_path / "context/patcher.tar.gz") as tool:
-        assert {"unpack.py", "patcher/data/overlays/chat_api/overlay.py"} <= set(tool.getnames())
+        assert {"unpack.py", "patcher/data/overlays/api/chat_api/overlay.py"} <= set(
+            tool.getnames()
+        )
 
 
 @pytest.mark.thorough

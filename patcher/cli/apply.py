@@ -13,11 +13,11 @@ from patcher.cli.phases import (
     verdict,
 )
 from patcher.cli.selecting import selection_options
-from patcher.engine.history import History
-from patcher.engine.init import init
-from patcher.engine.outcome import NEEDS_NOTHING, needs_nothing
-from patcher.engine.survey import outline
-from patcher.engine.verify import open_patched, verify
+from patcher.patching.history import History
+from patcher.patching.init import init
+from patcher.patching.outcome import NEEDS_NOTHING, needs_nothing
+from patcher.patching.survey import outline
+from patcher.patching.verify import open_patched, verify
 from patcher.targets import load_target
 
 
@@ -43,19 +43,19 @@ def command(
 ) -> None:
     """Patch the tree, all or nothing, then verify it."""
     # These bring libcst, which `patcher --help` can do without.
-    from patcher.engine import patch
-    from patcher.engine.catalog import select
+    from patcher.patching import patch
+    from patcher.patching.catalog import select
 
     with console(as_json, stdout_is_taken=dry_run) as out, init(root, writing=not dry_run) as run:
         vendor = load_target(target) if target else None
         show_init(out, run)
         history = History(run.root)
 
-        image = history.vendor_image(vendor)
-        show_detect(out, outline(image))
+        system = history.vendor_system(vendor)
+        show_detect(out, outline(system))
 
-        selection = select(image.require_target(), extra, without)
-        changes = patch.prepare(history, image, selection, force=force)
+        selection = select(system.require_target(), extra, without)
+        changes = patch.prepare(history, system, selection, force=force)
         show_patch(out, changes, selection.catalog)
         out.result["needs_nothing"] = is_whole = needs_nothing(changes.receipt)
         if dry_run:
@@ -69,7 +69,7 @@ def command(
             out.result["checks"] = []
             undone = "An earlier patch is undone" if changed else "Nothing was written"
             out.conclude(f"{NEEDS_NOTHING}. {undone}.", "green")
-            show_models(out, image)
+            show_models(out, system)
             return
 
         patched, receipt = open_patched(run.root)

@@ -118,8 +118,8 @@ def plan_and_show(
 ) -> "Planned":
     from patcher.cli.launches import launch_failure, show_launch
     from patcher.cli.phases import show_detect, show_patch
-    from patcher.engine.survey import outline
     from patcher.image.planning import plan_image
+    from patcher.patching.survey import outline
 
     planned = plan_image(recipe, files, settings)
     show_detect(out, outline(planned.base))
@@ -138,10 +138,10 @@ def show_published(out: Console, place: Reference, digest: str) -> None:
 def _make_patch(out: Console, job: Build, base: StoredImage) -> Patch:
     """What is verified is the layer as it was written, read back over the base's."""
     from patcher.cli.phases import show_verify
-    from patcher.engine.outcome import unservable, why_unservable
-    from patcher.engine.verify import open_patched, verify
     from patcher.image.lineage import check_against_base
     from patcher.image.rootfs import files_of, with_top_layer
+    from patcher.patching.outcome import unservable, why_unservable
+    from patcher.patching.verify import open_patched, verify
 
     before = set(out.result)
     with files_of(base, out.line, fresh=job.fresh) as files:

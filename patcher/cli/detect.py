@@ -7,8 +7,8 @@ from patcher.cli.common import Console, console, extension_option, json_option
 from patcher.cli.phases import show_detect
 from patcher.cli.selecting import selection_options
 from patcher.cli.sources import Source, source_options
-from patcher.engine.survey import Facts, survey
 from patcher.errors import BadInput
+from patcher.patching.survey import Facts, survey
 from patcher.targets import load_target
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from patcher.cli.common import Console
 from patcher.cli.phases import show_detect
 from patcher.cli.sources import Source
-from patcher.engine.drift import Difference, Drift, FileDrift, Side, compare, read_side
 from patcher.errors import CheckFailed, PatcherError
+from patcher.patching.drift import Difference, Drift, FileDrift, Side, compare, read_side
 from patcher.targets import Target
 
 _MOST_FILES = 12  # Of one package or folder. --json has them all.

@@ -9,16 +9,16 @@ from patcher.cli.common import Console, console, extension_option, json_option
 from patcher.cli.phases import show_detect
 from patcher.cli.selecting import selection_options
 from patcher.cli.sources import Source, source_options
-from patcher.engine.detect import detect
-from patcher.engine.history import History
-from patcher.engine.survey import outline
 from patcher.errors import BadInput, DoesNotFit
 from patcher.extensions import BUILT_IN
+from patcher.patching.detect import detect
+from patcher.patching.history import History
+from patcher.patching.survey import outline
 from patcher.tree.filesystem import Directory
 
 if TYPE_CHECKING:
-    from patcher.engine.catalog import Catalog
-    from patcher.engine.outlook import Prospect
+    from patcher.patching.catalog import Catalog
+    from patcher.patching.outlook import Prospect
 
 _COLOURS = {
     **dict.fromkeys(("would apply", "already applied"), "green"),
@@ -49,8 +49,8 @@ def command(
     """
     if context.invoked_subcommand:
         return
-    from patcher.engine.catalog import select
-    from patcher.engine.outlook import outlook
+    from patcher.patching.catalog import select
+    from patcher.patching.outlook import outlook
     from patcher.targets import GENERIC, load_target
 
     with console(as_json) as out:
@@ -62,10 +62,10 @@ def command(
             return
         with source.files(out) as files:
             history = History(files)
-            image = history.vendor_image(vendor)
-            show_detect(out, outline(image))
-            selection = select(image.require_target(), extra, without)
-            prospects = outlook(image, selection, history.receipt)
+            system = history.vendor_system(vendor)
+            show_detect(out, outline(system))
+            selection = select(system.require_target(), extra, without)
+            prospects = outlook(system, selection, history.receipt)
         names = dict.fromkeys(prospect.overlay for prospect in prospects)
         _show(out, [_entry(selection.catalog, name, prospects) for name in names])
 

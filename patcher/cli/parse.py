@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from patcher.cli.common import console, json_option
-from patcher.serving.outputs import parse_output, read_outputs
+from patcher.outputs import parse_output, read_outputs
 
 
 @click.command("parse")

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from patcher.cli.common import Console
-from patcher.engine.charge import Charge
-from patcher.engine.detect import Image
-from patcher.engine.init import Run
-from patcher.engine.outcome import unservable, why_unservable
-from patcher.engine.own_faults import own_faults
-from patcher.engine.receipt import Receipt
-from patcher.engine.report import Check
-from patcher.engine.survey import Facts
 from patcher.errors import CheckFailed
+from patcher.patching.charge import Charge
+from patcher.patching.detect import System
+from patcher.patching.init import Run
+from patcher.patching.outcome import unservable, why_unservable
+from patcher.patching.own_faults import own_faults
+from patcher.patching.receipt import Receipt
+from patcher.patching.report import Check
+from patcher.patching.survey import Facts
 from patcher.targets import GENERIC
 
 if TYPE_CHECKING:
-    from patcher.engine.catalog import Catalog
-    from patcher.engine.plan import ChangeSet
+    from patcher.patching.catalog import Catalog
+    from patcher.patching.plan import ChangeSet
 
 _OVERLAY_COLOURS = {"applied": "green", "skipped": "yellow", "withheld": "yellow"}
 _COLOURS = {"passed": "green", "failed": "red", "not checked": "yellow"}
@@ -142,8 +142,8 @@ def show_verify(out: Console, checks: list[Check]) -> None:
         raise CheckFailed(f"Verification failed: {faults[0].file} {faults[0].problem}{more}")
 
 
-def show_own_faults(out: Console, image: Image, receipt: Receipt) -> None:
-    faults = own_faults(image, receipt)
+def show_own_faults(out: Console, system: System, receipt: Receipt) -> None:
+    faults = own_faults(system, receipt)
     out.result["own_faults"] = [fault._asdict() for fault in faults]
     if faults:
         listed = "".join(f"\n  {fault.file}: {fault.problem}" for fault in faults)
@@ -154,8 +154,8 @@ def show_own_faults(out: Console, image: Image, receipt: Receipt) -> None:
         )
 
 
-def show_models(out: Console, image: Image) -> None:
-    out.result.update(unservable=unservable(image), why_unservable=why_unservable(image))
+def show_models(out: Console, system: System) -> None:
+    out.result.update(unservable=unservable(system), why_unservable=why_unservable(system))
     if reason := out.result["why_unservable"]:
         out.conclude(reason, "yellow")
 

@@ -68,7 +68,7 @@ def command(
     """
     from patcher.rehearsal.engines import Engine
     from patcher.rehearsal.server import Rehearsal
-    from patcher.serving.speculation.replay import Replay
+    from patcher.speculation.replay import Replay
 
     with console() as out, terminable():
         replay = Replay(sequences, trace, count, head, deadline)

@@ -4,8 +4,8 @@ import click
 
 from patcher.cli.common import console, json_option, root_option
 from patcher.cli.phases import show_init
-from patcher.engine.history import History
-from patcher.engine.init import init
+from patcher.patching.history import History
+from patcher.patching.init import init
 
 
 @click.command("revert")

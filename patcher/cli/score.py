@@ -8,7 +8,7 @@ from patcher.cli.numbers import Finite, shares, shown
 from patcher.errors import BadInput, CheckFailed, Inconclusive
 
 if TYPE_CHECKING:
-    from patcher.serving.score.scoring import Request
+    from patcher.score.scoring import Request
 
 _PATH = click.Path(path_type=Path, allow_dash=True)
 _COLOURS = {"PASS": "green", "FAIL": "red", "INCONCLUSIVE": "yellow"}
@@ -61,7 +61,7 @@ def command(as_json: bool, check: bool, **given: Any) -> None:
 
     TRACE is JSON Lines, as `patcher replay` writes it. `-` is standard input.
     """
-    from patcher.serving.score import scoring
+    from patcher.score import scoring
 
     request = scoring.Request(**given)
     with console(as_json) as out:

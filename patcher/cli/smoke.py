@@ -19,13 +19,13 @@ from patcher.cli.common import (
 from patcher.cli.numbers import Finite, Seconds
 from patcher.cli.sources import Source
 from patcher.errors import BadInput
-from patcher.serving.smoke.options import Options, check_usage
-from patcher.serving.smoke.results import Result, count, require_success
+from patcher.smoke.options import Options, check_usage
+from patcher.smoke.results import Result, count, require_success
 
 if TYPE_CHECKING:
     from patcher.image.stored import StoredImage
-    from patcher.serving.smoke.comparison import Comparison
-    from patcher.serving.smoke.judge import Report
+    from patcher.smoke.comparison import Comparison
+    from patcher.smoke.judge import Report
 
 _PATH = click.Path(path_type=Path)
 _CAVEATS = {
@@ -155,11 +155,11 @@ def command(built: "StoredImage | None", /, as_json: bool, **given: Any) -> None
     Give --url for a server that is running, --image to start a container, or --rehearse to start
     a tree's server on the CPU. SERVER ARGS are added to the command of one that patcher starts.
     """
-    from patcher.serving.smoke.comparison import require_no_worse
-    from patcher.serving.smoke.judge import Report
-    from patcher.serving.smoke.planning import mtp_for, plan_for
-    from patcher.serving.smoke.rehearsing import require_patched
-    from patcher.serving.smoke.servers import judge_servers
+    from patcher.smoke.comparison import require_no_worse
+    from patcher.smoke.judge import Report
+    from patcher.smoke.planning import mtp_for, plan_for
+    from patcher.smoke.rehearsing import require_patched
+    from patcher.smoke.servers import judge_servers
 
     options = Options(**given)
     with console(as_json) as out, terminable():
@@ -181,7 +181,7 @@ def command(built: "StoredImage | None", /, as_json: bool, **given: Any) -> None
 def _unpacked(out: Console, options: Options, built: "StoredImage | None") -> Iterator[Options]:
     """The options, with a root and its launch in place of an image that is to be rehearsed."""
     from patcher.image.rootfs import files_of
-    from patcher.serving.smoke.unpacking import unpacked
+    from patcher.smoke.unpacking import unpacked
 
     if options.image is None or not options.rehearse:
         yield options
@@ -197,7 +197,7 @@ def _unpacked(out: Console, options: Options, built: "StoredImage | None") -> It
 @contextlib.contextmanager
 def _reporting(out: Console, options: Options, report: "Report") -> Iterator[None]:
     """However the run ends, report what was seen, and leave no earlier run's JUnit file."""
-    from patcher.serving.smoke.junit import as_junit
+    from patcher.smoke.junit import as_junit
 
     try:
         junit = options.junit.open("wb") if options.junit else None

@@ -90,7 +90,7 @@ class Source:
                 yield files
             return
         from patcher.cli.phases import show_init
-        from patcher.engine.init import init
+        from patcher.patching.init import init
 
         if self.platform or self.plain_http or self.fresh:
             raise BadInput("--platform, --plain-http and --no-cache go with --image")

@@ -11,10 +11,10 @@ from patcher.cli.numbers import Seconds, shares
 from patcher.errors import BadInput, CheckFailed, Inconclusive
 
 if TYPE_CHECKING:
-    from patcher.serving.sweep.records import Run
-    from patcher.serving.sweep.report import Report
-    from patcher.serving.sweep.setup import Setup
-    from patcher.serving.sweep.store import Store
+    from patcher.sweep.records import Run
+    from patcher.sweep.report import Report
+    from patcher.sweep.setup import Setup
+    from patcher.sweep.store import Store
 
 _COLOURS = {"GAIN": "green", "FAIL": "red", "INCONCLUSIVE": "yellow"}
 
@@ -87,9 +87,9 @@ def command(as_json: bool, **given: Any) -> None:
 
     SERVER ARGS are added to every server's arguments. Run the same command again to resume.
     """
-    from patcher.serving.sweep.loading import find_plan, load_plan
-    from patcher.serving.sweep.setup import set_up
-    from patcher.serving.sweep.store import Store
+    from patcher.sweep.loading import find_plan, load_plan
+    from patcher.sweep.setup import set_up
+    from patcher.sweep.store import Store
 
     options, start = _Options(**given), time.monotonic()
     with console(as_json) as out, terminable():
@@ -105,7 +105,7 @@ def command(as_json: bool, **given: Any) -> None:
 
 
 def _settings(options: _Options) -> dict[str, Any]:
-    from patcher.serving.sweep.loading import parse_setting
+    from patcher.sweep.loading import parse_setting
 
     if (options.root and not options.rehearse) or (options.image and options.rehearse):
         raise BadInput("Give either --image IMAGE or --rehearse --root DIR")
@@ -125,7 +125,7 @@ def _settings(options: _Options) -> dict[str, Any]:
 
 
 def _show_commands(out: Console, setup: "Setup", store: "Store") -> None:
-    from patcher.serving.sweep.preview import preview
+    from patcher.sweep.preview import preview
 
     done = store.runs() if store.resumes(setup.inputs()) else {}
     out.result["commands"] = commands = preview(setup, done)
@@ -139,10 +139,10 @@ def _show_commands(out: Console, setup: "Setup", store: "Store") -> None:
 def _sweep(out: Console, setup: "Setup", store: "Store", left: float | None, retry: bool) -> None:
     import msgspec
 
-    from patcher.serving.sweep.page import as_html
-    from patcher.serving.sweep.report import make_report
-    from patcher.serving.sweep.store import write_json
-    from patcher.serving.sweep.sweeping import Sweep
+    from patcher.sweep.page import as_html
+    from patcher.sweep.report import make_report
+    from patcher.sweep.store import write_json
+    from patcher.sweep.sweeping import Sweep
     from patcher.wholefiles import write_whole
 
     inputs = setup.inputs()
@@ -178,7 +178,7 @@ def _show_run(out: Console, run: "Run") -> None:
 
 
 def _show_report(out: Console, report: "Report", store: "Store") -> None:
-    from patcher.serving.sweep import table
+    from patcher.sweep import table
 
     out.phase("Report", f"{store.folder / 'report.html'}, and report.json beside it")
     lines = [list(table.HEADINGS), *table.lines(report)]

@@ -9,19 +9,19 @@ import click
 from patcher.cli.common import Console, console, extension_option, json_option
 from patcher.cli.phases import show_detect, show_own_faults, show_verify, verdict
 from patcher.cli.sources import Source, access_for, source_options
-from patcher.engine.detect import Image
-from patcher.engine.outcome import NEEDS_NOTHING, needs_nothing
-from patcher.engine.receipt import Receipt
-from patcher.engine.report import Check
-from patcher.engine.survey import outline
-from patcher.engine.verify import NotPatched, open_patched, verify
 from patcher.errors import BadInput, CheckFailed, DoesNotFit
+from patcher.patching.detect import System
+from patcher.patching.outcome import NEEDS_NOTHING, needs_nothing
+from patcher.patching.receipt import Receipt
+from patcher.patching.report import Check
+from patcher.patching.survey import outline
+from patcher.patching.verify import NotPatched, open_patched, verify
 from patcher.tree.filesystem import Directory, Filesystem
 
 if TYPE_CHECKING:
     from patcher.image.formats import Settings
 
-_Further = Callable[[Image, Receipt | None], Check]
+_Further = Callable[[System, Receipt | None], Check]
 
 
 @click.command("verify")
@@ -85,8 +85,8 @@ def command(
         with subject as (files, further, settings):
             launch = given or own_launch(settings or Settings(), files)
             try:
-                image, checks = _verify_patch(out, files, further)
-                target = image.target
+                system, checks = _verify_patch(out, files, further)
+                target = system.target
             except CheckFailed as error:  # What is wrong with the launch is still worth knowing.
                 failure = error
             try:
@@ -107,7 +107,7 @@ def _subject(
     if source.image is None:
         if base:
             raise BadInput("--base goes with --image")
-        from patcher.engine.loading import check_loading
+        from patcher.patching.loading import check_loading
 
         with source.files(out) as root:
             assert isinstance(root, Directory)
@@ -128,18 +128,18 @@ def _subject(
         below = stack.enter_context(opened(parse_reference(base), access)) if base else None
         yield (
             files,
-            lambda image, _: check_against_base(stored, files, image, below),
+            lambda system, _: check_against_base(stored, files, system, below),
             stored.settings,
         )
 
 
 def _verify_patch(
     out: Console, files: Filesystem, further: _Further | None
-) -> tuple[Image, list[Check]]:
+) -> tuple[System, list[Check]]:
     try:
-        image, receipt = open_patched(files)
+        system, receipt = open_patched(files)
     except NotPatched:
-        from patcher.engine.patch import without_needs
+        from patcher.patching.patch import without_needs
 
         if (whole := without_needs(files)) is None:
             raise
@@ -150,13 +150,13 @@ def _verify_patch(
             show_verify(out, checks)
         return whole, checks
     out.result["needs_nothing"] = needs_nothing(receipt)
-    show_detect(out, outline(image))
-    checks = verify(image, receipt)
+    show_detect(out, outline(system))
+    checks = verify(system, receipt)
     if further:
-        checks.append(further(image, receipt))
+        checks.append(further(system, receipt))
     show_verify(out, checks)
-    show_own_faults(out, image, receipt)
-    return image, checks
+    show_own_faults(out, system, receipt)
+    return system, checks
 
 
 def _conclusion(out: Console, checks: list[Check]) -> str:

@@ -16,11 +16,11 @@ from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
 
-from patcher.engine.receipt import RECEIPT, Receipt
 from patcher.errors import BadInput, Unavailable
 from patcher.image import cards, daemon
 from patcher.image.reference import Reference
 from patcher.image.transfer import Access, in_engine
+from patcher.patching.receipt import RECEIPT, Receipt
 from patcher.progress import Progress
 from patcher.targets import Target
 

@@ -12,13 +12,13 @@ import jinja2
 import msgspec
 import yaml
 
-from patcher.engine.catalog import Catalog
 from patcher.errors import BadInput
 from patcher.image import cards, labels, tool
 from patcher.image.container import port_of
 from patcher.image.formats import Platform, Settings
 from patcher.image.recipe import NEWLINE, Job, Recipe
 from patcher.image.starting import is_server
+from patcher.patching.catalog import Catalog
 from patcher.progress import Progress
 from patcher.resources import data_folder
 from patcher.targets import load_target

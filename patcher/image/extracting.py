@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from patcher.engine.detect import detect
-from patcher.engine.receipt import STATE, parents
+from patcher.patching.detect import detect
+from patcher.patching.receipt import STATE, parents
 from patcher.tree.filesystem import Filesystem, Kind
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from patcher import __version__
-from patcher.engine.receipt import Receipt
+from patcher.patching.receipt import Receipt
 
 BASE_NAME = "org.opencontainers.image.base.name"
 BASE_DIGEST = "org.opencontainers.image.base.digest"

@@ -4,9 +4,9 @@ import io
 import posixpath
 import tarfile
 
-from patcher.engine.history import Changes
-from patcher.engine.receipt import parents
 from patcher.image.tar import WHITEOUT
+from patcher.patching.history import Changes
+from patcher.patching.receipt import parents
 from patcher.tree.filesystem import Entry, Filesystem, Kind
 
 _TIME_NS = 946_684_800 * 10**9  # 2000-01-01, for whatever has no time of its own.

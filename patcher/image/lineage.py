@@ -1,14 +1,14 @@
 """Compare an image with its base, file by file, without trusting its receipt."""
 
-from patcher.engine.detect import Image, any_part_matches
-from patcher.engine.report import Check, Finding
 from patcher.image import labels
 from patcher.image.rootfs import ImageFiles
 from patcher.image.stored import StoredImage
+from patcher.patching.detect import System, any_part_matches
+from patcher.patching.report import Check, Finding
 
 
 def check_against_base(
-    stored: StoredImage, files: ImageFiles, image: Image, base: StoredImage | None = None
+    stored: StoredImage, files: ImageFiles, system: System, base: StoredImage | None = None
 ) -> Check:
     """Without `base`, the image's label says how many of its layers are the base's."""
     labelled = (stored.settings.labels or {}).get(labels.BASE_LAYERS, "")
@@ -21,9 +21,9 @@ def check_against_base(
     if base and stored.diff_ids[:count] != base.diff_ids:
         check.faults.append(Finding("The image", "doesn't start with the layers of --base"))
         return check
-    sealed, hashed = image.protect.sealed, set(image.sealed)
+    sealed, hashed = system.protect.sealed, set(system.sealed)
     for path in files.changed_since(files.lowest(count)):
         if "/__pycache__/" not in path:  # Python writes bytecode of its own accord.
-            is_sealed = path in hashed or any_part_matches(image.below_site(path), sealed)
+            is_sealed = path in hashed or any_part_matches(system.below_site(path), sealed)
             check.judge(not is_sealed, path, "is sealed, and is not as in the base")
     return check

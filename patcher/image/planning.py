@@ -2,24 +2,24 @@
 
 from dataclasses import dataclass
 
-from patcher.engine import patch
-from patcher.engine.catalog import Catalog, select
-from patcher.engine.detect import Image, detect
-from patcher.engine.history import History
-from patcher.engine.plan import ChangeSet
 from patcher.errors import BadInput
 from patcher.image.formats import Settings
 from patcher.image.layer import write_layer
 from patcher.image.recipe import Recipe
 from patcher.image.starting import check_start
 from patcher.launch import LaunchCheck
+from patcher.patching import patch
+from patcher.patching.catalog import Catalog, select
+from patcher.patching.detect import System, detect
+from patcher.patching.history import History
+from patcher.patching.plan import ChangeSet
 from patcher.targets import load_target
 from patcher.tree.filesystem import Filesystem, Layered
 
 
 @dataclass(frozen=True)
 class Planned:
-    base: Image
+    base: System
     changes: ChangeSet
     catalog: Catalog
     launch: list[LaunchCheck]

@@ -4,9 +4,9 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from patcher.engine.detect import detect
 from patcher.launch import Finding, Launch, LaunchCheck
 from patcher.launch.command import MAX_BYTES, has_gap
+from patcher.patching.detect import detect
 from patcher.tree.filesystem import Filesystem, Kind
 from patcher.tree.installation import Installation
 

@@ -8,11 +8,11 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from patcher.engine.receipt import STATE
 from patcher.image import tar
 from patcher.image.formats import Damaged
 from patcher.image.stored import Blob
 from patcher.image.streams import ahead, inflated, reported, verified
+from patcher.patching.receipt import STATE
 from patcher.progress import Progress
 from patcher.targets import usable_targets
 from patcher.tree.modules import PACKAGES

@@ -13,9 +13,9 @@ import patcher
 from patcher import extensions
 from patcher.downloads.cache import cached
 from patcher.downloads.installing import install
-from patcher.engine.catalog import Catalog
-from patcher.engine.detect import Image
 from patcher.errors import DoesNotFit
+from patcher.patching.catalog import Catalog
+from patcher.patching.detect import System
 from patcher.progress import Progress
 from patcher.resources import data_folder
 
@@ -46,18 +46,18 @@ class Runtime:
         return [self.interpreter, "-I", "-S", "-B", *arguments]
 
 
-def runtime_of(image: Image, architecture: str) -> Runtime:
+def runtime_of(system: System, architecture: str) -> Runtime:
     """As the base's files show it."""
-    files = image.files
-    if image.interpreter is None:
+    files = system.files
+    if system.interpreter is None:
         raise DoesNotFit("The base has no python3 to run the patch in", _USE_LAYER)
-    named = re.search(r"python3\.(\d+)", files.resolve(image.interpreter))
+    named = re.search(r"python3\.(\d+)", files.resolve(system.interpreter))
     # Only glibcs before 2.34 have their version in a name, and any later one will do.
     libraries = " ".join([*files.glob("/lib*/libc-2.*.so"), *files.glob("/lib/*/libc-2.*.so")])
     old = re.search(r"libc-2\.(\d+)", libraries)
     glibc = None if files.glob("/lib/ld-musl-*") else (2, int(old[1]) if old else 34)
-    python = (3, int(named[1])) if named else image.python
-    return Runtime(image.interpreter, python, architecture, glibc)
+    python = (3, int(named[1])) if named else system.python
+    return Runtime(system.interpreter, python, architecture, glibc)
 
 
 def pack_tool(runtime: Runtime, more: Mapping[str, bytes], progress: Progress) -> bytes:

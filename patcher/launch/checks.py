@@ -3,12 +3,12 @@
 import errno
 from pathlib import Path
 
-from patcher.engine.detect import Image, detect
 from patcher.errors import BadInput
 from patcher.launch.architecture import check_architecture
 from patcher.launch.arguments import Options, judge_arguments
 from patcher.launch.command import Launch
 from patcher.launch.configfile import unread, with_config
+from patcher.launch.context import LaunchContext
 from patcher.launch.declarations import read_flags
 from patcher.launch.findings import Finding, LaunchCheck, Unchecked, listed
 from patcher.launch.flags import Flags
@@ -17,13 +17,13 @@ from patcher.launch.model import Model
 from patcher.launch.parsers import check_parsers, check_template
 from patcher.launch.places import Places
 from patcher.launch.settings import check_settings
-from patcher.launch.situation import Situation
 from patcher.launch.speculation import check_speculation
 from patcher.launch.traps import check_traps
 from patcher.launch.weights import check_weights
+from patcher.patching.detect import System, detect
 from patcher.targets import Target
 from patcher.tree.filesystem import Filesystem
-from patcher.tree.layout import has_early_engine
+from patcher.tree.layout import has_v063_engine
 
 
 def check_launch(
@@ -37,16 +37,18 @@ def check_launch(
     accepted = LaunchCheck("launch-flags", "flags are accepted by this tree")
     traps = LaunchCheck("launch-traps", "traps are mended or avoided")
     try:
-        image = detect(files, target)
-        case = situation(launch, image, read_flags(imported_vllm(launch, image)), model, accepted)
+        system = detect(files, target)
+        context = resolve_launch(
+            launch, system, read_flags(imported_vllm(launch, system)), model, accepted
+        )
         _note_doubts(launch, accepted)
-        check_traps(case, traps)
-        check_hazards(case, traps)
-        settings, weights = check_settings(case), check_weights(case)
-        check_speculation(case, settings, weights)
+        check_traps(context, traps)
+        check_hazards(context, traps)
+        settings, weights = check_settings(context), check_weights(context)
+        check_speculation(context, settings, weights)
         return [
-            *(accepted, check_parsers(case), settings, traps),
-            *(check_architecture(case), check_template(case), weights),
+            *(accepted, check_parsers(context), settings, traps),
+            *(check_architecture(context), check_template(context), weights),
         ]
     except UnicodeEncodeError:
         raise BadInput(f"{launch.source}: it leads to a path that no file here can have") from None
@@ -56,19 +58,19 @@ def check_launch(
         raise BadInput(f"{launch.source}: it leads to a path too long for any file") from None
 
 
-def situation(
-    launch: Launch, image: Image, flags: Flags, model: Path | None, check: LaunchCheck
-) -> Situation:
+def resolve_launch(
+    launch: Launch, system: System, flags: Flags, model: Path | None, check: LaunchCheck
+) -> LaunchContext:
     """Parse the launch's arguments, noting in `check` those that the tree would refuse."""
-    files, vllm = image.files, imported_vllm(launch, image)
+    files, vllm = system.files, imported_vllm(launch, system)
     arguments = list(launch.arguments)
     if "--config" in arguments:  # Its file may lie in the model's folder, or name that folder.
         first = judge_arguments(launch, arguments, flags, LaunchCheck("", ""))
         places = Places(launch, files, _mount(first), model)
-        arguments = with_config(places, check) if has_early_engine(vllm) else unread(launch)
+        arguments = with_config(places, check) if has_v063_engine(vllm) else unread(launch)
     options = judge_arguments(launch, arguments, flags, check)
     places = Places(launch, files, _mount(options), model)
-    return Situation(launch, image, vllm, options, places, Model(model) if model else None)
+    return LaunchContext(launch, system, vllm, options, places, Model(model) if model else None)
 
 
 def _mount(options: Options) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from patcher.engine.report import Tally
+from patcher.patching.report import Tally
 from patcher.tree.modules import Unknowable
 
 

@@ -4,10 +4,10 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from patcher.engine.detect import Image
 from patcher.launch.command import Launch, has_gap
+from patcher.launch.context import LaunchContext
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, quoted
-from patcher.launch.situation import Situation
+from patcher.patching.detect import System
 from patcher.tree.abilities import ENGINE_FLAGS
 from patcher.tree.distributions import distribution_version
 from patcher.tree.filesystem import Kind
@@ -18,14 +18,14 @@ _PLATFORM_PORT = 8000
 _TIMEOUT = "VLLM_ENGINE_ITERATION_TIMEOUT_S"
 
 
-def imported_vllm(launch: Launch, image: Image) -> Installation:
+def imported_vllm(launch: Launch, system: System) -> Installation:
     """The installation that the launch would import, where a root has several."""
-    installed = {vllm.path: vllm for vllm in image.installed("vllm")}
-    paths = (path for _, path in _packages_ahead(launch, image) if path in installed)
+    installed = {vllm.path: vllm for vllm in system.installed("vllm")}
+    paths = (path for _, path in _packages_ahead(launch, system) if path in installed)
     return installed[next(paths, next(iter(installed)))]
 
 
-def check_hazards(case: Situation, check: LaunchCheck) -> None:
+def check_hazards(context: LaunchContext, check: LaunchCheck) -> None:
     rules = [
         ("a vllm/ folder in the way", _hidden_package),
         ("the cards", _cards),
@@ -41,70 +41,70 @@ def check_hazards(case: Situation, check: LaunchCheck) -> None:
         "expandable-segments": ("expandable_segments", _expandable_segments),
         "step-timeout": (_TIMEOUT, _step_timeout),
     }
-    rules += [reported[name] for name in case.image.target.cards.hazards]
+    rules += [reported[name] for name in context.system.target.cards.hazards]
     for subject, rule in rules:
-        with check.rule(case.source, subject):
-            rule(case)
+        with check.rule(context.source, subject):
+            rule(context)
 
 
 def _search_path(launch: Launch) -> list[str]:
     return list(filter(None, launch.environment.get("PYTHONPATH", "").split(":")))
 
 
-def _packages_ahead(launch: Launch, image: Image) -> Iterator[tuple[str, str]]:
+def _packages_ahead(launch: Launch, system: System) -> Iterator[tuple[str, str]]:
     """Each vllm package that Python meets before the image's own, and what put it there."""
     folders = [("the working directory", ".")] if launch.entry == "module" else []
     for cause, folder in [*folders, *(("PYTHONPATH", path) for path in _search_path(launch))]:
         package = posixpath.join(launch.directory or "", folder, "vllm")
         is_known = package.startswith("/") and not has_gap(package)
-        if is_known and image.files.find(f"{package}/__init__.py"):
-            yield cause, image.files.resolve(package)
+        if is_known and system.files.find(f"{package}/__init__.py"):
+            yield cause, system.files.resolve(package)
 
 
-def _hidden_package(case: Situation) -> None:
-    for cause, path in _packages_ahead(case.launch, case.image):
-        if path == case.vllm.path:
+def _hidden_package(context: LaunchContext) -> None:
+    for cause, path in _packages_ahead(context.launch, context.system):
+        if path == context.vllm.path:
             return
         hint = "Rename that folder, or start the server from another."
         found = f"{path}, which hides it"
-        raise Fault(case.source, cause, f"Python to import {case.vllm.path}", found, hint)
-    if case.launch.entry == "module":
-        directory = case.places.absolute(".")
-        if not case.image.files.find(directory, Kind.FOLDER):
+        raise Fault(context.source, cause, f"Python to import {context.vllm.path}", found, hint)
+    if context.launch.entry == "module":
+        directory = context.places.absolute(".")
+        if not context.system.files.find(directory, Kind.FOLDER):
             raise Unknowable(f"the working directory, {quoted(directory)}, is not in the root")
 
 
-def _lost_packages(case: Situation) -> None:
-    files, home = case.image.files, posixpath.dirname(case.vllm.path)
+def _lost_packages(context: LaunchContext) -> None:
+    files, home = context.system.files, posixpath.dirname(context.vllm.path)
     needs_path = any(
-        files.find(site, Kind.FOLDER) == home for site in case.image.target.python.sites
+        files.find(site, Kind.FOLDER) == home for site in context.system.target.python.sites
     )
-    if "PYTHONPATH" not in case.launch.environment or not needs_path:
+    if "PYTHONPATH" not in context.launch.environment or not needs_path:
         raise Irrelevant
-    folders = [folder for folder in _search_path(case.launch) if not has_gap(folder)]
+    folders = [folder for folder in _search_path(context.launch) if not has_gap(folder)]
     if home not in (files.find(folder, Kind.FOLDER) for folder in folders):
-        case.launch.variable("PYTHONPATH")
+        context.launch.variable("PYTHONPATH")
         hint = "Extend the image's value: PYTHONPATH=DIR:$PYTHONPATH."
-        raise Risk(case.source, "PYTHONPATH", f"{home} in it", "it replaced, without vLLM", hint)
+        raise Risk(context.source, "PYTHONPATH", f"{home} in it", "it replaced, without vLLM", hint)
 
 
-def _cards(case: Situation) -> None:
-    flag, needed = "--tensor-parallel-size", case.tensor_parallel * case.pipeline_parallel
-    target = case.image.target
-    visible = case.launch.variable(variable := target.cards.variable)
+def _cards(context: LaunchContext) -> None:
+    flag, needed = "--tensor-parallel-size", context.tensor_parallel * context.pipeline_parallel
+    target = context.system.target
+    visible = context.launch.variable(variable := target.cards.variable)
     if visible is None:
         if target.cards.count is None or needed <= target.cards.count:
             raise Irrelevant
         expected = f"at most the {target.cards.count} cards that such machines are reported to have"
         hint = f"Check with {target.cards.tool or 'their tool'}, and list them in {variable}."
-        raise Risk(case.source, flag, expected, f"a need for {needed}", hint)
+        raise Risk(context.source, flag, expected, f"a need for {needed}", hint)
     count = len({card.strip() for card in visible.split(",")} - {"", "-1"})
     if needed > count:
         # These can reach the cards of other machines.
-        has_more = case.options["--distributed-executor-backend"] == "ray"
-        has_more = has_more or "--nnodes" in case.options.given
+        has_more = context.options["--distributed-executor-backend"] == "ray"
+        has_more = has_more or "--nnodes" in context.options.given
         raise (Risk if has_more else Fault)(
-            case.source,
+            context.source,
             flag,
             f"at most the {count} cards of {variable}={quoted(visible)}",
             f"a need for {needed}",
@@ -112,81 +112,83 @@ def _cards(case: Situation) -> None:
         )
 
 
-def _graphs(case: Situation) -> None:
+def _graphs(context: LaunchContext) -> None:
     flag = "--max-seq-len-to-capture"
-    if flag not in case.options.given:
+    if flag not in context.options.given:
         raise Irrelevant
-    if re.search(rb"^\s*enforce_eager\s*=\s*True\s*,", case.vllm.read(ENGINE_FLAGS), re.M):
+    if re.search(rb"^\s*enforce_eager\s*=\s*True\s*,", context.vllm.read(ENGINE_FLAGS), re.M):
         found = "that this tree forces eager mode, so it does nothing"
-        raise Risk(case.source, flag, "graph capture", found, "Leave it out.")
+        raise Risk(context.source, flag, "graph capture", found, "Leave it out.")
 
 
-def _format_enforcer(case: Situation) -> None:
+def _format_enforcer(context: LaunchContext) -> None:
     flag, package = "--guided-decoding-backend", "lm_format_enforcer"
-    if not case.has_early_engine or case.options[flag] != "lm-format-enforcer":
+    if not context.has_v063_engine or context.options[flag] != "lm-format-enforcer":
         raise Irrelevant
-    versions = (distribution_version(case.image.files, site, package) for site in case.vllm.sites)
+    versions = (
+        distribution_version(context.system.files, site, package) for site in context.vllm.sites
+    )
     version = next(filter(None, versions), "0.10.6")  # What this vLLM pins.
     if version != "0.10.6":
         raise Unknowable(f"nothing is known of lm-format-enforcer {version}")
-    effect = "may kill the engine" if case.in_process else "fails"
+    effect = "may kill the engine" if context.in_process else "fails"
     found = (
         "lm-format-enforcer, whose 0.10.6 can't be imported beside transformers 4.51.3; "
         f"a request that uses it {effect}"
     )
-    raise Risk(case.source, flag, "a backend that loads", found, "Leave the flag out.")
+    raise Risk(context.source, flag, "a backend that loads", found, "Leave the flag out.")
 
 
-def _platform_port(case: Situation) -> None:
-    if not case.launch.hosted:
+def _platform_port(context: LaunchContext) -> None:
+    if not context.launch.hosted:
         raise Irrelevant
-    if (port := case.options["--port"]) != _PLATFORM_PORT:
+    if (port := context.options["--port"]) != _PLATFORM_PORT:
         expected = f"{_PLATFORM_PORT}, which the platform is reported to call"
-        raise Risk(case.source, "--port", expected, str(port), f"Use --port {_PLATFORM_PORT}.")
+        raise Risk(context.source, "--port", expected, str(port), f"Use --port {_PLATFORM_PORT}.")
 
 
-def _platform_concurrency(case: Situation) -> None:
-    flag, concurrency = "--max-num-seqs", case.launch.concurrency
-    if concurrency is None or (slots := case.options[flag]) is None:
+def _platform_concurrency(context: LaunchContext) -> None:
+    flag, concurrency = "--max-num-seqs", context.launch.concurrency
+    if concurrency is None or (slots := context.options[flag]) is None:
         raise Irrelevant
     if concurrency > slots:
         expected = f"room for a concurrency of {concurrency}"
         found = f"{slots}, so the other requests wait"
-        raise Risk(case.source, flag, expected, found, "Raise it, or lower `concurrency`.")
+        raise Risk(context.source, flag, expected, found, "Raise it, or lower `concurrency`.")
 
 
-def _utilisation(case: Situation) -> None:
+def _utilisation(context: LaunchContext) -> None:
     flag = "--gpu-memory-utilization"
-    share = case.options[flag]
+    share = context.options[flag]
     if share is None or not 0 < share <= 1:  # The check of settings refuses those.
         raise Irrelevant
     if share > 0.90:
         found = f"{share:g}; 0.95 is reported to run out of memory"
-        raise Risk(case.source, flag, "at most 0.90", found, "Use 0.90.")
+        raise Risk(context.source, flag, "at most 0.90", found, "Use 0.90.")
 
 
-def _bfloat16(case: Situation) -> None:
-    dtype, origin = case.options["--dtype"], ""
-    if dtype == "auto" and not case.runs_our_model:  # Ours takes it for float16.
-        dtype, origin = case.model.setting("dtype", "torch_dtype"), " from the model's config"
+def _bfloat16(context: LaunchContext) -> None:
+    dtype, origin = context.options["--dtype"], ""
+    if dtype == "auto" and not context.runs_our_model:  # Ours takes it for float16.
+        dtype, origin = context.model.setting("dtype", "torch_dtype"), " from the model's config"
     if dtype == "bfloat16":
         found = f"bfloat16{origin}; bf16 is reported to be about 5 times slower"
-        raise Risk(case.source, "--dtype", "float16", found, "Pass --dtype float16.")
+        raise Risk(context.source, "--dtype", "float16", found, "Pass --dtype float16.")
 
 
-def _expandable_segments(case: Situation) -> None:
+def _expandable_segments(context: LaunchContext) -> None:
     name = "PYTORCH_CUDA_ALLOC_CONF"
-    if (value := case.launch.variable(name)) is None:
+    if (value := context.launch.variable(name)) is None:
         raise Irrelevant
     if re.search(r"expandable_segments\s*:\s*true", value, re.I):
         found = "expandable_segments:True, which is reported to fail an assertion"
-        raise Risk(case.source, name, "the default allocator", found, "Leave that setting out.")
+        raise Risk(context.source, name, "the default allocator", found, "Leave that setting out.")
 
 
-def _step_timeout(case: Situation) -> None:
-    if case.launch.variable(_TIMEOUT) is None:
-        if not case.in_process or case.window <= 32768:
+def _step_timeout(context: LaunchContext) -> None:
+    if context.launch.variable(_TIMEOUT) is None:
+        if not context.in_process or context.window <= 32768:
             raise Irrelevant
         expected = "3600, as in the long-context launch that is reported to work"
         found = "it unset here; a step that outlasts it kills the engine"
-        raise Risk(case.source, _TIMEOUT, expected, found, "Set it, unless the image does.")
+        raise Risk(context.source, _TIMEOUT, expected, found, "Set it, unless the image does.")

@@ -7,8 +7,8 @@ running engine has. A test holds the two to the same verdicts.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from patcher.launch.context import LaunchContext
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, quoted
-from patcher.launch.situation import Situation
 
 _OURS = "for patcher's Qwen3.5 model"
 _UNQUANTISED = "Use the fp16 or bf16 checkpoint."
@@ -47,25 +47,25 @@ _SETTINGS = {
 }
 
 
-def check_our_flags(case: Situation, check: LaunchCheck) -> None:
-    if not case.has_our_model:
+def check_our_flags(context: LaunchContext, check: LaunchCheck) -> None:
+    if not context.has_our_model:
         return
-    options = case.options
+    options = context.options
     for flag in filter(options.given.__contains__, _FLAGS):
-        with check.rule(case.source, flag):
+        with check.rule(context.source, flag):
             limit, value = _FLAGS[flag], options[flag]
-            if not limit.allows(value) and case.runs_our_model:
+            if not limit.allows(value) and context.runs_our_model:
                 found = "the flag" if value is True else quoted(value)
-                raise Fault(case.source, flag, f"{limit.expected}, {_OURS}", found, limit.hint)
+                raise Fault(context.source, flag, f"{limit.expected}, {_OURS}", found, limit.hint)
     for subject, rule in (("the block manager", _block_manager), ("Ray's workers", _spmd)):
-        with check.rule(case.source, subject):
-            rule(case)
+        with check.rule(context.source, subject):
+            rule(context)
 
 
-def check_our_config(case: Situation, check: LaunchCheck) -> None:
-    if not case.runs_our_model:
+def check_our_config(context: LaunchContext, check: LaunchCheck) -> None:
+    if not context.runs_our_model:
         return
-    model, file = case.model, case.model.config_file
+    model, file = context.model, context.model.config_file
     for key, limit in _SETTINGS.items():
         with check.rule(file, key):
             if (value := model.setting(key)) is None:
@@ -76,22 +76,22 @@ def check_our_config(case: Situation, check: LaunchCheck) -> None:
         with check.rule(file, key):
             if not (width := model.size(key)):
                 raise Irrelevant
-            if width % (ranks := case.tensor_parallel):
+            if width % (ranks := context.tensor_parallel):
                 expected = f"a divisor of {key}, {width}"
                 raise Fault(file, "--tensor-parallel-size", expected, str(ranks), "Change -tp.")
 
 
-def _block_manager(case: Situation) -> None:
+def _block_manager(context: LaunchContext) -> None:
     flag = "--use-v2-block-manager"
-    if case.options[flag] is not False or not case.runs_our_model:
+    if context.options[flag] is not False or not context.runs_our_model:
         raise Irrelevant
-    raise Fault(case.source, flag, f"it on, {_OURS}", "it off", "Pass the flag.")
+    raise Fault(context.source, flag, f"it on, {_OURS}", "it off", "Pass the flag.")
 
 
-def _spmd(case: Situation) -> None:
+def _spmd(context: LaunchContext) -> None:
     name = "VLLM_USE_RAY_SPMD_WORKER"
-    is_on = case.launch.environment.get(name) == "1"
-    is_on = is_on and case.options["--distributed-executor-backend"] == "ray"
-    if not (is_on and case.runs_our_model):
+    is_on = context.launch.environment.get(name) == "1"
+    is_on = is_on and context.options["--distributed-executor-backend"] == "ray"
+    if not (is_on and context.runs_our_model):
         raise Irrelevant
-    raise Fault(case.source, name, f"it unset, {_OURS}", "1", "Unset it.")
+    raise Fault(context.source, name, f"it unset, {_OURS}", "1", "Unset it.")

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from patcher.launch.context import LaunchContext
 from patcher.launch.findings import (
     Fault,
     Irrelevant,
@@ -12,7 +13,6 @@ from patcher.launch.findings import (
     quoted,
 )
 from patcher.launch.model import read_bytes, read_json
-from patcher.launch.situation import Situation
 from patcher.syntax.names import strings
 from patcher.syntax.patterns import Pattern
 from patcher.syntax.source import BadSource, parse
@@ -32,7 +32,7 @@ class _Template(NamedTuple):
     text: str
 
 
-def check_parsers(case: Situation) -> LaunchCheck:
+def check_parsers(context: LaunchContext) -> LaunchCheck:
     check = LaunchCheck("launch-parsers", "parser and template settings hold")
     for subject, rule in (
         (_PARSER, _registered),
@@ -40,113 +40,113 @@ def check_parsers(case: Situation) -> LaunchCheck:
         (_REASONING, _reasons),
         (_TEMPLATE, _template_exists),
     ):
-        with check.rule(case.source, subject):
-            rule(case)
+        with check.rule(context.source, subject):
+            rule(context)
     return check
 
 
-def check_template(case: Situation) -> LaunchCheck:
+def check_template(context: LaunchContext) -> LaunchCheck:
     check = LaunchCheck("model-template", "parsers fit the chat template")
     template = None
-    with check.rule(case.source, "the chat template"):
-        template = _template(case)
+    with check.rule(context.source, "the chat template"):
+        template = _template(context)
         raise Irrelevant  # Only the parsers are counted.
     if template:
         for subject, rule in ((_PARSER, _fits_tool_parser), (_REASONING, _fits_reasoning)):
             with check.rule(template.file, subject):
-                rule(case, template)
+                rule(context, template)
     return check
 
 
-def _registered(case: Situation) -> None:
-    name = case.options[_PARSER]
-    plugin = case.options[_PLUGIN] if _PLUGIN in case.options.given else None
+def _registered(context: LaunchContext) -> None:
+    name = context.options[_PARSER]
+    plugin = context.options[_PLUGIN] if _PLUGIN in context.options.given else None
     if not name and not plugin:
         raise Irrelevant
-    added = _plugin_parsers(case, plugin) if plugin else []
-    names = sorted({*abilities.tool_parsers(case.vllm), *added})
+    added = _plugin_parsers(context, plugin) if plugin else []
+    names = sorted({*abilities.tool_parsers(context.vllm), *added})
     if not name or name in names:
         return
-    if case.options[_PLUGIN] and not added:
+    if context.options[_PLUGIN] and not added:
         raise Unknowable("the plugin's source doesn't show which names it registers")
-    case.unless_plugins_add("more parsers")
+    context.unless_plugins_add("more parsers")
     hint = "`patcher apply` adds it." if _READS.get(name) == _XML else "Choose one of those."
     expected = f"a registered parser ({listed(names) or 'there are none'})"
-    raise Fault(case.source, _PARSER, expected, quoted(name), hint)
+    raise Fault(context.source, _PARSER, expected, quoted(name), hint)
 
 
-def _plugin_parsers(case: Situation, path: str) -> list[str]:
+def _plugin_parsers(context: LaunchContext, path: str) -> list[str]:
     try:
-        syntax = parse(case.places.read(_PLUGIN, path).encode(), path)
+        syntax = parse(context.places.read(_PLUGIN, path).encode(), path)
     except BadSource as error:
         found = error.message.partition("\n")[0]
-        raise Fault(case.source, _PLUGIN, "Python", found, "Correct the plugin.") from None
+        raise Fault(context.source, _PLUGIN, "Python", found, "Correct the plugin.") from None
     registrations = Pattern("(...).register_module(...)").find(syntax)
     return [name for found in registrations for name in strings(found.node)]
 
 
-def _paired(case: Situation) -> None:
-    auto, parser = case.options[_AUTO], case.options[_PARSER]
+def _paired(context: LaunchContext) -> None:
+    auto, parser = context.options[_AUTO], context.options[_PARSER]
     if auto and not parser:
         found = "none, so the server won't start"
-        raise Fault(case.source, _AUTO, f"a {_PARSER}", found, f"Add {_PARSER} qwen3_coder.")
+        raise Fault(context.source, _AUTO, f"a {_PARSER}", found, f"Add {_PARSER} qwen3_coder.")
     if parser and not auto:
         found = "none, so the parser is never used and tool_choice auto is refused"
-        raise Risk(case.source, _PARSER, f"{_AUTO} with it", found, f"Add {_AUTO}.")
+        raise Risk(context.source, _PARSER, f"{_AUTO} with it", found, f"Add {_AUTO}.")
     if not auto:
         raise Irrelevant
 
 
-def _reasons(case: Situation) -> None:
+def _reasons(context: LaunchContext) -> None:
     """Before 0.7, the flag is ours or a vendor's, and its own choices say what it takes."""
-    if not layout.REASONING_PARSERS.find(case.vllm) or not (name := case.options[_REASONING]):
+    if not layout.REASONING_PARSERS.find(context.vllm) or not (name := context.options[_REASONING]):
         raise Irrelevant
-    if name not in (names := abilities.reasoning_parsers(case.vllm)):
-        if f"{_REASONING}-plugin" in case.options.given:
+    if name not in (names := abilities.reasoning_parsers(context.vllm)):
+        if f"{_REASONING}-plugin" in context.options.given:
             raise Unknowable("the reasoning parser's plugin is not read")
-        case.unless_plugins_add("more parsers")
+        context.unless_plugins_add("more parsers")
         hint = "`patcher apply` adds it." if name == "qwen3" else "Choose one of those."
         expected = f"a registered parser ({listed(names)})"
-        raise Fault(case.source, _REASONING, expected, quoted(name), hint)
-    flags = layout.SERVER_FLAGS.find(case.vllm) or ""
-    has_switch = case.vllm.holds(flags, "args.enable_reasoning", "validate_parsed_serve_args")
+        raise Fault(context.source, _REASONING, expected, quoted(name), hint)
+    flags = layout.SERVER_FLAGS.find(context.vllm) or ""
+    has_switch = context.vllm.holds(flags, "args.enable_reasoning", "validate_parsed_serve_args")
     is_ours = name == "qwen3" and re.search(
-        b"needing_no_switch|taking_qwen3", case.vllm.read(flags)
+        b"needing_no_switch|taking_qwen3", context.vllm.read(flags)
     )
-    if has_switch and not is_ours and _SWITCH not in case.options.given:
+    if has_switch and not is_ours and _SWITCH not in context.options.given:
         found = "none, so the parser is never used"
-        raise Risk(case.source, _REASONING, f"{_SWITCH} with it", found, f"Add {_SWITCH}.")
+        raise Risk(context.source, _REASONING, f"{_SWITCH} with it", found, f"Add {_SWITCH}.")
 
 
-def _template_exists(case: Situation) -> None:
-    if _given_template(case) is None:
+def _template_exists(context: LaunchContext) -> None:
+    if _given_template(context) is None:
         raise Irrelevant
 
 
-def _given_template(case: Situation) -> _Template | None:
-    value = case.options[_TEMPLATE]
+def _given_template(context: LaunchContext) -> _Template | None:
+    value = context.options[_TEMPLATE]
     if value is None:
         return None
     if any(character in value for character in "{}\n"):  # How vLLM tells a template from a path.
-        return _Template(case.source, value)
-    if "/" not in value and case.vllm.has(f"transformers_utils/chat_templates/{value}"):
+        return _Template(context.source, value)
+    if "/" not in value and context.vllm.has(f"transformers_utils/chat_templates/{value}"):
         raise Unknowable("the name may be that of one of vLLM's own templates")
-    return _Template(value, case.places.read(_TEMPLATE, value))
+    return _Template(value, context.places.read(_TEMPLATE, value))
 
 
-def _template(case: Situation) -> _Template:
+def _template(context: LaunchContext) -> _Template:
     """The one that the server would use, without its comments."""
     try:
-        template = _given_template(case) or _models_template(case)
+        template = _given_template(context) or _models_template(context)
     except Fault as fault:
-        if fault.finding.flag == _TEMPLATE and fault.finding.file == case.source:
+        if fault.finding.flag == _TEMPLATE and fault.finding.file == context.source:
             raise Unknowable(f"the file of {_TEMPLATE} is missing") from None
         raise
     return template._replace(text=re.sub(r"\{#.*?(#\}|\Z)", "", template.text, flags=re.S))
 
 
-def _models_template(case: Situation) -> _Template:
-    folder = case.tokenizer_folder
+def _models_template(context: LaunchContext) -> _Template:
+    folder = context.tokenizer_folder
     separate, config = folder / "chat_template.jinja", folder / "tokenizer_config.json"
     if separate.exists():
         return _Template(str(separate), read_bytes(separate).decode(errors="replace"))
@@ -165,8 +165,8 @@ def _models_template(case: Situation) -> _Template:
     return _Template(str(config), text)
 
 
-def _fits_tool_parser(case: Situation, template: _Template) -> None:
-    parser = case.options[_PARSER]
+def _fits_tool_parser(context: LaunchContext, template: _Template) -> None:
+    parser = context.options[_PARSER]
     if not parser:
         raise Irrelevant
     is_xml = "<function=" in template.text and "<parameter=" in template.text
@@ -184,8 +184,8 @@ def _fits_tool_parser(case: Situation, template: _Template) -> None:
         )
 
 
-def _fits_reasoning(case: Situation, template: _Template) -> None:
-    parser = case.options[_REASONING]
+def _fits_reasoning(context: LaunchContext, template: _Template) -> None:
+    parser = context.options[_REASONING]
     thinks = "<think>" in template.text or "</think>" in template.text
     if parser and not thinks:
         hint = f"Leave out {_REASONING}, or use the template of a model that thinks."

@@ -2,9 +2,9 @@
 
 import contextlib
 
+from patcher.launch.context import LaunchContext
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck
 from patcher.launch.ourmodel import check_our_flags
-from patcher.launch.situation import Situation
 from patcher.tree.modules import Unknowable
 
 _COUNTS = (
@@ -14,12 +14,12 @@ _COUNTS = (
 _BUDGET = "--max-num-batched-tokens"
 
 
-def check_settings(case: Situation) -> LaunchCheck:
+def check_settings(context: LaunchContext) -> LaunchCheck:
     check = LaunchCheck("launch-settings", "settings are within the engine's limits")
-    for flag in filter(case.options.given.__contains__, _COUNTS):
-        with check.rule(case.source, flag):
-            if (count := case.options[flag]) < 1:
-                raise Fault(case.source, flag, "1 or more", str(count), "Correct the value.")
+    for flag in filter(context.options.given.__contains__, _COUNTS):
+        with check.rule(context.source, flag):
+            if (count := context.options[flag]) < 1:
+                raise Fault(context.source, flag, "1 or more", str(count), "Correct the value.")
     rules = {
         "--port": _port,
         "--gpu-memory-utilization": _share,
@@ -31,61 +31,65 @@ def check_settings(case: Situation) -> LaunchCheck:
         "--generation-config": _generation_config,
     }
     for flag, rule in rules.items():
-        if flag in case.options.given:
-            with check.rule(case.source, flag):
-                rule(case, flag)
-    check_our_flags(case, check)
+        if flag in context.options.given:
+            with check.rule(context.source, flag):
+                rule(context, flag)
+    check_our_flags(context, check)
     return check
 
 
-def _port(case: Situation, flag: str) -> None:
-    if not 0 <= (port := case.options[flag]) <= 65535:
-        raise Fault(case.source, flag, "a port up to 65535", str(port), "Correct the value.")
+def _port(context: LaunchContext, flag: str) -> None:
+    if not 0 <= (port := context.options[flag]) <= 65535:
+        raise Fault(context.source, flag, "a port up to 65535", str(port), "Correct the value.")
 
 
-def _share(case: Situation, flag: str) -> None:
-    if not 0 < (share := case.options[flag]) <= 1:
-        raise Fault(case.source, flag, "a fraction above 0 and up to 1", f"{share:g}", "Use 0.90.")
+def _share(context: LaunchContext, flag: str) -> None:
+    if not 0 < (share := context.options[flag]) <= 1:
+        raise Fault(
+            context.source, flag, "a fraction above 0 and up to 1", f"{share:g}", "Use 0.90."
+        )
 
 
-def _budget(case: Situation, flag: str) -> None:
-    budget, slots = case.options[flag], case.options["--max-num-seqs"] or 0
+def _budget(context: LaunchContext, flag: str) -> None:
+    budget, slots = context.options[flag], context.options["--max-num-seqs"] or 0
     if budget < slots:
         expected = f"at least --max-num-seqs, {slots}"
-        raise Fault(case.source, flag, expected, str(budget), "Raise it, or lower --max-num-seqs.")
-    if not case.chunked_prefill and budget < case.window:
-        expected = f"at least the window, {case.window}, since chunked prefill is off"
+        raise Fault(
+            context.source, flag, expected, str(budget), "Raise it, or lower --max-num-seqs."
+        )
+    if not context.chunked_prefill and budget < context.window:
+        expected = f"at least the window, {context.window}, since chunked prefill is off"
         hint = "Raise it, lower --max-model-len, or pass --enable-chunked-prefill."
-        raise Fault(case.source, flag, expected, str(budget), hint)
+        raise Fault(context.source, flag, expected, str(budget), hint)
 
 
-def _speculation(case: Situation, flag: str) -> None:
-    if not case.options[flag] or b"mutually exclusive" not in case.vllm.read("config.py"):
+def _speculation(context: LaunchContext, flag: str) -> None:
+    if not context.options[flag] or b"mutually exclusive" not in context.vllm.read("config.py"):
         raise Irrelevant
-    if case.chunked_prefill:
+    if context.chunked_prefill:
         found = "it on, and this tree refuses the two together"
-        raise Fault(case.source, flag, "chunked prefill off", found, "Leave one of them out.")
+        raise Fault(context.source, flag, "chunked prefill off", found, "Leave one of them out.")
 
 
-def _withdrawn(case: Situation, flag: str) -> None:
+def _withdrawn(context: LaunchContext, flag: str) -> None:
     refusal = "if max_context_len_to_capture is not None:\n raise ValueError(...)"
-    if case.vllm.holds("config.py", refusal):
+    if context.vllm.holds("config.py", refusal):
         found = "one that the engine refuses as deprecated"
-        raise Fault(case.source, flag, "a flag that is still in use", found, "Leave it out.")
+        raise Fault(context.source, flag, "a flag that is still in use", found, "Leave it out.")
 
 
-def _json_object(case: Situation, flag: str) -> None:
-    if not isinstance(case.options[flag], dict | None):
+def _json_object(context: LaunchContext, flag: str) -> None:
+    if not isinstance(context.options[flag], dict | None):
         hint = """Write it as '{"name": value}'."""
-        raise Fault(case.source, flag, "a JSON object", "another value", hint)
+        raise Fault(context.source, flag, "a JSON object", "another value", hint)
 
 
-def _generation_config(case: Situation, flag: str) -> None:
-    if (path := case.options[flag]) in (None, "auto", "vllm"):
+def _generation_config(context: LaunchContext, flag: str) -> None:
+    if (path := context.options[flag]) in (None, "auto", "vllm"):
         return
-    if not (case.has_early_engine or path.startswith("/")):
+    if not (context.has_v063_engine or path.startswith("/")):
         raise Unknowable("the value may name a model on a hub")
     with contextlib.suppress(Fault):  # It may name the file, or its folder.
-        case.places.read(flag, path)
+        context.places.read(flag, path)
         return
-    case.places.read(flag, f"{path}/generation_config.json")
+    context.places.read(flag, f"{path}/generation_config.json")

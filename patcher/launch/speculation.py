@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from patcher.launch.context import LaunchContext
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, listed, nearest, quoted
-from patcher.launch.situation import Situation
 from patcher.launch.weights import tensor_shapes
 from patcher.tree import abilities
 from patcher.tree.modules import Unknowable
@@ -16,22 +16,24 @@ _MOST_TOKENS = 8
 _EXAMPLE = """Write it as '{"method": "mtp", "num_speculative_tokens": 2}'."""
 
 
-def check_speculation(case: Situation, settings: LaunchCheck, files: LaunchCheck) -> None:
-    if FLAG not in case.options.given or not abilities.has_our_speculation(case.vllm):
+def check_speculation(context: LaunchContext, settings: LaunchCheck, files: LaunchCheck) -> None:
+    if FLAG not in context.options.given or not abilities.has_our_speculation(context.vllm):
         return
-    with settings.rule(case.source, FLAG):
-        _our_model_in_charge(case)
-    with settings.rule(case.source, FLAG):
-        source = _value(case).get("model")
-        with files.rule(case.source, "the MTP head"):
-            _head(case, case.places.folder(FLAG, source) if source else case.model.folder)
+    with settings.rule(context.source, FLAG):
+        _our_model_in_charge(context)
+    with settings.rule(context.source, FLAG):
+        source = _value(context).get("model")
+        with files.rule(context.source, "the MTP head"):
+            _head(context, context.places.folder(FLAG, source) if source else context.model.folder)
 
 
-def _value(case: Situation) -> dict[str, Any]:
-    fields = case.options[FLAG]
+def _value(context: LaunchContext) -> dict[str, Any]:
+    fields = context.options[FLAG]
 
     def refusal(expected: str, found: object, hint: str = _EXAMPLE) -> Fault:
-        return Fault(case.source, FLAG, expected, "none" if found is None else quoted(found), hint)
+        return Fault(
+            context.source, FLAG, expected, "none" if found is None else quoted(found), hint
+        )
 
     if not isinstance(fields, dict):
         raise refusal("a JSON object", fields)
@@ -47,21 +49,23 @@ def _value(case: Situation) -> dict[str, Any]:
     return fields
 
 
-def _our_model_in_charge(case: Situation) -> None:
-    names = case.model.architectures if case.given_model else abilities.QWEN3_5_ARCHITECTURES
+def _our_model_in_charge(context: LaunchContext) -> None:
+    names = context.model.architectures if context.given_model else abilities.QWEN3_5_ARCHITECTURES
     if set(names).isdisjoint(abilities.QWEN3_5_ARCHITECTURES):
         found = listed(names) or "no architecture"
-        raise Fault(case.source, FLAG, "a Qwen3.5 or 3.6", found, "Leave the flag out.")
-    if not case.has_our_model:
-        found = "the vendor's own in charge" if abilities.has_vendors_model(case.vllm) else "none"
+        raise Fault(context.source, FLAG, "a Qwen3.5 or 3.6", found, "Leave the flag out.")
+    if not context.has_our_model:
+        found = (
+            "the vendor's own in charge" if abilities.has_vendors_model(context.vllm) else "none"
+        )
         hint = f"Run `patcher apply --with {abilities.OUR_MODEL}`, or leave the flag out."
-        raise Fault(case.source, FLAG, "patcher's Qwen3.5 model", found, hint)
+        raise Fault(context.source, FLAG, "patcher's Qwen3.5 model", found, hint)
 
 
-def _head(case: Situation, folder: Path) -> None:
-    if case.given_model and not case.model.is_qwen3_5:
+def _head(context: LaunchContext, folder: Path) -> None:
+    if context.given_model and not context.model.is_qwen3_5:
         raise Irrelevant
-    is_own = case.given_model and folder == case.model.folder
+    is_own = context.given_model and folder == context.model.folder
     try:
         shapes = tensor_shapes(folder)
     except Fault:
@@ -73,7 +77,7 @@ def _head(case: Situation, folder: Path) -> None:
     if "mtp.fc.weight" not in head:
         found = "no mtp.fc.weight" if any(name.startswith("mtp.") for name in head) else "none"
         raise Fault(str(folder), FLAG, "mtp.* weights", found, hint)
-    hidden = case.model.size("hidden_size") if case.given_model else None
+    hidden = context.model.size("hidden_size") if context.given_model else None
     if hidden and (shape := head["mtp.fc.weight"]) != [hidden, 2 * hidden]:
         expected = f"a head for a hidden_size of {hidden}"
         hint = "Name the checkpoint that this model was tuned from."

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from patcher.engine.receipt import OverlayRecord, read_receipt
 from patcher.errors import DoesNotFit
+from patcher.launch.context import LaunchContext
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, Risk
 from patcher.launch.model import read_json
-from patcher.launch.situation import Situation
+from patcher.patching.receipt import OverlayRecord, read_receipt
 from patcher.tree import abilities, layout
 from patcher.tree.installation import Installation
 from patcher.tree.modules import Unknowable
 from patcher.tree.traps import AVOIDED_BY_OUR_MODEL, TRAPS, Trap
 
-_Cause = Callable[[Situation], str | None]  # What in the launch leads to a trap, if anything.
+_Cause = Callable[[LaunchContext], str | None]  # What in the launch leads to a trap, if anything.
 
 
 class _Exposure(NamedTuple):
@@ -24,8 +24,8 @@ class _Exposure(NamedTuple):
 
 
 def _either(*causes: _Cause) -> _Cause:
-    def cause(case: Situation) -> str | None:
-        found, doubts = _ask(causes, case)
+    def cause(context: LaunchContext) -> str | None:
+        found, doubts = _ask(causes, context)
         if doubts and not any(found):
             raise doubts[0]
         return next(filter(None, found), None)
@@ -34,8 +34,8 @@ def _either(*causes: _Cause) -> _Cause:
 
 
 def _both(*causes: _Cause) -> _Cause:
-    def cause(case: Situation) -> str | None:
-        found, doubts = _ask(causes, case)
+    def cause(context: LaunchContext) -> str | None:
+        found, doubts = _ask(causes, context)
         if doubts and all(found):
             raise doubts[0]
         return " with ".join(filter(None, found)) if all(found) else None
@@ -43,70 +43,72 @@ def _both(*causes: _Cause) -> _Cause:
     return cause
 
 
-def _ask(causes: tuple[_Cause, ...], case: Situation) -> tuple[list[str | None], list[Unknowable]]:
+def _ask(
+    causes: tuple[_Cause, ...], context: LaunchContext
+) -> tuple[list[str | None], list[Unknowable]]:
     """One cause that is known may settle the matter though another isn't."""
     found, doubts = [], []
     for cause in causes:
         try:
-            found.append(cause(case))
+            found.append(cause(context))
         except Unknowable as reason:
             doubts.append(reason)
     return found, doubts
 
 
-def _chunked(case: Situation) -> str | None:
-    return case.chunked_prefill
+def _chunked(context: LaunchContext) -> str | None:
+    return context.chunked_prefill
 
 
-def _cached(case: Situation) -> str | None:
-    return case.prefix_caching
+def _cached(context: LaunchContext) -> str | None:
+    return context.prefix_caching
 
 
-def _in_process(case: Situation) -> str | None:
-    return case.in_process
+def _in_process(context: LaunchContext) -> str | None:
+    return context.in_process
 
 
-def _key_flag(case: Situation) -> str | None:
+def _key_flag(context: LaunchContext) -> str | None:
     """Whether there is a key matters here, and its value doesn't."""
-    return "--api-key" if "--api-key" in case.options.given else None
+    return "--api-key" if "--api-key" in context.options.given else None
 
 
-def _key_variable(case: Situation) -> str | None:
-    return "VLLM_API_KEY" if case.launch.environment.get("VLLM_API_KEY") else None
+def _key_variable(context: LaunchContext) -> str | None:
+    return "VLLM_API_KEY" if context.launch.environment.get("VLLM_API_KEY") else None
 
 
-def _sharded(case: Situation) -> str | None:
-    return "--tensor-parallel-size" if case.tensor_parallel > 1 else None
+def _sharded(context: LaunchContext) -> str | None:
+    return "--tensor-parallel-size" if context.tensor_parallel > 1 else None
 
 
-def _several_sequences(case: Situation) -> str | None:
-    return None if case.options["--max-num-seqs"] == 1 else "--max-num-seqs"
+def _several_sequences(context: LaunchContext) -> str | None:
+    return None if context.options["--max-num-seqs"] == 1 else "--max-num-seqs"
 
 
-def _one_interface(case: Situation) -> str | None:
-    return None if case.options["--host"] in (None, "0.0.0.0") else "--host"
+def _one_interface(context: LaunchContext) -> str | None:
+    return None if context.options["--host"] in (None, "0.0.0.0") else "--host"
 
 
-def _v5_tokenizer(case: Situation) -> str | None:
+def _v5_tokenizer(context: LaunchContext) -> str | None:
     try:
-        saved = read_json(case.tokenizer_folder / "tokenizer_config.json")
+        saved = read_json(context.tokenizer_folder / "tokenizer_config.json")
     except Fault:
         raise Unknowable("the model's tokenizer_config.json can't be read") from None
     is_v5 = saved.get("tokenizer_class") == "TokenizersBackend"
     return "--model" if is_v5 or isinstance(saved.get("extra_special_tokens"), list) else None
 
 
-def _qwen3_5(case: Situation) -> str | None:
-    return "--model" if case.model.is_qwen3_5 else None
+def _qwen3_5(context: LaunchContext) -> str | None:
+    return "--model" if context.model.is_qwen3_5 else None
 
 
-def _experts(case: Situation) -> str | None:
+def _experts(context: LaunchContext) -> str | None:
     keys = ("num_experts", "num_local_experts", "n_routed_experts")
-    return "--model" if case.model.size(*keys) else None
+    return "--model" if context.model.size(*keys) else None
 
 
-def _large_heads(case: Situation) -> str | None:
-    size = case.model.size
+def _large_heads(context: LaunchContext) -> str | None:
+    size = context.model.size
     width = size("head_dim") or (size("hidden_size") or 0) // (size("num_attention_heads") or 1)
     return "--model" if width > 128 else None
 
@@ -116,7 +118,7 @@ _NO_CACHE = "leave out --enable-prefix-caching"
 _OWN_PROCESS = "let the engine have a process of its own"
 _ONE_CHOICE = "keep n at 1 in requests"
 _OWN_KERNELS = "use a model class that brings its own kernels"
-_ANY_LAUNCH = _Exposure(lambda case: "any launch")  # It takes a particular request.
+_ANY_LAUNCH = _Exposure(lambda context: "any launch")  # It takes a particular request.
 _EXPOSURES = {
     "prefix-attention": _Exposure(
         _either(_chunked, _cached), True, f"{_NO_CHUNKS} and {_NO_CACHE}"
@@ -146,31 +148,31 @@ _EXPOSURES = {
 }
 
 
-def check_traps(case: Situation, check: LaunchCheck) -> None:
-    overlays = _intact_overlays(case.vllm)
+def check_traps(context: LaunchContext, check: LaunchCheck) -> None:
+    overlays = _intact_overlays(context.vllm)
     mended = {name for overlay in overlays for name in overlay.mends}
     withheld = {overlay.name for overlay in overlays if overlay.state == "withheld"}
     for trap in TRAPS.values():
-        with check.rule(case.source, trap.name):
+        with check.rule(context.source, trap.name):
             if trap.name in mended:
                 continue
-            if not trap.is_present(case.vllm):
+            if not trap.is_present(context.vllm):
                 raise Irrelevant
             exposure = _EXPOSURES.get(trap.name, _ANY_LAUNCH)
-            cause = exposure.cause(case)
-            if cause and not _is_avoided(case, trap, trap.name in withheld):
+            cause = exposure.cause(context)
+            if cause and not _is_avoided(context, trap, trap.name in withheld):
                 raise (Fault if exposure.certain else Risk)(
-                    f"{case.vllm.path}/{layout.renamed(case.vllm, trap.file)}",
+                    f"{context.vllm.path}/{layout.renamed(context.vllm, trap.file)}",
                     cause,
                     f"{trap.name} to be mended",
                     f"that {trap.effect}",
-                    _remedy(case, exposure),
+                    _remedy(context, exposure),
                 )
 
 
-def _is_avoided(case: Situation, trap: Trap, is_withheld: bool) -> bool:
+def _is_avoided(context: LaunchContext, trap: Trap, is_withheld: bool) -> bool:
     try:
-        return trap.name in AVOIDED_BY_OUR_MODEL and case.runs_our_model
+        return trap.name in AVOIDED_BY_OUR_MODEL and context.runs_our_model
     except Unknowable:
         # An earlier patcher left these unmended beside kernels, so it is the model that decides.
         if is_withheld:
@@ -178,12 +180,14 @@ def _is_avoided(case: Situation, trap: Trap, is_withheld: bool) -> bool:
         return False
 
 
-def _remedy(case: Situation, exposure: _Exposure) -> str:
+def _remedy(context: LaunchContext, exposure: _Exposure) -> str:
     ways = [exposure.avoid] if exposure.avoid else []
     if exposure.has_overlay:
         ways.insert(0, "run `patcher apply`")
-    elif case.model.is_qwen3_5:
-        option = f" --with {abilities.OUR_MODEL}" if abilities.has_vendors_model(case.vllm) else ""
+    elif context.model.is_qwen3_5:
+        option = (
+            f" --with {abilities.OUR_MODEL}" if abilities.has_vendors_model(context.vllm) else ""
+        )
         ways.insert(0, f"run `patcher apply{option}` for our model, which avoids it")
     text = ", or ".join(ways)
     return f"{text[0].upper()}{text[1:]}."

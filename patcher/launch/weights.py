@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
+from patcher.launch.context import LaunchContext
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, listed
 from patcher.launch.model import DOWNLOAD_AGAIN, read_bytes, read_json, require_content
-from patcher.launch.situation import Situation
 from patcher.tree.modules import Unknowable
 
 _MAX_HEADER_BYTES = 100_000_000  # As in the safetensors library.
@@ -31,14 +31,14 @@ class _Tensor(msgspec.Struct):
     shape: Any = None
 
 
-def check_weights(case: Situation) -> LaunchCheck:
+def check_weights(context: LaunchContext) -> LaunchCheck:
     check = LaunchCheck("model-files", "weight and tokenizer files are whole")
     names: list[str] = []
-    with check.rule(case.source, "the weights"):
-        names = _weight_files(case.model.folder, _suffixes(case))
+    with check.rule(context.source, "the weights"):
+        names = _weight_files(context.model.folder, _suffixes(context))
         raise Irrelevant  # Only the files are counted.
     if names:
-        folder = case.model.folder
+        folder = context.model.folder
         present = {path.name for path in folder.iterdir()}
         present.update(name for name in names if "/" in name and (folder / name).exists())
         if missing := [name for name in names if name not in present]:
@@ -48,8 +48,8 @@ def check_weights(case: Situation) -> LaunchCheck:
         for path in (folder / name for name in names if name in present):
             with check.rule(str(path), path.name):
                 _whole(path)
-    with check.rule(case.source, "the tokenizer"):
-        _tokenizer(case)
+    with check.rule(context.source, "the tokenizer"):
+        _tokenizer(context)
     return check
 
 
@@ -62,12 +62,14 @@ def tensor_shapes(folder: Path) -> dict[str, Any]:
     return shapes
 
 
-def _suffixes(case: Situation) -> tuple[str, ...]:
-    load_format = case.options["--load-format"] if "--load-format" in case.options.given else "auto"
+def _suffixes(context: LaunchContext) -> tuple[str, ...]:
+    load_format = (
+        context.options["--load-format"] if "--load-format" in context.options.given else "auto"
+    )
     if load_format not in _SUFFIXES:
         raise Unknowable(f"files for --load-format {load_format} are not looked at")
     with contextlib.suppress(Unknowable):
-        if case.runs_our_model:
+        if context.runs_our_model:
             return _SUFFIXES["safetensors"]
     return _SUFFIXES[load_format]
 
@@ -136,9 +138,9 @@ def read_tensors(path: Path) -> dict[str, _Tensor]:
     return tensors
 
 
-def _tokenizer(case: Situation) -> None:
-    folder = case.tokenizer_folder
-    if case.options.given.get("--skip-tokenizer-init"):
+def _tokenizer(context: LaunchContext) -> None:
+    folder = context.tokenizer_folder
+    if context.options.given.get("--skip-tokenizer-init"):
         raise Irrelevant
     whole = folder / "tokenizer.json"
     others = [path for pattern in _VOCABULARIES for path in folder.glob(pattern)]

@@ -10,10 +10,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from patcher.engine.detect import detect
 from patcher.errors import CheckFailed
 from patcher.launch import Launch, LaunchCheck
-from patcher.launch.checks import situation
+from patcher.launch.checks import resolve_launch
 from patcher.launch.command import has_gap, starts_with_gap
 from patcher.launch.configfile import with_config
 from patcher.launch.declarations import read_flags
@@ -21,6 +20,7 @@ from patcher.launch.findings import Fault
 from patcher.launch.flags import Flags
 from patcher.launch.hazards import imported_vllm
 from patcher.launch.places import Places
+from patcher.patching.detect import detect
 from patcher.rehearsal.flags import groups, values_in
 from patcher.tree.filesystem import Filesystem
 from patcher.tree.modules import Unknowable
@@ -56,11 +56,11 @@ class Shipped:
 
 def shipped(launch: Launch, files: Filesystem, model: Path | None, scratch: Path) -> Shipped:
     """`scratch` takes the files that its flags name."""
-    image, check = detect(files), LaunchCheck("", "")
-    flags = read_flags(imported_vllm(launch, image))
-    case = situation(launch, image, flags, model, LaunchCheck("", ""))
-    has_config = "--config" in launch.arguments and case.has_early_engine
-    words = with_config(case.places, check) if has_config else launch.arguments
+    system, check = detect(files), LaunchCheck("", "")
+    flags = read_flags(imported_vllm(launch, system))
+    context = resolve_launch(launch, system, flags, model, LaunchCheck("", ""))
+    has_config = "--config" in launch.arguments and context.has_v063_engine
+    words = with_config(context.places, check) if has_config else launch.arguments
     for fault in check.faults:
         raise CheckFailed(f"{fault.file}: {fault.problem}", fault.hint)
 
@@ -70,7 +70,7 @@ def shipped(launch: Launch, files: Filesystem, model: Path | None, scratch: Path
         if not flag or flag in _REPLACED:
             continue
         if flag in _FILES and len(values) == 1:
-            text = _read(flag, values[0], case.places)
+            text = _read(flag, values[0], context.places)
             if text is not None:
                 copy = scratch / (flag[2:] + (".jinja" if flag == TEMPLATE else ".py"))
                 copy.write_text(text, encoding="utf-8")

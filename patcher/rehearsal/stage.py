@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from patcher.engine import transaction
-from patcher.engine.detect import detect
-from patcher.engine.init import init
+from patcher.patching import transaction
+from patcher.patching.detect import detect
+from patcher.patching.init import init
 from patcher.progress import Progress
 from patcher.rehearsal.engines import Engine, engine_for, fits_the_kernels
 from patcher.rehearsal.environment import later_python, rehearsal_python
@@ -95,13 +95,13 @@ def set_stage(
     shutil.copytree(standin, site, ignore=shutil.ignore_patterns("__pycache__"))
     with init(root, writing=False) as run:
         transaction.refuse_if_interrupted(run.root)
-        image = detect(run.root)
-        vllm = image.installed("vllm")[0]
+        system = detect(run.root)
+        vllm = system.installed("vllm")[0]
         transformers = vllm.beside("transformers")
         for installation in filter(None, (vllm, transformers)):
             _copy(run.root, installation, site / installation.package)
         # A tree may check its kernels' hashes as it starts. The stand-in refuses to load them.
-        for path in image.kernels:
+        for path in system.kernels:
             name = os.path.relpath(path, os.path.dirname(vllm.path))
             if not name.startswith("..") and not (site / name).exists():
                 _copy_file(run.root, path, site / name)

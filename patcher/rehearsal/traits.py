@@ -4,8 +4,8 @@ import ast
 from dataclasses import dataclass
 from pathlib import Path
 
-from patcher.engine.history import History
-from patcher.engine.init import init
+from patcher.patching.history import History
+from patcher.patching.init import init
 from patcher.syntax.outline import definitions
 from patcher.tree import abilities, layout
 from patcher.tree.installation import Installation
@@ -29,8 +29,8 @@ class Traits:
 def traits_of(root: Path) -> Traits:
     """A need that only our overlays bring is a fault, and must not be provided for."""
     with init(root, writing=False) as run:
-        vllm = History(run.root).vendor_image().installed("vllm")[0]
-        if not layout.has_early_engine(vllm):
+        vllm = History(run.root).vendor_system().installed("vllm")[0]
+        if not layout.has_v063_engine(vllm):
             return Traits((), ())
         return Traits(_own_architectures(vllm), _unserved_calls(vllm))
 

@@ -1,1 +1,1 @@
-"""Judge a server, or what it has written."""
+"""Earlier names that users' programs import. Nothing in patcher does."""

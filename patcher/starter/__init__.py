@@ -7,8 +7,8 @@ from pathlib import Path
 import jinja2
 
 from patcher import extensions
-from patcher.engine.diffs import Diff
 from patcher.errors import BadInput
+from patcher.patching.diffs import Diff
 
 
 def start_overlay(name: str, extension: Path, diff: Path | None = None) -> tuple[Path, list[Path]]:

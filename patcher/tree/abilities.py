@@ -68,7 +68,7 @@ def registered_models(vllm: Installation) -> dict[str, Model]:
 
 def takes_our_model(vllm: Installation) -> bool:
     """Whether the engine is the one that it was shown to work in. 0.6.3.post1's is not."""
-    return layout.has_early_server(vllm) and vllm.has(layout.BLOCK_MANAGER)
+    return layout.has_v063_server(vllm) and vllm.has(layout.BLOCK_MANAGER)
 
 
 def has_our_model(vllm: Installation) -> bool:
@@ -226,7 +226,7 @@ def misses_opened_reasoning(vllm: Installation) -> bool:
 def made_for_qwen3_5(vllm: Installation) -> str:
     """Says so if the tree has the model, the parsers and the flags itself, as from 0.17."""
     is_whole = (
-        not layout.has_early_engine(vllm)  # There, all of this would be a kit's back-port.
+        not layout.has_v063_engine(vllm)  # There, all of this would be a kit's back-port.
         and has_flag(vllm, "--default-chat-template-kwargs")
         and "qwen3" in own_parsers(vllm, layout.REASONING_PARSERS, "qwen3")
         and {*QWEN3_TOOL_PARSERS} <= {*own_parsers(vllm, layout.TOOL_PARSERS, "qwen3_")}

@@ -94,7 +94,7 @@ def too_old(vllm: Installation) -> str:
     return f"it has no {MODEL_REGISTRY} and no {TOOL_PARSERS.definition}"
 
 
-def has_early_engine(vllm: Installation) -> bool:
+def has_v063_engine(vllm: Installation) -> bool:
     """Whether the engine is 0.6.3's, the last to take its settings one by one."""
     file = "engine/llm_engine.py"
     if too_old(vllm) or re.search(rb"\bvllm_config\s*:", vllm.read(file)):
@@ -102,7 +102,11 @@ def has_early_engine(vllm: Installation) -> bool:
     return vllm.has("core/scheduler.py") and vllm.has(file)
 
 
-def has_early_server(vllm: Installation) -> bool:
+def has_v063_server(vllm: Installation) -> bool:
     """Whether the chat handler is 0.6.3's as well, the last to tokenize for itself."""
     tokenizing = Pattern("self._tokenize_prompt_input(...)", CHAT_HANDLER.definition)
-    return has_early_engine(vllm) and bool(tokenizing.find(vllm.syntax(CHAT_HANDLER.usual[0])))
+    return has_v063_engine(vllm) and bool(tokenizing.find(vllm.syntax(CHAT_HANDLER.usual[0])))
+
+
+# Users' overlays may call these by their first names.
+has_early_engine, has_early_server = has_v063_engine, has_v063_server

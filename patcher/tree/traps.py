@@ -19,7 +19,7 @@ class Trap(NamedTuple):
     in_any_release: bool
 
     def concerns(self, vllm: Installation) -> bool:
-        return self.in_any_release or layout.has_early_engine(vllm)
+        return self.in_any_release or layout.has_v063_engine(vllm)
 
     def is_present(self, vllm: Installation) -> bool:
         file = layout.renamed(vllm, self.file)

@@ -4,9 +4,9 @@ import json
 from functools import cached_property
 
 from patcher.targets import load_target
-from tests.engine.toy import Toy
 from tests.image import making
 from tests.launch.miniature import FILES
+from tests.patching.toy import Toy
 from tests.support import patcher, patcher_json, write
 
 _STOCK = load_target("corex").overlays

@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
-from tests.engine.test_diffs import IMPORT, diff
-from tests.engine.test_extensions import TARGET
 from tests.image import making
 from tests.image.bases import runnable_layout
 from tests.image.services import tool
 from tests.image.small import SERVER, toml
+from tests.patching.test_diffs import IMPORT, diff
+from tests.patching.test_extensions import TARGET
 from tests.support import VLLM, patcher, patcher_json, replace_in, snapshot, write
 
 

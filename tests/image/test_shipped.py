@@ -8,9 +8,9 @@ import pytest
 from patcher.image.formats import Settings
 from patcher.image.starting import own_launch
 from patcher.rehearsal.shipped import shipped
-from patcher.serving.smoke import servers
-from patcher.serving.smoke.comparison import compare
-from patcher.serving.smoke.results import Result
+from patcher.smoke import servers
+from patcher.smoke.comparison import compare
+from patcher.smoke.results import Result
 from patcher.tree.filesystem import Directory
 from tests.image import making
 from tests.image.bases import SITE

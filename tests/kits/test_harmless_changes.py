@@ -31,7 +31,7 @@ def is_accepted(root):
 )
 def test_it_refuses_or_serves(roots, seed, tmp_path, monkeypatch):
     """A server is slow to start, so it is given all the changes that were accepted at once."""
-    monkeypatch.setattr("patcher.engine.patch.next_step", lambda *unused: "")  # It plans again.
+    monkeypatch.setattr("patcher.patching.patch.next_step", lambda *unused: "")  # It plans again.
     root, patched = copy_root(roots("kit"), tmp_path / "root"), roots("kit", patched=True)
     ours = [*(patched / VLLM / "_overlays").rglob("*.py"), patched / ".patcher/receipt.json"]
     words = {word for file in ours for word in re.findall(r"\w+", file.read_text())}

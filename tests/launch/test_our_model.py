@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from patcher.engine.receipt import RECEIPT, Receipt, encode, read_receipt
 from patcher.launch import check_launch, from_argv
+from patcher.patching.receipt import RECEIPT, Receipt, encode, read_receipt
 from patcher.rehearsal.shrink import write_shrunken
 from patcher.rehearsal.tensor_file import write_tensors
 from patcher.rehearsal.tiny_model import write_tiny_model

@@ -4,11 +4,11 @@ import json
 import shlex
 import shutil
 
-from patcher.engine.detect import detect
 from patcher.launch import LaunchCheck, check_launch, from_argv
-from patcher.launch.checks import situation
+from patcher.launch.checks import resolve_launch
 from patcher.launch.declarations import read_flags
 from patcher.launch.parsers import check_parsers
+from patcher.patching.detect import detect
 from patcher.tree.filesystem import Directory
 from tests.launch.miniature import KNOWN, SERVER, Report
 from tests.servers import run_inside
@@ -80,13 +80,13 @@ def test_flags_are_judged_as_the_trees_own_parser_does(roots, tree, tmp_path):
     launches = [shlex.split(it if it.startswith("vllm") else f"{SERVER} {it}") for it in lines]
     verdicts, real_flags = run_inside(root, REAL_PARSER, root / "work", json.dumps(launches))
 
-    image = detect(Directory(root))
-    flags = read_flags(image.installed("vllm")[0])
+    system = detect(Directory(root))
+    flags = read_flags(system.installed("vllm")[0])
     assert {flag.names for flag in flags.by_name.values()} == set(map(tuple, real_flags[1:]))
 
     def accepts(argv):
         check = LaunchCheck("", "")
-        case = situation(from_argv(argv, {}, "a test", "/work"), image, flags, None, check)
+        case = resolve_launch(from_argv(argv, {}, "a test", "/work"), system, flags, None, check)
         return not check.faults and not check_parsers(case).faults
 
     ours = {line: accepts(argv) for line, argv in zip(lines, launches, strict=True)}

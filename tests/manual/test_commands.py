@@ -72,8 +72,8 @@ def check(script):
         elif name == "make":
             subprocess.run(["make", "--dry-run", *arguments], cwd=REPOSITORY, check=True)
         elif name.startswith(("benchmarks.", "vllm._overlays.")):
-            path = re.sub(r"vllm._overlays.(\w+)", r"overlays.\1.payload", name).replace(".", "/")
-            assert any((REPOSITORY / f"{path}{end}").exists() for end in (".py", "/__main__.py"))
+            path = re.sub(r"vllm._overlays.(\w+)", r"overlays.*.\1.payload", name).replace(".", "/")
+            assert [*REPOSITORY.glob(f"{path}.py"), *REPOSITORY.glob(f"{path}/__main__.py")]
         else:
             assert name in FOREIGN or name == SERVER, f"Nothing checks {name}"
 

@@ -7,7 +7,7 @@ import httpx
 import numpy as np
 import pytest
 
-from patcher.serving.speculation.metrics import Snapshot, between
+from patcher.speculation.metrics import Snapshot, between
 from tests.model.situations import prompt, speculating
 from tests.speculation.test_recent_vllm import ENVIRONMENT, pytestmark, serving  # noqa: F401
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from overlays.qwen3_5_mtp.payload.replay import records
+from overlays.models.qwen3_5_mtp.payload.replay import records
 from patcher.rehearsal.stage import set_stage
 from tests.model.situations import prompt
 from tests.support import patcher, patcher_json, write

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from patcher.serving.speculation.metrics import Snapshot
+from patcher.speculation.metrics import Snapshot
 from tests.servers import IN_PROCESS, PARSERS, assembled, parts, started
 from tests.shortcuts import sooner_python
 from tests.speculation.reciter import write_reciter

@@ -10,9 +10,9 @@ from patcher.syntax.outline import statements
 from patcher.syntax.source import check_compiles
 from tests.support import REPOSITORY
 
-PAYLOAD = sorted(REPOSITORY.glob("overlays/*/payload/**/*.py"))
+PAYLOAD = sorted(REPOSITORY.glob("overlays/*/*/payload/**/*.py"))
 STAND_INS = sorted(REPOSITORY.glob("patcher/rehearsal/standin/**/*.py"))
-HOST = {*REPOSITORY.glob("patcher/**/*.py"), *REPOSITORY.glob("overlays/*/*.py")} - {*STAND_INS}
+HOST = {*REPOSITORY.glob("patcher/**/*.py"), *REPOSITORY.glob("overlays/*/*/*.py")} - {*STAND_INS}
 
 
 def packages(files):

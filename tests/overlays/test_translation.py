@@ -6,8 +6,8 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from overlays.chat_api.payload import history
-from overlays.chat_api.payload.later.request import todays_request
+from overlays.api.chat_api.payload import history
+from overlays.api.chat_api.payload.later.request import todays_request
 
 QUESTION = [{"role": "user", "content": "?"}]
 BRIEFED = [{"role": "developer", "content": "Be brief."}, *QUESTION]

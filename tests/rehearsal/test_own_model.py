@@ -6,7 +6,7 @@ import pytest
 
 from patcher.rehearsal.small_qwen import write_small_qwen
 from patcher.rehearsal.traits import IN_PROCESS, Traits, traits_of
-from patcher.serving.smoke.features import RED_SQUARE
+from patcher.smoke.features import RED_SQUARE
 from tests.conftest import KITS
 from tests.servers import started
 from tests.support import VLLM, copy_root, patcher, write

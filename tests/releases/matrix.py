@@ -15,9 +15,9 @@ from pathlib import Path
 from patcher.rehearsal.sandbox import make_sandbox
 from patcher.targets import GENERIC, all_targets
 from tests.conftest import COREX_TREE, put_in_vendors_tree
-from tests.engine.roots import lay, package
 from tests.overlays.conversations import REPLIES, check_case
 from tests.overlays.parser.parsing import CASES
+from tests.patching.roots import lay, package
 from tests.releases.proofs import OUR_PARSERS, import_patched, refuse, round_trip
 from tests.releases.wheels import RELEASES, SITE, TOO_OLD, unpack
 from tests.servers import PARSERS, started

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from patcher.serving.score.scoring import Request
-from patcher.serving.score.scoring import score as score_request
-from patcher.serving.score.trace import Record
+from patcher.score.scoring import Request
+from patcher.score.scoring import score as score_request
+from patcher.score.trace import Record
 from tests.score.traces import rounds_of, score, sequence, write_trace
 from tests.support import patcher, patcher_json
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from patcher.serving.score import trace
+from patcher.score import trace
 from tests.score.traces import score, sequence
 from tests.support import patcher_json
 

@@ -1,6 +1,6 @@
 import pytest
 
-from patcher.serving.smoke import connections
+from patcher.smoke import connections
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import httpx
 import pytest
 
-from patcher.serving.client.endpoint import parse_endpoint
-from patcher.serving.client.redaction import Redactor
+from patcher.client.endpoint import parse_endpoint
+from patcher.client.redaction import Redactor
 from tests.smoke.fake import Quirk, serving
 from tests.smoke.smoking import answers, outcomes, says, smoke
 from tests.support import patcher, patcher_json, write

@@ -6,9 +6,9 @@ import pytest
 
 from patcher.errors import CheckFailed, Inconclusive
 from patcher.rehearsal.server import Rehearsal
-from patcher.serving.smoke.comparison import compare, require_no_worse
-from patcher.serving.smoke.launching import as_it_was
-from patcher.serving.smoke.results import REFUSED, Result
+from patcher.smoke.comparison import compare, require_no_worse
+from patcher.smoke.launching import as_it_was
+from patcher.smoke.results import REFUSED, Result
 from tests.conftest import KITS
 from tests.servers import IN_PROCESS, PARSERS
 from tests.smoke.smoking import outcomes

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from patcher.extensions import SUITES, built_in
-from patcher.serving.smoke.loading import load_suite
+from patcher.smoke.loading import load_suite
 from tests.smoke.smoking import answers, ignores, outcomes, says, smoke
 
 IN_DEFAULT = {check.name for check in load_suite("default").checks}

@@ -1,6 +1,6 @@
 import pytest
 
-from patcher.serving.client.logs import read_log
+from patcher.client.logs import read_log
 from patcher.targets import load_target
 from tests.smoke.smoking import outcomes, smoke
 from tests.support import write

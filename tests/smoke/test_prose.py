@@ -1,6 +1,6 @@
 import pytest
 
-from patcher.serving.smoke.prose import find_flaw
+from patcher.smoke.prose import find_flaw
 
 
 @pytest.mark.parametrize(

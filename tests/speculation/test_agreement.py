@@ -1,7 +1,7 @@
 import pytest
 
-from patcher.serving.client.wire import Rival, Token
-from patcher.serving.speculation.agreement import Speech, compare
+from patcher.client.wire import Rival, Token
+from patcher.speculation.agreement import Speech, compare
 
 
 def speech(text, **rivals):

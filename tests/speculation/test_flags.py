@@ -5,9 +5,9 @@ import json
 import pytest
 
 from patcher.errors import BadInput, DoesNotFit
-from patcher.serving.smoke.mtp_launch import launches
-from patcher.serving.speculation.checkpoint import mtp_depth
-from patcher.serving.speculation.dialect import RECENT, Dialect, Speculation
+from patcher.smoke.mtp_launch import launches
+from patcher.speculation.checkpoint import mtp_depth
+from patcher.speculation.dialect import RECENT, Dialect, Speculation
 from tests.speculation.reciter import write_reciter
 
 SEPARATE, CONFIG = "'--speculative-model'", '"--speculative-config"'

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from patcher.serving.speculation.intervals import bootstrap, jackknife
+from patcher.speculation.intervals import bootstrap, jackknife
 
 
 def test_the_bootstrap_covers_the_true_acceptance():

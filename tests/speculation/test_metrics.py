@@ -1,6 +1,6 @@
 import pytest
 
-from patcher.serving.speculation.metrics import Snapshot, between
+from patcher.speculation.metrics import Snapshot, between
 from tests.speculation.snapshots import page
 
 

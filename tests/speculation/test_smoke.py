@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from patcher.serving.speculation import watching
+from patcher.speculation import watching
 from tests.servers import IN_PROCESS
 from tests.smoke.smoking import outcomes
 from tests.speculation import fake_vllm

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import msgspec
 
-from patcher.serving.client.wire import Rival, Token
-from patcher.serving.speculation.agreement import Speech
-from patcher.serving.speculation.metrics import Acceptance, Window
-from patcher.serving.sweep.loading import load_plan
-from patcher.serving.sweep.records import Answer, Run
-from patcher.serving.sweep.setup import set_up
-from patcher.serving.sweep.store import ANSWERS, Store
+from patcher.client.wire import Rival, Token
+from patcher.speculation.agreement import Speech
+from patcher.speculation.metrics import Acceptance, Window
+from patcher.sweep.loading import load_plan
+from patcher.sweep.records import Answer, Run
+from patcher.sweep.setup import set_up
+from patcher.sweep.store import ANSWERS, Store
 
 TOKENS = 101
 

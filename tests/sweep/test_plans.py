@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from patcher.serving.sweep.devices import used_memory
+from patcher.sweep.devices import used_memory
 from tests.speculation.reciter import write_reciter
 from tests.support import write
 from tests.sweep.plans import journal, refusal, sweep, variant, write_plan

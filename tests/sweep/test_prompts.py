@@ -5,9 +5,9 @@ import pyarrow.parquet
 import pytest
 
 from patcher.errors import BadInput
-from patcher.serving.sweep.images import blank_png
-from patcher.serving.sweep.plan import Workload
-from patcher.serving.sweep.prompts import select
+from patcher.sweep.images import blank_png
+from patcher.sweep.plan import Workload
+from patcher.sweep.prompts import select
 
 TEXTS = [f"Question {number}" for number in range(30)]
 

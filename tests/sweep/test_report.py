@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from patcher.serving.sweep.plan import Workload
-from patcher.serving.sweep.verdicts import Measured, judge_gain, speed_up
+from patcher.sweep.plan import Workload
+from patcher.sweep.verdicts import Measured, judge_gain, speed_up
 from tests.image.services import tool
 from tests.sweep.plans import FAKE, journal, refusal, rows, sweep, variant, write_plan
 from tests.sweep.stored import answer, store_runs

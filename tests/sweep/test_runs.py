@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from patcher.serving.score.trace import Record
-from patcher.serving.speculation import watching
-from patcher.serving.sweep.images import blank_png
+from patcher.score.trace import Record
+from patcher.speculation import watching
+from patcher.sweep.images import blank_png
 from tests.image.services import free_port
 from tests.support import patcher_json
 from tests.sweep.plans import ixsmi, journal, names, rows, survivors, sweep, variant, write_plan

@@ -13,10 +13,10 @@ import psutil
 import pytest
 
 from patcher.errors import Unavailable
-from patcher.serving.sweep import sweeping
-from patcher.serving.sweep.devices import Cards
-from patcher.serving.sweep.locks import hold, machine_lock
-from patcher.serving.sweep.running import Runner
+from patcher.sweep import sweeping
+from patcher.sweep.devices import Cards
+from patcher.sweep.locks import hold, machine_lock
+from patcher.sweep.running import Runner
 from tests.image.services import free_port
 from tests.support import write
 from tests.sweep.plans import (
@@ -94,7 +94,7 @@ def test_a_killed_sweep_stops_its_servers_and_resumes(hanging):
 
 @pytest.mark.thorough
 def test_servers_whose_keeper_was_killed_too_are_stopped_on_resuming(hanging, monkeypatch):
-    monkeypatch.setattr("patcher.serving.sweep.processes.STRAY_GRACE_S", 0.1)
+    monkeypatch.setattr("patcher.sweep.processes.STRAY_GRACE_S", 0.1)
     hanging.send_signal(signal.SIGSTOP)
     for process in (*psutil.Process(hanging.pid).children(), hanging):
         process.kill()

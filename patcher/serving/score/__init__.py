@@ -1,1 +1,1 @@
-"""Score a drafter from a trace of its drafts."""
+"""The earlier name of `patcher.score`."""

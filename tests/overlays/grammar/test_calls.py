@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from overlays.grammar.payload import ToolCalls, Unsupported, readback
-from overlays.qwen3_output.payload.schema import parameter_types
+from overlays.lib.grammar.payload import ToolCalls, Unsupported, readback
+from overlays.lib.qwen3_output.payload.schema import parameter_types
 from tests.overlays.grammar.schemas import (
     CASES,
     INTEGER,

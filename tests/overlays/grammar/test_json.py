@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from overlays.grammar.payload import JsonAnswer, Unsupported
-from overlays.grammar.payload.schema import MAX_DEPTH
+from overlays.lib.grammar.payload import JsonAnswer, Unsupported
+from overlays.lib.grammar.payload.schema import MAX_DEPTH
 from tests.overlays.grammar.schemas import (
     CASES,
     INTEGER,

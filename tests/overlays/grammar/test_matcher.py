@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from overlays.grammar.payload import (
+from overlays.lib.grammar.payload import (
     JsonAnswer,
     Matcher,
     ToolCalls,

@@ -7,8 +7,8 @@ from typing import Any
 import pytest
 from pydantic import BaseModel, Field
 
-from overlays.grammar.payload import JsonAnswer, ToolCalls, Unsupported, readback
-from overlays.qwen3_output.payload.schema import parameter_types
+from overlays.lib.grammar.payload import JsonAnswer, ToolCalls, Unsupported, readback
+from overlays.lib.qwen3_output.payload.schema import parameter_types
 from tests.overlays.grammar.schemas import INTEGER, NULL, STRING, random_schema, record
 from tests.overlays.grammar.test_calls import as_qwen3_6, read_back, tool
 from tests.overlays.grammar.walking import admits, outputs

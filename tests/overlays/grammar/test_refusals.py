@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from overlays.grammar.payload import JsonAnswer, ToolCalls, Unsupported
+from overlays.lib.grammar.payload import JsonAnswer, ToolCalls, Unsupported
 from tests.overlays.grammar.schemas import INTEGER, NULL, STRING, record
 
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from overlays.grammar.payload import JsonAnswer
+from overlays.lib.grammar.payload import JsonAnswer
 from tests.overlays.grammar.schemas import STRING, is_valid, strict_loads
 from tests.overlays.grammar.walking import admits, outputs
 

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from overlays.grammar.payload import Matcher, Vocabulary
+from overlays.lib.grammar.payload import Matcher, Vocabulary
 
 # A token's id is its byte. The longer ones straddle the grammar's joints, or split a character.
 CLOSERS = ['"', "}", "]", ",", '"}', '",', "\n</parameter>\n", "</function>\n</tool_call>", "@"]

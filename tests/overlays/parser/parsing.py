@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from overlays.qwen3_output.payload import Parser
+from overlays.lib.qwen3_output.payload import Parser
 
 # Model-written and model-labelled.
 CASES_FILE = Path(__file__).with_name("cases.jsonl")

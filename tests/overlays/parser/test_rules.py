@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from overlays.qwen3_output.payload import Parser, starts_thinking
-from overlays.qwen3_output.payload.literals import MAX_DEPTH
-from overlays.qwen3_output.payload.values import MAX_TYPED
+from overlays.lib.qwen3_output.payload import Parser, starts_thinking
+from overlays.lib.qwen3_output.payload.literals import MAX_DEPTH
+from overlays.lib.qwen3_output.payload.values import MAX_TYPED
 from tests.overlays.parser.parsing import CASES, call, chunks, comparable, parse, tool
 
 TOOLS = [tool(a={"type": "string"}, n={"type": "integer"})]

@@ -1,0 +1,120 @@
+"""OpenAI's formats, as far as clients rely on them. Other fields are let through."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from patcher.client.faults import Fault
+
+Json = dict[str, Any]
+Name = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=0)]
+Finish = Literal["stop", "length", "tool_calls", "content_filter", "function_call"]
+_Shape = TypeVar("_Shape")
+
+
+class Model(Struct):
+    id: Name
+    max_model_len: Annotated[int, Meta(ge=1)] | None = None  # vLLM's and SGLang's addition.
+    root: str | None = None
+
+
+class Models(Struct):
+    data: Annotated[list[Model], Meta(min_length=1)]
+
+
+class Details(Struct):
+    cached_tokens: Count | None = None
+    reasoning_tokens: Count | None = None
+
+
+class Usage(Struct):
+    prompt_tokens: Count
+    completion_tokens: Count
+    total_tokens: Count
+    prompt_tokens_details: Details | None = None
+    completion_tokens_details: Details | None = None
+
+    @property
+    def cached_tokens(self) -> int:
+        return (self.prompt_tokens_details or Details()).cached_tokens or 0
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return (self.completion_tokens_details or Details()).reasoning_tokens or 0
+
+
+class Function(Struct):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class CallPart(Struct):
+    """A whole call, or a piece of a streamed one."""
+
+    index: Count | None = None
+    id: str | None = None
+    type: Literal["function"] | None = None
+    function: Function | None = None
+
+
+class Message(Struct):
+    """A whole message, or a stream's delta."""
+
+    role: Literal["assistant"] | None = None
+    content: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[CallPart] | None = None
+
+    @property
+    def said(self) -> str:
+        """All that the model wrote in it. The pieces of a stream add up to the whole."""
+        functions = (call.function for call in self.tool_calls or () if call.function)
+        calls = "".join((f.name or "") + (f.arguments or "") for f in functions)
+        return (self.reasoning_content or self.reasoning or "") + (self.content or "") + calls
+
+
+class Rival(Struct):
+    token: str
+    logprob: float | None = None
+
+
+class Token(Struct):
+    token: str
+    logprob: float
+    top_logprobs: list[Rival] | None = None
+
+
+class Logprobs(Struct):
+    content: list[Token] | None = None  # Of a chat.
+    token_logprobs: list[float | None] | None = None  # Of a completion.
+
+
+class Choice(Struct):
+    index: Count
+    message: Message | None = None
+    delta: Message | None = None
+    text: str | None = None
+    logprobs: Logprobs | None = None
+    finish_reason: Finish | None = None
+
+
+class Envelope(Struct):
+    """A whole response, or one chunk of a stream."""
+
+    id: Name
+    object: str
+    created: int
+    model: str
+    choices: list[Choice]
+    usage: Usage | None = None
+
+
+def decode(data: bytes, shape: type[_Shape], what: str) -> _Shape:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        came = f"{error}, in: {data.decode(errors='replace') or 'nothing'}"
+        raise Fault(f"{what} in OpenAI's format", came) from None

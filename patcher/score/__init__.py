@@ -1,0 +1,1 @@
+"""Score a drafter from a trace of its drafts."""

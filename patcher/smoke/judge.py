@@ -1,0 +1,205 @@
+"""Judge a server at a URL, whoever started it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from patcher.client import wire
+from patcher.client.endpoint import KEY_VARIABLE, Endpoint
+from patcher.client.faults import Fault, Owner, Silence
+from patcher.client.http import MODELS, Client, Request, Response, connect
+from patcher.client.logs import Findings, read_log
+from patcher.client.redaction import Redactor
+from patcher.errors import BadInput, Unavailable
+from patcher.progress import Progress
+from patcher.rehearsal.replies import Reply
+from patcher.smoke.comparison import Comparison
+from patcher.smoke.logs import judge_log
+from patcher.smoke.results import Result
+from patcher.smoke.runner import Probe, Runner
+from patcher.smoke.session import Session
+from patcher.smoke.suite import Check, Feature, Suite
+from patcher.targets import Target
+
+_STARTING = (502, 503, 504)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A server, and what is known of it beforehand."""
+
+    endpoint: Endpoint
+    model: str | None = None
+    log: Path | None = None
+    no_kernels: str = ""  # Why its log won't show the vendor's kernels, if it won't.
+    required: Collection[Owner] = ()  # Whose lack of a feature is a failure.
+    script: Sequence[Reply] | None = None
+    exit_status: Callable[[], int | None] | None = None  # Only of a server that we started.
+    has_engine: bool = True
+    lacks: Mapping[Feature, str] = field(default_factory=dict)  # Known beforehand, with reasons.
+
+
+@dataclass(frozen=True)
+class Plan:
+    suite: Suite
+    target: Target
+    chosen: Collection[str]
+    required: Collection[Owner]
+    wait: float
+    timeout: float
+    deadline: float
+    probes: Sequence[Probe] = ()  # They run before the suite.
+    greets: bool = False  # A server has started only once it has answered a chat request.
+    halts: bool = False  # At a server that no longer answers, so that it can be restarted.
+    limits: Mapping[str, float] = field(default_factory=dict)  # Seconds, for some checks.
+
+
+@dataclass
+class Report:
+    """Filled as the run goes, so that it outlives an error. All of its text is fit to show."""
+
+    progress: Progress
+    on_result: Callable[[Result], None]
+    url: str | None = None
+    model: str | None = None
+    results: list[Result] = field(default_factory=list)
+    cause: list[str] = field(default_factory=list)  # From the log, after a failure.
+    comparison: Comparison | None = None
+
+    @property
+    def never_started(self) -> bool:
+        return [result.name for result in self.results] == ["start"]
+
+
+def judge(subject: Subject, plan: Plan, report: Report) -> set[str]:
+    """Returns the checks that are left, if it has halted."""
+    return asyncio.run(_Judge(subject, plan, report).run())
+
+
+class _Judge:
+    def __init__(self, subject: Subject, plan: Plan, report: Report) -> None:
+        self._subject, self._plan, self._report = subject, plan, report
+        self._redact = Redactor(subject.endpoint.secrets)
+
+    async def run(self) -> set[str]:
+        subject, plan, report = self._subject, self._plan, self._report
+        report.url = self._redact(subject.endpoint.url)
+        async with connect(subject.endpoint, plan.timeout) as client:
+            try:
+                with client.blaming(Request(MODELS)):
+                    model = self._choose_model(await self._wait_for_models(client))
+            except Fault as fault:
+                self._fail_to_start(fault)
+                return set()
+            report.model = self._redact.excerpt(model.id)
+            report.progress(f"{report.url} serves {report.model}")
+            runner = self._runner(client, model)
+            if plan.greets and (unfit := await runner.unfit(plan.timeout)):
+                self._fail_to_start(unfit)
+                return set()
+            if left := await self._run_checks(runner):
+                return left
+        findings = self._read_log()
+        for result in judge_log(findings, plan.target.log, subject.no_kernels):
+            if result.name in plan.chosen:
+                self._add(result)
+        if findings and findings.has_errors and any(r.status == "failed" for r in report.results):
+            report.cause = list(map(self._redact.excerpt, findings.cause))
+        return set()
+
+    def _runner(self, client: Client, model: wire.Model) -> Runner:
+        subject, plan, suite = self._subject, self._plan, self._plan.suite
+        session = Session(
+            client, model.id, model.max_model_len, suite.defaults, suite.hints, subject.script
+        )
+        session.folder, session.has_engine = model.root or "", subject.has_engine
+        session.lacks = subject.lacks
+        required = {*subject.required, *plan.required}
+        return Runner(session, suite, required, plan.deadline, self._report.progress)
+
+    async def _run_checks(self, runner: Runner) -> set[str]:
+        plan = self._plan
+        every: list[Check | Probe] = [*plan.probes, *plan.suite.checks]
+        checks, left = [check for check in every if check.name in plan.chosen], set(plan.chosen)
+        for check in checks:
+            limit = plan.limits.get(check.name)
+            result = await runner.run(check, limit)
+            left.remove(check.name)
+            is_down = plan.halts and runner.has_stopped
+            if plan.halts and not is_down and result.status != "not run":
+                fault = await runner.unfit(min(limit or plan.timeout, plan.timeout))
+                is_down = fault is not None
+                if fault and result.status != "failed":
+                    expected = f"{fault.expected} after this check"
+                    result = replace(result, status="failed", expected=expected, came=fault.came)
+            self._add(result)
+            if is_down and check is not checks[-1]:
+                return left
+        return set()
+
+    async def _wait_for_models(self, client: Client) -> Response:
+        exit_status, wait = self._subject.exit_status, self._plan.wait
+        until = time.monotonic() + wait
+        while True:
+            try:
+                response = await client.send_for(Request(MODELS), self._patience(until))
+                if response and response.status not in _STARTING:
+                    return response
+                came = str(response or "no response in time")
+            except Silence as silence:
+                came = silence.came
+            if exit_status and (status := exit_status()) is not None:
+                raise Silence("the server to start", f"it ended with status {status}")
+            if time.monotonic() >= until:
+                raise Silence(f"a server that answers within {wait:g} s", came)
+            await asyncio.sleep(0.25)
+
+    def _patience(self, until: float) -> float:
+        """A server that has bound its port but is still loading must not outlast --wait."""
+        limit = max(until - time.monotonic(), 10) if self._plan.wait else self._plan.deadline
+        return min(self._plan.timeout, limit)
+
+    def _choose_model(self, response: Response) -> wire.Model:
+        name = self._subject.model
+        if response.status in (401, 403):
+            has_key = self._subject.endpoint.authorization
+            raise BadInput(
+                f"The server {'refuses the' if has_key else 'wants'} credentials: "
+                + self._redact.excerpt(str(response)),
+                f"Give its key with --api-key or ${KEY_VARIABLE}.",
+            )
+        try:
+            if response.status != 200:
+                raise Fault(f"a list of models at {MODELS}, or --model", str(response))
+            models = wire.decode(response.data, wire.Models, "a list of models").data
+        except Fault:
+            if name:
+                return wire.Model(name)
+            raise
+        for model in models:
+            if name in (None, model.id):
+                return model
+        served = self._redact.excerpt(", ".join(model.id for model in models))
+        raise BadInput(self._redact(f"The server has no model {name!r}"), f"It has: {served}.")
+
+    def _fail_to_start(self, fault: Fault) -> None:
+        report = self._report
+        self._add(
+            Result("start", "failed", expected=fault.expected, came=fault.came, repeat=fault.repeat)
+        )
+        if findings := self._read_log():
+            report.cause = list(map(self._redact.excerpt, findings.cause))
+        if isinstance(fault, Silence) and not self._subject.exit_status:
+            raise Unavailable(
+                f"{report.url} can't be reached: {report.results[-1].came}",
+                "If the server is still starting, give --wait SECONDS.",
+            )
+
+    def _read_log(self) -> Findings | None:
+        return read_log(self._subject.log, self._plan.target.log) if self._subject.log else None
+
+    def _add(self, result: Result) -> None:
+        self._report.results.append(result.redacted(self._redact))
+        self._report.on_result(self._report.results[-1])

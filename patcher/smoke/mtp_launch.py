@@ -1,0 +1,58 @@
+"""The two launches of `--mtp`, with and without speculation."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from patcher.errors import BadInput
+from patcher.image import daemon
+from patcher.image.reference import Reference
+from patcher.image.transfer import Access, in_engine
+from patcher.progress import Progress
+from patcher.speculation.arguments import value_of, without
+from patcher.speculation.checkpoint import mtp_depth
+from patcher.speculation.dialect import CONFIG, SPECULATING, TOKEN_IDS, Dialect, Speculation
+from patcher.speculation.sources import dialect_in_image
+from patcher.targets import Target
+
+
+@dataclass(frozen=True)
+class Launches:
+    baseline: tuple[str, ...]
+    speculating: tuple[str, ...]
+    command: list[str] | None  # An image's own, less its speculation, if it had any.
+    head: Path | None  # Another checkpoint, which the user's own config names.
+
+
+def launches(
+    dialect: Dialect, tokens: int, arguments: Sequence[str], command: Sequence[str] = ()
+) -> Launches:
+    """A config in the arguments, or else in the image's command, keeps its other keys."""
+    text = value_of([*command, *arguments], CONFIG) or "{}"
+    try:
+        options = dict(json.loads(text))
+    except (ValueError, TypeError, RecursionError):
+        raise BadInput(f"{CONFIG}: expected a JSON object, found {text[:80]}") from None
+    for key in ("method", "num_speculative_tokens"):
+        options.pop(key, None)
+    plain = (*without(arguments, SPECULATING), TOKEN_IDS)
+    flags = dialect.flags(Speculation("mtp", tokens, options=options))
+    bare = without(command, SPECULATING)
+    head = Path(str(options["model"])) if options.get("model") else None
+    return Launches(plain, (*plain, *flags), None if bare == list(command) else bare, head)
+
+
+def launches_of_image(
+    image: Reference, target: Target, tokens: int, arguments: Sequence[str], progress: Progress
+) -> Launches:
+    with daemon.connect() as client, in_engine(client, image, Access(progress)) as found:
+        dialect = dialect_in_image(client, found, str(image), target)
+    return launches(dialect, tokens, arguments, (found.get("Config") or {}).get("Cmd") or ())
+
+
+def depth_of(checkpoint: Path | None, must_be_here: bool) -> int | None:
+    """None for one that only the server can see."""
+    if checkpoint is None and must_be_here:
+        raise BadInput("The checkpoint has no MTP: it is the rehearsal's own", "Give --model DIR.")
+    return mtp_depth(checkpoint) if checkpoint and (must_be_here or checkpoint.is_dir()) else None

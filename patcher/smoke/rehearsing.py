@@ -1,0 +1,167 @@
+"""Judge a rehearsed server and, for `--compare`, the tree as it was."""
+
+import os
+import re
+import secrets
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from patcher.client.endpoint import parse_endpoint
+from patcher.client.faults import Owner
+from patcher.errors import BadInput
+from patcher.image.extracting import rehearsable
+from patcher.patching.detect import any_part_matches
+from patcher.patching.history import History
+from patcher.patching.init import init
+from patcher.progress import Reporter
+from patcher.rehearsal.engines import Engine
+from patcher.rehearsal.server import Rehearsal, choose_engine, staged
+from patcher.rehearsal.traits import traits_of
+from patcher.smoke.comparison import compare
+from patcher.smoke.judge import Plan, Report, Subject, judge
+from patcher.smoke.lacks import lacks_of
+from patcher.smoke.launching import CACHING, as_it_was, rehearsal_for
+from patcher.smoke.options import Options
+from patcher.smoke.subjects import script_for
+from patcher.speculation.arguments import value_of, without
+from patcher.targets import Target
+
+_KEY = "--api-key"
+# The old tree may hang on a check that the new one doesn't fail. It gets this many times as long.
+_SLOWER, _LEAST_S = 10, 30
+_KERNEL = re.compile(r"[\w.-]+\.so\b|ixformer[\w.]*' has no attribute '(\w+)")
+
+
+def judge_rehearsal(out: Reporter, options: Options, plan: Plan, report: Report) -> None:
+    rehearsal = _scripted(out, options, plan)
+    has_own_model = bool(traits_of(rehearsal.root).architectures)
+    is_ours_to_choose = has_own_model and (rehearsal.shrink or not rehearsal.model)
+    plan = replace(plan, halts=options.compare, greets=options.compare or is_ours_to_choose)
+    _judge(out, options, rehearsal, plan, report)
+    kernel = _missing_kernel(report, plan.target) if is_ours_to_choose else None
+    if kernel and options.compare:
+        # The log may name a kernel by the way, when it is the patch that keeps the model down.
+        before = _judge_before(out, options, rehearsal, replace(plan, chosen=()), report)
+        kernel = kernel if before.never_started else None
+    if kernel:
+        out.result["needs_kernel"] = kernel
+        out.phase("Smoke", f"The tree's own Qwen3.5 needs {kernel}, which runs only on the card")
+        out.line("The rest is rehearsed with a tiny Llama, and without the prefix cache")
+        # A runner made for a recurrent model hands any model its saved states.
+        arguments = without(rehearsal.arguments, [CACHING])
+        rehearsal = replace(
+            rehearsal, model=None, shrink=False, architecture="", arguments=arguments
+        )
+        report.results, report.cause = [], []
+        _judge(out, options, rehearsal, plan, report)
+    if options.compare:
+        # Where the patched tree doesn't serve, all there is to learn is whether the old one did.
+        plan = replace(plan, chosen=()) if report.never_started else plan
+        before = _judge_before(out, options, rehearsal, plan, report)
+        report.comparison = compare(before.results, report.results)
+        report.comparison.cause = before.cause if before.never_started else []
+
+
+def require_patched(root: Path) -> None:
+    with init(root, writing=False) as run:
+        if History(run.root).receipt is None:
+            raise BadInput(
+                "--compare needs a patched tree, and this one has no receipt",
+                "Run `patcher apply` first, or leave --compare out.",
+            )
+
+
+def _scripted(out: Reporter, options: Options, plan: Plan) -> Rehearsal:
+    notes: list[str] = []
+    rehearsal = rehearsal_for(options, notes.append)
+    engine = choose_engine(rehearsal)
+    if _is_scripted(options, engine):
+        rehearsal = replace(rehearsal, replies=script_for(plan.suite.checks))
+    out.phase("Smoke", engine.notice)
+    out.result["engine"] = engine.value
+    for note in notes:
+        out.line(note)
+    # Anyone can read a command line, so the user's own key is not put there.
+    own_key = [_KEY, secrets.token_hex(16)] if options.api_key else []
+    return replace(rehearsal, arguments=[*own_key, *rehearsal.arguments])
+
+
+def _is_scripted(options: Options, engine: Engine) -> bool:
+    return options.scripted or options.shrink or not options.model or engine is Engine.SCRIPTED
+
+
+def _judge_before(
+    out: Reporter, options: Options, rehearsal: Rehearsal, plan: Plan, report: Report
+) -> Report:
+    out.phase("Before", "the tree as it was, from the saved originals")
+    ended = (result for result in report.results if result.status != "failed")
+    limits = {result.name: max(_LEAST_S, _SLOWER * result.seconds) for result in ended}
+    before = Report(report.progress, report.on_result)
+    with _unpatched(rehearsal.root) as root:
+        old = as_it_was(rehearsal, root, out.line)
+        _judge(out, options, old, replace(plan, limits=limits), before, promised=rehearsal)
+    return before
+
+
+@contextmanager
+def _unpatched(root: Path) -> Iterator[Path]:
+    with init(root, writing=False) as run, rehearsable(History(run.root).vendor_tree) as copy:
+        yield copy
+
+
+def _judge(
+    out: Reporter,
+    options: Options,
+    rehearsal: Rehearsal,
+    plan: Plan,
+    report: Report,
+    promised: Rehearsal | None = None,
+) -> None:
+    """A server that a check leaves dead or blocked is started again, if the plan halts for that.
+
+    The server is ours, so it may lack nothing that `promised` asks for; a real model may.
+    """
+    lacks = lacks_of(promised or rehearsal, options.shipped)
+    key = os.environ.get("VLLM_API_KEY") or value_of(rehearsal.arguments, _KEY)
+    with (
+        tempfile.NamedTemporaryFile(prefix="patcher-", suffix=".log") as log,
+        staged(rehearsal, out.line) as launcher,
+    ):
+        is_scripted = _is_scripted(options, launcher.engine)
+        has_template = options.shipped and options.shipped.template is not None
+        required: set[Owner] = {"server"}
+        if is_scripted and not has_template:
+            required.add("model")
+        end = time.monotonic() + plan.wait + plan.deadline
+        out.line("Waiting for the server to start")
+        while True:
+            with launcher.serve(log.file) as server:
+                subject = Subject(
+                    parse_endpoint(server.url, key),
+                    log=Path(log.name),
+                    no_kernels="a rehearsal's kernels are stand-ins",
+                    required=required,
+                    script=rehearsal.replies if is_scripted else None,
+                    exit_status=server.process.poll,
+                    has_engine=server.engine is Engine.REHEARSED,
+                    lacks=lacks,
+                )
+                if not (left := judge(subject, plan, report)):
+                    return
+            out.line(f"The server no longer answers after {report.results[-1].name}: restarting it")
+            plan = replace(plan, chosen=left, deadline=min(plan.deadline, end - time.monotonic()))
+
+
+def _missing_kernel(report: Report, target: Target) -> str | None:
+    """The compiled kernel that the log blames for a server that never answered."""
+    for line in report.cause if report.never_started else ():
+        if found := _KERNEL.search(line):
+            return f"ixformer's {found[1]}" if found[1] else found[0]
+        for word in re.findall(r"\w+", line):
+            if any_part_matches(word, target.protect.kernels):
+                return str(word)
+    return None

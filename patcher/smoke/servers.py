@@ -1,0 +1,122 @@
+"""The servers that `smoke` judges: one that is given, a container, or a rehearsal."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+from patcher.client.endpoint import parse_endpoint
+from patcher.errors import BadInput
+from patcher.image.container import Run, new_log, started
+from patcher.image.reference import parse_reference
+from patcher.progress import Reporter
+from patcher.rehearsal.engines import Engine, no_engine
+from patcher.rehearsal.server import choose_engine
+from patcher.smoke.judge import Plan, Report, Subject, judge
+from patcher.smoke.lacks import lacks_of_tree
+from patcher.smoke.launching import plain_rehearsal
+from patcher.smoke.mtp import BASELINE, Mtp
+from patcher.smoke.mtp_launch import Launches, depth_of, launches, launches_of_image
+from patcher.smoke.options import Options
+from patcher.smoke.rehearsing import judge_rehearsal
+from patcher.smoke.subjects import contained, why_no_kernels
+from patcher.speculation.dialect import RECENT
+from patcher.speculation.sources import dialect_of_root
+from patcher.targets import Target
+
+
+def judge_servers(
+    out: Reporter, options: Options, plan: Plan, report: Report, mtp: Mtp | None
+) -> None:
+    """For a rehearsal, an image must have been unpacked into `options.root`."""
+    if mtp:
+        _judge_mtp(out, options, plan, report, mtp)
+    else:
+        _judge(out, options, plan, report)
+
+
+def _judge(out: Reporter, options: Options, plan: Plan, report: Report) -> None:
+    if options.rehearse:
+        judge_rehearsal(out, options, plan, report)
+    else:
+        with _subject(out, options, plan) as subject:
+            judge(subject, plan, report)
+
+
+def _judge_mtp(out: Reporter, options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
+    launches, replace = _launches(out, options, plan.target, mtp.tokens), dataclasses.replace
+    if options.url is None:
+        model = Path(options.model) if options.model else None
+        mtp.depth = depth_of(options.checkpoint or launches.head or model, options.rehearse)
+        options = replace(options, image_command=launches.command)
+        plain = replace(options, arguments=launches.baseline)
+        options = replace(options, arguments=launches.speculating)
+    else:
+        _check_baseline(options.baseline)
+        mtp.depth = depth_of(options.checkpoint, must_be_here=bool(options.checkpoint))
+        plain = replace(options, url=options.baseline, log=None)
+    if options.rehearse and choose_engine(plain_rehearsal(options)) is Engine.SCRIPTED:
+        raise no_engine("--mtp")
+    try:
+        if options.url is None or options.baseline:
+            _judge(out, plain, replace(plan, chosen={BASELINE}, probes=[mtp.recording]), report)
+        if all(result.status == "passed" for result in report.results):
+            _judge(out, options, plan, report)
+    finally:
+        out.result["mtp"] = mtp.facts
+
+
+def _check_baseline(url: str | None) -> None:
+    """An empty one, as from an unset variable, must not pass for none."""
+    if url is not None:
+        try:
+            parse_endpoint(url, None)
+        except BadInput as error:
+            raise BadInput(error.message.replace("--url", "--baseline"), error.hint) from None
+
+
+def _launches(out: Reporter, options: Options, target: Target, tokens: int) -> Launches:
+    """Fails if the tree has no MTP."""
+    if options.image:
+        image = parse_reference(options.image)
+        return launches_of_image(image, target, tokens, options.arguments, out.line)
+    dialect = dialect_of_root(options.root) if options.root else RECENT
+    return launches(dialect, tokens, options.arguments)
+
+
+@contextlib.contextmanager
+def _subject(out: Reporter, options: Options, plan: Plan) -> Iterator[Subject]:
+    if options.url is not None:
+        endpoint = parse_endpoint(options.url, options.api_key)
+        no_kernels = "" if options.kernels else why_no_kernels(options.root)
+        lacks = lacks_of_tree(options.root)
+        out.phase("Smoke", "a running server")
+        yield Subject(endpoint, options.model, options.log, no_kernels, lacks=lacks)
+        return
+    model = Path(options.model) if options.model else None
+    with _container(out, options, plan.target, model) as subject:
+        yield subject
+
+
+@contextlib.contextmanager
+def _container(
+    out: Reporter, options: Options, target: Target, model: Path | None
+) -> Iterator[Subject]:
+    image = parse_reference(options.image or "")
+    if not all("=" in variable for variable in options.variables):
+        raise BadInput("--env takes NAME=VALUE")
+    run = Run(
+        image,
+        target,
+        options.keep_log or new_log(),
+        model,
+        options.arguments,
+        options.image_command,
+        environment=dict(variable.partition("=")[::2] for variable in options.variables),
+        volumes=options.volumes,
+    )
+    out.phase("Smoke", str(image))
+    with started(run, out.line) as container:
+        out.result.update(image=str(image), devices=container.devices, log=str(run.log))
+        out.line(f"Waiting for the server to start. Its log is kept in {run.log}")
+        yield contained(container, run, options.api_key)

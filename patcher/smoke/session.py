@@ -1,0 +1,161 @@
+"""A server that is up: turn a step into its request, send it, and judge what comes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from patcher.client import wire
+from patcher.client.faults import Fault, Skip
+from patcher.client.http import CHAT, COMPLETIONS, MODELS, Client, Request, Response
+from patcher.client.wire import Json
+from patcher.rehearsal.replies import Reply
+from patcher.smoke.answers import Answer, read_answer
+from patcher.smoke.expectations import judge_answer, judge_prose, judge_status, judge_text
+from patcher.smoke.results import REFUSED
+from patcher.smoke.suite import NULL, WINDOW, Feature, Step, fill
+
+GREETING = Step(ask="Say hello.", request={"max_tokens": 8})
+_PROMPT = Step(prompt="The days of the week are", request={"max_tokens": 8})
+
+
+@dataclass
+class Session:
+    client: Client
+    model: str
+    window: int | None
+    defaults: Json
+    hints: Json
+    script: Sequence[Reply] | None  # None: the model speaks for itself.
+    folder: str = ""  # The model's, as the server sees it.
+    has_engine: bool = True  # False: a script stands where the model would run.
+    lacks: Mapping[Feature, str] = field(default_factory=dict)  # Known beforehand, with reasons.
+
+
+@dataclass
+class Conversation:
+    """The requests of one check."""
+
+    session: Session
+    fields: Json = field(default_factory=dict)
+    optional: Sequence[str] = ()
+    limits: Sequence[str] = ()
+    placeholders: Mapping[str, object] = field(default_factory=dict)
+    was_scripted: bool = False
+    caveat: str = ""  # What a pass leaves unseen.
+
+    async def take(self, step: Step, before: Answer | None = None) -> Answer | None:
+        request = self.request_for(step, before)
+        if step.expect.status == 200 and isinstance(request.body, dict):
+            return await self.answer(step, before)
+        with self.session.client.blaming(request):
+            response = await self.session.client.send(request)
+            self.judge_status(step, request, response)
+            if request.path == MODELS and response.status == 200:
+                wire.decode(response.data, wire.Models, "a list of models")
+            judge_text(step.expect, response.text, str(response))
+        return None
+
+    async def answer(self, step: Step, before: Answer | None = None) -> Answer:
+        request = self.request_for(step, before)
+        is_scripted = self._is_scripted(step, request)
+        is_noise = self.session.script is not None and not is_scripted
+        if is_noise and _needs_sense(step, request):
+            raise Skip("run", "the model isn't real, and the step has no `say`")
+        self.was_scripted |= is_scripted or not self.session.has_engine
+        with self.session.client.blaming(request):
+            response = await self.session.client.send(request)
+            self.judge_status(step, request, response)
+            answer = read_answer(request, response)
+            if step.expect.prose and not is_noise:
+                judge_prose(answer)
+            judge_answer(step.expect, answer, before)
+        return answer
+
+    async def require_life(self, step: Step, event: str) -> None:
+        """Send a good request to the step's path. A fault in its answer is the step's doing."""
+        try:
+            await Conversation(self.session).answer(GREETING if step.prompt is None else _PROMPT)
+        except Fault as fault:
+            fault.expected += f", for a good request after {event}"
+            first = self.session.client.command(self.request_for(step, None))
+            fault.repeat = f"{first}; {fault.repeat}"
+            raise
+
+    def request_for(self, step: Step, before: Answer | None) -> Request:
+        if step.get:
+            return Request(step.get)
+        if step.body is not None:
+            return Request(CHAT, step.body)
+        session = self.session
+        hints = session.hints if step.prompt is None else {}
+        fields: Json = {"model": session.model}
+        fields |= session.defaults | hints | self.fields | step.request
+        fields = {key: value for key, value in fields.items() if key not in step.without}
+        limit = fields.get("max_tokens")
+        if session.window and isinstance(limit, int) and step.expect.status == 200:
+            fields["max_tokens"] = min(limit, session.window // 2)
+        if step.mentions(WINDOW) and not session.window:
+            raise Skip("server", "the list of models doesn't give the window's size")
+        meanings = {NULL: None, WINDOW: session.window, **self.placeholders}
+        if step.prompt is not None:
+            return Request(COMPLETIONS, fill(fields | {"prompt": step.prompt}, meanings))
+        if step.ask or step.tool_result:
+            fields["messages"] = _messages(step, fields.get("messages", []), before)
+        return Request(CHAT, fill(fields, meanings))
+
+    def judge_status(self, step: Step, request: Request, response: Response) -> None:
+        if response.status in (404, 405, 501) and request.path in self.optional:
+            raise Skip("server", f"the server has no {request.path}")
+        if response.status in (400, 422, 501) and step.expect.status == 200:
+            if _first_named(self.limits, response):
+                raise Skip("run", f"{REFUSED}it for its limits ({response})")
+            if name := _first_named(self.optional, response):
+                raise Skip("server", f"{REFUSED}`{name}` ({response})")
+        judge_status(step.expect, response)
+
+    def _is_scripted(self, step: Step, request: Request) -> bool:
+        if self.session.script is None:
+            return False
+        # Another step's cue may be in this prompt too.
+        texts = _strings([request.fields.get("messages"), request.fields.get("prompt")])
+        cues = (reply.when for reply in self.session.script)
+        return step.say is not None or any(cue in text for cue in cues for text in texts)
+
+
+def _messages(step: Step, opening: list[Json], before: Answer | None) -> list[Json]:
+    messages = before.history() if step.continues and before else opening
+    if step.ask:
+        return [*messages, {"role": "user", "content": step.ask}]
+    if not (before and before.choices[0].calls):
+        raise Fault("a call for `tool_result` to answer", str(before and before.choices[0]))
+    return messages + [
+        {"role": "tool", "tool_call_id": call.id, "content": step.tool_result}
+        for call in before.choices[0].calls
+    ]
+
+
+def _first_named(words: Sequence[str], response: Response) -> str | None:
+    """Only a whole word counts, and the letter of a JSON escape is none."""
+    for word in words:
+        if re.search(rf"(?<![a-z\\]){re.escape(word)}(?![a-z])", response.text, re.I):
+            return word
+    return None
+
+
+def _needs_sense(step: Step, request: Request) -> bool:
+    """Whether only a model that understands the prompt can do what is expected."""
+    expect, fields = step.expect, request.fields
+    return bool(
+        expect.contains
+        or expect.matches
+        or (expect.calls and fields.get("tool_choice", "auto") == "auto")
+        or (expect.json is not None and "response_format" not in fields)
+    )
+
+
+def _strings(value: object) -> list[str]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return [text for item in value for text in _strings(item)]
+    return [value] if isinstance(value, str) else []

@@ -1,0 +1,216 @@
+"""Where servers run: as a local command, in a container, or in a rehearsal."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from patcher.errors import BadInput, Unavailable
+from patcher.image import cards
+from patcher.progress import Progress
+from patcher.rehearsal.engines import Engine, engine_for, no_engine
+from patcher.speculation.arguments import values_of
+from patcher.speculation.dialect import Dialect
+from patcher.speculation.sources import dialect_in_image, vllm_of_python, vllm_of_root
+from patcher.sweep.plan import Server, spelt
+from patcher.sweep.processes import Command
+from patcher.targets import ASSUMED, Target, load_target
+
+_API_SERVER = ("python3", "-m", "vllm.entrypoints.openai.api_server")
+_MODEL = "{model}"
+_SHELLS = ("sh", "bash", "dash")
+
+
+class Host(ABC):
+    target: Target
+    dialect: Dialect
+    identity: str  # Changes when this vLLM does.
+    program: list[str]  # The words that every command has. Its flags may be taken out.
+
+    def path(self, model: str) -> str:
+        """As the server sees it."""
+        return model
+
+    def cleanup(self, name: str) -> list[str]:
+        return []
+
+    @abstractmethod
+    def command(
+        self, words: list[str], environment: Mapping[str, str], port: int | None, name: str | None
+    ) -> Command:
+        """Without a port and a name, the command is for the user to run."""
+
+
+class Local(Host):
+    def __init__(self, server: Server) -> None:
+        self.target = load_target(server.target or ASSUMED)
+        words = spelt(server.command) or list(_API_SERVER)
+        environment = os.environ | {name: str(v) for name, v in server.environment.items()}
+        if not (program := shutil.which(words[0], path=environment.get("PATH"))):
+            raise Unavailable(f"`server.command`: there is no program {words[0]!r}")
+        self.program = _with_model(words, server.model)
+        if vllm := _locate(Path(program), words, environment):
+            self.dialect = Dialect.of_source(str(vllm), lambda name: _content(vllm / name))
+            self.identity = _hash_all(map(_content, sorted(vllm.rglob("*.py"))))
+        else:
+            self.dialect = _ask_for_help(words, environment)
+            self.identity = f"{self.dialect.has_config} {self.dialect.has_separate}"
+
+    def command(
+        self, words: list[str], environment: Mapping[str, str], port: int | None, name: str | None
+    ) -> Command:
+        return Command([*words, *_address(port)], environment)
+
+
+class Contained(Host):
+    """Through the `docker` command, so that what is printed is what runs."""
+
+    def __init__(self, server: Server, models: Sequence[str], progress: Progress) -> None:
+        from patcher.image import daemon
+        from patcher.image.container import target_in
+        from patcher.image.reference import parse_reference
+        from patcher.image.transfer import Access, in_engine
+
+        if not shutil.which("docker"):
+            raise Unavailable("A sweep of an image needs the `docker` command")
+        reference = parse_reference(server.image or "")
+        with daemon.connect() as client, in_engine(client, reference, Access(progress)) as image:
+            patched_for = None if server.target else target_in(client, image)
+            self.target = patched_for or load_target(server.target or ASSUMED)
+            self.identity = image["Id"]
+            self.dialect = dialect_in_image(client, image, str(reference), self.target)
+        self._image = next(iter(image.get("RepoTags") or ()), self.identity)
+        config = image.get("Config") or {}
+        words = spelt(server.command) or [
+            *(config.get("Entrypoint") or ()),
+            *(config.get("Cmd") or ()),
+        ]
+        if not _takes_flags(words):
+            raise BadInput(
+                f"{reference} starts {words or 'nothing'}, to which no flag can be added",
+                "Give the server's own command in `server.command`.",
+            )
+        others = dict.fromkeys(m for m in models if os.path.isabs(m) and m != server.model)
+        self._paths = {m: f"/drafter-{n}" for n, m in enumerate(others, 1) if os.path.exists(m)}
+        if server.model and os.path.exists(server.model):
+            self._paths[server.model] = self.target.container.model
+        self._volumes = [*(f"{m}:{seen}:ro" for m, seen in self._paths.items()), *server.volumes]
+        self.program = _with_model(words, server.model and self.path(server.model))
+
+    def path(self, model: str) -> str:
+        return self._paths.get(model, model)
+
+    def cleanup(self, name: str) -> list[str]:
+        return ["docker", "rm", "--force", "--volumes", name]
+
+    def command(
+        self, words: list[str], environment: Mapping[str, str], port: int | None, name: str | None
+    ) -> Command:
+        options = ["--rm", *(("--name", name) if name else ()), "--network", "host"]
+        if given := cards.granted(self.target):
+            options += cards.run_options(given, overridden=environment)
+        options += (word for volume in self._volumes for word in ("--volume", volume))
+        # By name alone, so that no value is on a command line.
+        options += (word for variable in environment for word in ("--env", variable))
+        image = self.identity if name else self._image
+        run = ["docker", "run", *options, "--entrypoint", words[0], image, *words[1:]]
+        return Command([*run, *_address(port)], environment, self.cleanup(name) if name else ())
+
+
+class Rehearsed(Host):
+    def __init__(self, server: Server, root: str) -> None:
+        self.target = load_target(server.target or ASSUMED)
+        with vllm_of_root(Path(root)) as vllm:
+            self.dialect = Dialect.of_source(f"vllm in {root}", vllm.read)
+            if engine_for(vllm) is Engine.SCRIPTED:
+                raise no_engine("A sweep")
+            files = sorted(path for path in vllm.files.walk(vllm.path) if path.endswith(".py"))
+            self.identity = _hash_all(map(vllm.read, files))
+        self._options = ["--root", root]
+        self._options += ["--model", server.model] if server.model else []
+        self._options += ["--python", server.python] if server.python else []
+        self.program = []
+
+    def command(
+        self, words: list[str], environment: Mapping[str, str], port: int | None, name: str | None
+    ) -> Command:
+        patcher = [sys.executable, "-m", "patcher"] if name else ["patcher"]
+        address = [] if port is None else ["--port", str(port)]
+        return Command([*patcher, "rehearse", *self._options, *address, "--", *words], environment)
+
+
+def open_host(server: Server, models: Sequence[str], progress: Progress) -> Host:
+    if server.rehearse:
+        return Rehearsed(server, server.rehearse)
+    return Contained(server, models, progress) if server.image else Local(server)
+
+
+def _takes_flags(words: Sequence[str]) -> bool:
+    """A shell's -c drops the words after its script, unless that passes them on."""
+    if words and os.path.basename(words[0]) in _SHELLS and words[1:2] in ([], ["-c"], ["-lc"]):
+        return "$@" in "".join(words[2:3]) and len(words) > 3
+    return bool(words)
+
+
+def _address(port: int | None) -> list[str]:
+    return [] if port is None else ["--host", "127.0.0.1", "--port", str(port)]
+
+
+def _with_model(words: list[str], model: str | None) -> list[str]:
+    if model and _MODEL in words:
+        return [model if word == _MODEL else word for word in words]
+    if words[-1] == "serve" and model:
+        return [*words, model]
+    if model and values_of(words, "--model") != [model] and model not in words:
+        return [*words, "--model", model]
+    if not model and (_MODEL in words or words == list(_API_SERVER)):
+        raise BadInput("The plan names no model", "Give --model DIR, or `server.model`.")
+    return words
+
+
+def _locate(program: Path, words: Sequence[str], environment: Mapping[str, str]) -> Path | None:
+    """The vllm that `python -m vllm...` or `vllm serve` would import."""
+    if program.name == "vllm":
+        python = shutil.which("python3", path=program.parent)
+    else:
+        python = str(program) if any(word.startswith("vllm.") for word in words[1:4]) else None
+    if python is None:
+        return None
+    if vllm := vllm_of_python(python, environment):
+        return vllm
+    hint = "Give `server.command`, --image IMAGE or --rehearse --root DIR."
+    raise Unavailable(f"{python} has no vllm", hint)
+
+
+def _ask_for_help(words: Sequence[str], environment: Mapping[str, str]) -> Dialect:
+    """Of a script that passes its arguments on. A recent vLLM lists only groups of flags."""
+    for flag in ("--help", "--help=all"):
+        try:
+            ran = subprocess.run(
+                [*(word for word in words if word != _MODEL), flag],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=300,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise Unavailable(f"`server.command` doesn't answer {flag}: {error}") from None
+        dialect = Dialect.of_help(f"{words[0]} --help", ran.stdout.decode(errors="replace"))
+        if dialect.has_config or dialect.has_separate:
+            break
+    return dialect
+
+
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
+
+
+def _hash_all(contents: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for content in contents:
+        digest.update(content)
+    return digest.hexdigest()
