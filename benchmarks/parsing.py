@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from overlays.api.chat_api.payload.answers import Rewriter
-from overlays.api.chat_api.payload.tokens import Tokens
+from overlays.api.chat_api.payload.usage import TokenCounter
 from overlays.lib.qwen3_output.payload import Parser
 
 RUNS = 7
@@ -82,7 +82,7 @@ async def tenths(events: list[str]) -> list[float]:
                 marks.append(time.process_time())
             yield event
 
-    rewriter = Rewriter(lambda: Parser(False, TOOLS), Tokens(None), parallel=True)
+    rewriter = Rewriter(lambda: Parser(False, TOOLS), TokenCounter(None), parallel=True)
     async for _ in rewriter.stream(vendors()):
         pass
     marks.append(time.process_time())

@@ -7,13 +7,13 @@ import pytest
 from pydantic import BaseModel
 
 from overlays.api.chat_api.payload import history
-from overlays.api.chat_api.payload.later.request import todays_request
+from overlays.api.chat_api.payload.v064_plus.request import extend_chat_request
 
 QUESTION = [{"role": "user", "content": "?"}]
 BRIEFED = [{"role": "developer", "content": "Be brief."}, *QUESTION]
 
 
-@todays_request
+@extend_chat_request
 class ForksRequest(BaseModel):
     chat_template_kwargs: dict | None = None
     enable_thinking: bool | None = None

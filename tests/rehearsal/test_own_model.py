@@ -25,7 +25,7 @@ def test_a_model_counts_once_it_loads_weights(roots, tmp_path):
 @pytest.mark.parametrize(("patched", "calls"), [(False, ("get_slots",)), (True, ())])
 def test_only_the_trees_own_need_of_an_engine_at_hand_is_met(roots, tmp_path, patched, calls):
     root = copy_root(roots(patched=patched), tmp_path / "root")
-    file = root / (HANDLER if not patched else f"{VLLM}/_overlays/chat_api/early/chat.py")
+    file = root / (HANDLER if not patched else f"{VLLM}/_overlays/chat_api/v063/serving_chat.py")
     write(file, f"{file.read_text()}\n\ndef slots(self):\n    self.engine_client.get_slots()\n")
     assert traits_of(root).unserved_calls == calls
 

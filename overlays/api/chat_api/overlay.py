@@ -26,9 +26,9 @@ REASONING_IN_HISTORY = Insert(
 )
 
 
-def early(module: str, decorator: str, to: str) -> list[Edit]:
+def decorate(module: str, decorator: str, to: str) -> list[Edit]:
     return [
-        AddImport(f"from {OURS}.early.{module} import {decorator}"),
+        AddImport(f"from {OURS}.v063.{module} import {decorator}"),
         AddDecorator(decorator, to=to),
     ]
 
@@ -36,41 +36,43 @@ def early(module: str, decorator: str, to: str) -> list[Edit]:
 def in_place_of(name: str, module: str, ours: str) -> Edit:
     """Under the tree's own name, so that every route and helper there takes it."""
     bound = name if ours == name else f"{ours} as {name}"
-    return Insert(f"from {OURS}.early.{module} import {bound}", before="router = ...")
+    return Insert(f"from {OURS}.v063.{module} import {bound}", before="router = ...")
 
 
-EARLY: dict[str, list[Edit]] = {
+V063: dict[str, list[Edit]] = {
     SERVER: [
-        AddImport(f"from {OURS}.early.chat import chat_class"),
-        AddImport(f"from {OURS}.early.completion import completion_class"),
+        AddImport(f"from {OURS}.v063.serving_chat import chat_class"),
+        AddImport(f"from {OURS}.v063.serving_completion import completion_class"),
         in_place_of("ChatCompletionRequest", "request", "ChatRequest"),
         in_place_of("CompletionRequest", "request", "CompletionRequest"),
         in_place_of("TokenizeRequest", "request", "TokenizeRequest"),
-        in_place_of("OpenAIServingTokenization", "tokenization", "Tokenization"),
-        in_place_of("OpenAIServingEmbedding", "tokenization", "Embedding"),
+        in_place_of("OpenAIServingTokenization", "serving_tokenization", "ServingTokenization"),
+        in_place_of("OpenAIServingEmbedding", "serving_tokenization", "ServingEmbedding"),
         Replace("OpenAIServingCompletion", "completion_class(args)", within="init_app_state"),
-        *early("app", "completing_app", "build_app"),
+        *decorate("app", "extend_app", "build_app"),
     ],
-    "entrypoints/openai/protocol.py": early("fields", "taking_unknown_fields", "OpenAIBaseModel"),
+    "entrypoints/openai/protocol.py": decorate(
+        "unknown_fields", "allow_unknown_fields", "OpenAIBaseModel"
+    ),
     MESSAGES: [
-        *early("off_loop", "parsing_off_loop", "parse_chat_messages_futures"),
-        *early("off_loop", "rendering_off_loop", "apply_hf_chat_template"),
-        *early("prompts", "refusing_media", "parse_chat_messages_futures"),
-        *early("prompts", "reading_prompts", "apply_hf_chat_template"),
+        *decorate("thread_pool", "parse_in_thread_pool", "parse_chat_messages_futures"),
+        *decorate("thread_pool", "render_in_thread_pool", "apply_hf_chat_template"),
+        *decorate("chat_utils", "refuse_unsupported_media", "parse_chat_messages_futures"),
+        *decorate("chat_utils", "note_rendered_prompt", "apply_hf_chat_template"),
     ],
-    "core/scheduler.py": early("usage", "noting_cache_hits", "Scheduler.schedule"),
-    "engine/llm_engine.py": early(
-        "reasoning", "watching_reasoning", "LLMEngine._create_sequence_group_with_sampling"
+    "core/scheduler.py": decorate("usage", "record_cached_tokens", "Scheduler.schedule"),
+    "engine/llm_engine.py": decorate(
+        "reasoning", "track_reasoning", "LLMEngine._create_sequence_group_with_sampling"
     ),
-    "engine/output_processor/stop_checker.py": early(
-        "reasoning", "stopping_in_answers", "StopChecker._check_stop_strings"
+    "engine/output_processor/stop_checker.py": decorate(
+        "reasoning", "stop_only_in_content", "StopChecker._check_stop_strings"
     ),
-    "sequence.py": early("reasoning", "closing_reasoning", "Sequence.append_token_id"),
+    "sequence.py": decorate("reasoning", "close_reasoning_on_eos", "Sequence.append_token_id"),
 }
-LATER = {
-    layout.APP_STATE: ("handler", "reading_flags"),
-    layout.CHAT_REQUEST: ("request", "todays_request"),
-    layout.CHAT_HANDLER: ("handler", "with_chat_layer"),
+V064_PLUS = {
+    layout.APP_STATE: ("serving_chat", "read_server_args"),
+    layout.CHAT_REQUEST: ("request", "extend_chat_request"),
+    layout.CHAT_HANDLER: ("serving_chat", "with_chat_layer"),
 }
 
 
@@ -79,15 +81,15 @@ def edits(vllm: Installation) -> Edits:
         raise Unfit(f"this vLLM is too old: {sign}. The first release that fits is 0.6.3")
     if layout.has_v063_server(vllm):
         return {
-            **EARLY,
-            SERVER: [*EARLY[SERVER], around_their_handler(vllm)],
-            MESSAGES: [*EARLY[MESSAGES], *reasoning_in_history(vllm).get(MESSAGES, ())],
+            **V063,
+            SERVER: [*V063[SERVER], around_their_handler(vllm)],
+            MESSAGES: [*V063[MESSAGES], *reasoning_in_history(vllm).get(MESSAGES, ())],
         }
     hooks: dict[str, list[Edit]] = {}
-    for place, (module, decorator) in LATER.items():
+    for place, (module, decorator) in V064_PLUS.items():
         hooks.setdefault(file_of(place, vllm), []).extend(
             [
-                AddImport(f"from {OURS}.later.{module} import {decorator}"),
+                AddImport(f"from {OURS}.v064_plus.{module} import {decorator}"),
                 AddDecorator(decorator, to=place.definition),
             ]
         )
@@ -135,7 +137,7 @@ def require_a_reasoning_switch(vllm: Installation) -> None:
 
 def payload(vllm: Installation) -> list[str]:
     """Each form imports what only its own releases have."""
-    return ["*.py", "early/*" if layout.has_v063_server(vllm) else "later/*"]
+    return ["*.py", "v063/*" if layout.has_v063_server(vllm) else "v064_plus/*"]
 
 
 OVERLAY = Overlay(

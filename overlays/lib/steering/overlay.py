@@ -5,8 +5,10 @@ OVERLAY = Overlay(
     requires=["grammar"],
     edits={
         "engine/llm_engine.py": [
-            AddImport("from vllm._overlays.steering import preparing_steering"),
-            AddDecorator("preparing_steering", to="LLMEngine._create_sequence_group_with_sampling"),
+            AddImport("from vllm._overlays.steering import with_constraints_processor"),
+            AddDecorator(
+                "with_constraints_processor", to="LLMEngine._create_sequence_group_with_sampling"
+            ),
         ]
     },
 )

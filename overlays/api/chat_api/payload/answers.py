@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import Any, Callable
 
-from .tokens import Tokens
+from .usage import TokenCounter
 
 Json = dict[str, Any]
 
@@ -21,7 +21,7 @@ class Rewriter:
     def __init__(
         self,
         new_parser: Callable[[], Any],
-        usage: Tokens,
+        usage: TokenCounter,
         *,
         parallel: bool,
         shows_reasoning: bool = True,

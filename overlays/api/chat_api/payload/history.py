@@ -7,7 +7,7 @@ import functools
 import json
 from typing import Any
 
-from .surrogates import without_halves
+from .surrogates import replace_lone_surrogates
 
 Message = dict[str, Any]
 
@@ -155,7 +155,9 @@ def closed_arguments(given: Any) -> str:
     while isinstance(value, str):  # Some clients encode the text once more.
         value = _decoded(value)
     mapping = value if isinstance(value, dict) else {"arguments": value} if value else {}
-    return json.dumps(json.loads(without_halves(json.dumps(mapping).encode())), ensure_ascii=False)
+    return json.dumps(
+        json.loads(replace_lone_surrogates(json.dumps(mapping).encode())), ensure_ascii=False
+    )
 
 
 def _decoded(text: str) -> Any:

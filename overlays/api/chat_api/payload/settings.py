@@ -11,7 +11,7 @@ from typing import Any
 from transformers.utils.hub import cached_file
 from vllm.sampling_params import SamplingParams
 
-from . import claims
+from . import parser_names
 
 _FILE = "generation_config.json"
 _SAMPLING = (
@@ -22,7 +22,7 @@ _SAMPLING = (
 
 @dataclass(frozen=True)
 class Settings:
-    is_on: bool  # Whether any flag of ours is. If not, answers stay the vendor's.
+    enabled: bool  # Whether any flag of ours is. If not, answers stay the vendor's.
     parses_calls: bool
     parses_reasoning: bool
     separates_reasoning: bool  # By our parser, or by one that the vendor has.
@@ -31,7 +31,7 @@ class Settings:
     sampling: dict[str, Any]
     max_tokens: int | None  # For chats that set none.
 
-    def fill_in(self, request: Any) -> None:
+    def apply_sampling_defaults(self, request: Any) -> None:
         for name, value in self.sampling.items():
             if name not in request.model_fields_set or getattr(request, name) is None:
                 setattr(request, name, value)
@@ -42,19 +42,19 @@ OFF = Settings(False, False, False, False, False, {}, {}, None)
 
 def read_settings(args: argparse.Namespace) -> Settings:
     ours = {name: value for name, value in vars(args).items() if name.startswith("overlay_")}
-    claim = args.enable_auto_tool_choice and claims.tool_parsers.get(args.tool_call_parser)
+    claim = args.enable_auto_tool_choice and parser_names.tool_parsers.get(args.tool_call_parser)
     parses_calls = bool(claim and claim())
     theirs = getattr(args, "reasoning_parser", None) or getattr(
         getattr(args, "structured_outputs_config", None), "reasoning_parser", None
     )
     parses_reasoning = (
-        bool(ours.get("overlay_reasoning_parser")) or theirs in claims.reasoning_parsers
+        bool(ours.get("overlay_reasoning_parser")) or theirs in parser_names.reasoning_parsers
     )
-    is_on = parses_calls or parses_reasoning or any(value is not None for value in ours.values())
-    sampling = _sampling(args) if is_on else {}
+    enabled = parses_calls or parses_reasoning or any(value is not None for value in ours.values())
+    sampling = _sampling(args) if enabled else {}
     max_tokens = sampling.pop("max_tokens", None)
     return Settings(
-        is_on,
+        enabled,
         parses_calls,
         parses_reasoning,
         parses_reasoning or bool(theirs),

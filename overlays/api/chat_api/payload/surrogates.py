@@ -9,7 +9,7 @@ _ANY_HALF = re.compile(rb"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f][\da-f]{2}))", re.IGNORECASE)
 
 
-def without_halves(json_text: bytes) -> bytes:
+def replace_lone_surrogates(json_text: bytes) -> bytes:
     """Each escape of half a pair becomes U+FFFD."""
     if not _ANY_HALF.search(json_text):
         return json_text

@@ -12,16 +12,16 @@ _T = TypeVar("_T")
 _Budget = Optional[Annotated[int, Field(ge=-1)]]  # -1 is no limit.
 
 
-class Nested(BaseModel):
+class ThinkingConfig(BaseModel):
     type: Optional[_Word] = None
     enable: Optional[bool] = None
     enabled: Optional[bool] = None
     budget_tokens: _Budget = None
 
 
-class Thinking(BaseModel):
+class ThinkingFields(BaseModel):
     enable_thinking: Optional[bool] = None
-    thinking: Union[bool, _Word, Nested, None] = None
+    thinking: Union[bool, _Word, ThinkingConfig, None] = None
     reasoning_effort: Optional[
         Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
     ] = None
@@ -29,9 +29,9 @@ class Thinking(BaseModel):
     thinking_budget: _Budget = None
 
     @property
-    def thinking_switch(self) -> Optional[bool]:
+    def wants_thinking(self) -> Optional[bool]:
         """Of the ways to say it, the first that the request uses."""
-        nested = self.thinking if isinstance(self.thinking, Nested) else Nested()
+        nested = self.thinking if isinstance(self.thinking, ThinkingConfig) else ThinkingConfig()
         word = self.thinking if isinstance(self.thinking, str) else nested.type
         return _first(
             self.enable_thinking,
@@ -43,7 +43,7 @@ class Thinking(BaseModel):
 
     @property
     def budget(self) -> Optional[int]:
-        nested = self.thinking.budget_tokens if isinstance(self.thinking, Nested) else None
+        nested = self.thinking.budget_tokens if isinstance(self.thinking, ThinkingConfig) else None
         budget = _first(self.thinking_token_budget, self.thinking_budget, nested)
         return None if budget == -1 else budget
 

@@ -6,7 +6,7 @@ import argparse
 import functools
 from typing import Any, Callable
 
-from vllm._overlays.chat_api import claims
+from vllm._overlays.chat_api import parser_names
 
 _NAME = "qwen3"
 
@@ -38,7 +38,7 @@ def offer_reasoning_parser(manager: Any) -> None:
     """The flag takes only names that have a class, so a new name borrows the nearest."""
     if _NAME not in {**manager.reasoning_parsers, **getattr(manager, "lazy_parsers", {})}:
         manager.register_module(_NAME, module=manager.get_reasoning_parser("deepseek_r1"))
-    claims.reasoning_parsers.add(_NAME)
+    parser_names.reasoning_parsers.add(_NAME)
 
 
 def needing_no_switch(validate: Callable[..., None]) -> Callable[..., None]:

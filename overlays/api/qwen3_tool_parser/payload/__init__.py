@@ -6,7 +6,7 @@ import functools
 import sys
 from typing import Any
 
-from vllm._overlays.chat_api import claims
+from vllm._overlays.chat_api import parser_names
 from vllm._overlays.qwen3_output import Parser
 
 
@@ -22,7 +22,7 @@ def offer_tool_parser(manager: Any, base: type, keep_classes: bool = False) -> N
     for name in ("qwen3_coder", "qwen3_xml"):
         if not (keep_classes and name in theirs):
             manager.register_module(name, module=ours)
-        claims.tool_parsers[name] = functools.partial(still_means_ours, name)
+        parser_names.tool_parsers[name] = functools.partial(still_means_ours, name)
 
 
 class _WholeOutputs:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
-from vllm._overlays.steering import Steering, format_grammar
+from vllm._overlays.steering import OutputConstraints, format_grammar
 
 
 def enforcing_schema(to_sampling_params: Callable[..., Any]) -> Callable[..., Any]:
@@ -15,7 +15,7 @@ def enforcing_schema(to_sampling_params: Callable[..., Any]) -> Callable[..., An
         wanted = request.response_format
         # A named tool or a guided_* field brings a grammar of its own.
         if wanted and wanted.type == "json_schema" and not _is_guided(params):
-            Steering((format_grammar(wanted),)).add_to(params)
+            OutputConstraints((format_grammar(wanted),)).add_to(params)
         return params
 
     return with_schema

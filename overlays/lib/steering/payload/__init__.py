@@ -22,7 +22,7 @@ _DRAFTED = 18  # The states of two steps, each of a token and MTP's limit of 8 d
 
 
 @dataclass(frozen=True)
-class Steering:
+class OutputConstraints:
     """What a request wants. It is small, since it travels to the engine's process."""
 
     grammars: tuple[Any, ...] = ()  # The answer must fit one of these, if there are any.
@@ -49,7 +49,9 @@ def format_grammar(response_format: Any) -> Any:
     return JsonAnswer(wanted.json_schema, is_strict=wanted.strict is not False)
 
 
-def preparing_steering(create: Callable[..., SequenceGroup]) -> Callable[..., SequenceGroup]:
+def with_constraints_processor(
+    create: Callable[..., SequenceGroup],
+) -> Callable[..., SequenceGroup]:
     """In the engine, where the tokenizer and all the ids that end an answer are known."""
 
     @functools.wraps(create)
@@ -57,9 +59,11 @@ def preparing_steering(create: Callable[..., SequenceGroup]) -> Callable[..., Se
         group = create(engine, *args, **options)
         params = group.sampling_params
         for index, wanted in enumerate(params.logits_processors or ()):
-            if isinstance(wanted, Steering):
+            if isinstance(wanted, OutputConstraints):
                 tokenizer = engine.get_tokenizer(group.lora_request)
-                params.logits_processors[index] = _Processor(wanted, tokenizer, params)
+                params.logits_processors[index] = ConstraintsLogitsProcessor(
+                    wanted, tokenizer, params
+                )
         return group
 
     return create_and_prepare
@@ -82,10 +86,10 @@ def _vocabulary(tokenizer: Any) -> tuple[list[bytes | None], Any]:
     return spellings, Vocabulary(spellings)
 
 
-class _Processor:
+class ConstraintsLogitsProcessor:
     """vLLM gives one processor all of a request's choices, so a state is found by its tokens."""
 
-    def __init__(self, wanted: Steering, tokenizer: Any, params: SamplingParams) -> None:
+    def __init__(self, wanted: OutputConstraints, tokenizer: Any, params: SamplingParams) -> None:
         self._spellings, vocabulary = _vocabulary(tokenizer)
         self._matchers = [Matcher(grammar, vocabulary) for grammar in wanted.grammars]
         self._budget, self._owes_answer = wanted.budget, wanted.owes_answer

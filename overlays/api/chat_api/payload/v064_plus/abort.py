@@ -15,7 +15,7 @@ from typing import Any
 _cancelling: set[asyncio.Future[None]] = set()  # The loop holds a task only weakly.
 
 
-async def ending_with(results: Any, events: AsyncIterator[str]) -> AsyncIterator[str]:
+async def abort_on_exit(results: Any, events: AsyncIterator[str]) -> AsyncIterator[str]:
     """The events. However they end, the engine's `results` end too."""
     try:
         async for event in events:

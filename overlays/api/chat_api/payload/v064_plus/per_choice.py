@@ -16,7 +16,7 @@ from ..answers import Json, event_of
 Generate = Callable[[AsyncIterator[Any]], Any]  # Given the engine's results for one choice.
 
 
-async def whole_apart(generate: Generate, results: AsyncIterator[Any], count: int) -> Any:
+async def response_per_choice(generate: Generate, results: AsyncIterator[Any], count: int) -> Any:
     last: Any = None
     try:
         async for result in results:
@@ -40,7 +40,7 @@ async def whole_apart(generate: Generate, results: AsyncIterator[Any], count: in
     return first
 
 
-async def streams_apart(
+async def stream_per_choice(
     generate: Generate, results: AsyncIterator[Any], count: int
 ) -> AsyncIterator[str]:
     queues: list[asyncio.Queue[Any]] = [asyncio.Queue() for _ in range(count)]

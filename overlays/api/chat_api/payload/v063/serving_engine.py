@@ -10,14 +10,14 @@ from vllm.entrypoints.openai import protocol
 from vllm.entrypoints.openai.serving_engine import OpenAIServing
 
 from ..keep_alive import open_stream
-from . import off_loop
+from . import thread_pool
 from .errors import with_code
 from .tokenizer import guarded
 
 _MAX_TOKENIZED = 2**20  # Of a text that needn't fit the window.
 
 
-class Handler(OpenAIServing):
+class ServingBase(OpenAIServing):
     def create_error_response(self, *args: Any, **options: Any) -> Any:
         return with_code(super().create_error_response(*args, **options))
 
@@ -32,14 +32,14 @@ class Handler(OpenAIServing):
     ) -> Any:
         tokenize, tokenizer = super()._tokenize_prompt_input, self._guarded(request, tokenizer)
         work = functools.partial(tokenize, request, tokenizer, *args, **options)
-        return off_loop.step("tokenize", work)
+        return thread_pool.step("tokenize", work)
 
     def _tokenize_prompt_input_or_inputs(
         self, request: Any, tokenizer: Any, *args: Any, **options: Any
     ) -> Any:
         tokenizer = self._guarded(request, tokenizer)
         prompts = super()._tokenize_prompt_input_or_inputs(request, tokenizer, *args, **options)
-        return off_loop.step("tokenize", lambda: list(prompts))
+        return thread_pool.step("tokenize", lambda: list(prompts))
 
     def _guarded(self, request: Any, tokenizer: Any) -> Any:
         is_counted = isinstance(

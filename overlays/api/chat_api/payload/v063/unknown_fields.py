@@ -32,7 +32,7 @@ _REFUSED = {
 _noted: set[str] = set()
 
 
-def taking_unknown_fields(base: Any) -> Any:
+def allow_unknown_fields(base: Any) -> Any:
     """For the base of the tree's protocol. A subclass's own checks see the fields before this."""
 
     class Lenient(base):

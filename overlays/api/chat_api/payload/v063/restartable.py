@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 
 @functools.cache
-def can_repeat(handler: Callable[..., Any]) -> bool:
+def is_restartable(handler: Callable[..., Any]) -> bool:
     if hasattr(handler, "__wrapped__"):
         return False
     try:

@@ -15,33 +15,33 @@ from vllm.outputs import RequestOutput
 
 from ..answers import event_of
 from ..settings import Settings, read_settings
-from . import off_loop
-from .bounds import check_bounds
-from .handler import Handler
-from .request import CompletionRequest, as_ours
+from . import thread_pool
+from .request import CompletionRequest, convert_request
+from .serving_engine import ServingBase
+from .validation import validate_request
 
 
 def completion_class(args: argparse.Namespace) -> Callable[..., Any]:
-    return functools.partial(Completion, settings=read_settings(args))
+    return functools.partial(ServingCompletion, settings=read_settings(args))
 
 
-class Completion(Handler, OpenAIServingCompletion):
+class ServingCompletion(ServingBase, OpenAIServingCompletion):
     def __init__(self, *args: Any, settings: Settings, **options: Any) -> None:
         super().__init__(*args, **options)
         self._settings = settings
 
     async def create_completion(self, request: Any, *args: Any, **options: Any) -> Any:
         try:
-            request = as_ours(CompletionRequest, request)
-            check_bounds(request)
+            request = convert_request(CompletionRequest, request)
+            validate_request(request)
         except ValueError as error:
             return self.create_error_response(str(error))
         if request.max_tokens is None:  # OpenAI takes a null for the default.
             request.max_tokens = type(request).model_fields["max_tokens"].default
-        self._settings.fill_in(request)
+        self._settings.apply_sampling_defaults(request)
         create = functools.partial(super().create_completion, request, *args, **options)
-        answer = await off_loop.handle(create)
-        return await self._opened(answer) if self._settings.is_on else answer
+        answer = await thread_pool.handle(create)
+        return await self._opened(answer) if self._settings.enabled else answer
 
     def _tokenize_prompt_input_or_inputs(self, request: Any, *args: Any, **options: Any) -> Any:
         prompts = super()._tokenize_prompt_input_or_inputs(request, *args, **options)

@@ -13,17 +13,17 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
+from .body_limits import BodyLimits
 from .errors import in_plain_words, respond
-from .limits import Limits
 
 _DUMP = re.compile(rb"""['"]loc\\?['"]:|validation errors? for""")
 
 
-def completing_app(build_app: Callable[..., FastAPI]) -> Callable[..., FastAPI]:
+def extend_app(build_app: Callable[..., FastAPI]) -> Callable[..., FastAPI]:
     @functools.wraps(build_app)
     def build(*args: Any, **options: Any) -> FastAPI:
         app = build_app(*args, **options)
-        app.add_middleware(Limits)
+        app.add_middleware(BodyLimits)
         theirs = app.exception_handlers[RequestValidationError]
         app.add_exception_handler(RequestValidationError, functools.partial(_refuse, theirs))
         # After the tree's routes, so that one of its own wins. A model's name may be a path.

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _IMPOSSIBLE = -9999.0  # OpenAI's word for minus infinity, which JSON lacks.
 
 
-def mend_results(client: EngineClient) -> None:
+def fix_engine_outputs(client: EngineClient) -> None:
     generate = client.generate
 
     def mended(prompt: Any, sampling_params: SamplingParams, *args: Any, **options: Any) -> Any:

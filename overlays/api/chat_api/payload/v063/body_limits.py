@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from fastapi.datastructures import Headers
 
-from ..surrogates import without_halves
-from . import off_loop
+from ..surrogates import replace_lone_surrogates
+from . import thread_pool
 from .errors import respond
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _TEXT_PER_TOKEN, _LEAST_TEXT = 32, 8 * 2**20
 _DATA_URL = re.compile(rb'"data:[^",]{0,200};base64,[^"]*')
 
 
-class Limits:
+class BodyLimits:
     """An ASGI middleware. It reads the whole body, and hands it on in one piece."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -42,7 +42,7 @@ class Limits:
         async def receive_again() -> Message:
             return {"type": "http.request", "body": unread.pop()} if unread else await receive()
 
-        with off_loop.for_body_of(len(unread[0])):
+        with thread_pool.for_body_of(len(unread[0])):
             await self._app(scope, receive_again, send)
 
 
@@ -67,7 +67,7 @@ async def _checked_body(scope: Scope, receive: Receive) -> bytes:
     if size > _LEAST_TEXT:
         _check_text(body, scope["app"].state.openai_serving_chat.max_model_len)
     # Some clients write half of a surrogate pair as three bytes, and not as an escape.
-    return without_halves(re.sub(rb"\xed[\xa0-\xbf][\x80-\xbf]", "\ufffd".encode(), body))
+    return replace_lone_surrogates(re.sub(rb"\xed[\xa0-\xbf][\x80-\xbf]", "\ufffd".encode(), body))
 
 
 def _check_size(size: int) -> None:

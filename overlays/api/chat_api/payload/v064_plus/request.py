@@ -9,8 +9,8 @@ from pydantic import TypeAdapter, ValidationError, model_validator
 
 from ..allowed_tools import name_of, read_allowed_tools
 from ..history import checked_messages
-from ..surrogates import without_halves
-from ..thinking import Thinking
+from ..surrogates import replace_lone_surrogates
+from ..thinking import ThinkingFields
 
 # These are for a provider's own bookkeeping, and ask nothing of the answer.
 _BOOKKEEPING = (
@@ -20,7 +20,7 @@ _BOOKKEEPING = (
 _UPSTREAM = ("reasoning_effort", "thinking_token_budget")  # Some releases have these as well.
 
 
-def todays_request(theirs: Any) -> Any:
+def extend_chat_request(theirs: Any) -> Any:
     class Request(theirs):
         __module__, __qualname__, __doc__ = theirs.__module__, theirs.__qualname__, theirs.__doc__
 
@@ -43,7 +43,7 @@ def _in_their_words(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, 
     given, allowed = read_allowed_tools(given)
     if allowed:  # Their grammars take all the tools or one, so the model is shown no others.
         given = {**given, "tools": [tool for tool in given["tools"] if name_of(tool) in allowed]}
-    wish = Thinking.model_validate(_to_translate(given, fields))
+    wish = ThinkingFields.model_validate(_to_translate(given, fields))
     data = {
         key: value
         for key, value in given.items()
@@ -54,9 +54,9 @@ def _in_their_words(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, 
         data["reasoning_effort"] = wish.reasoning_effort
 
     values = data.get("chat_template_kwargs") or {}
-    if wish.thinking_switch is not None and isinstance(values, dict):
-        data["chat_template_kwargs"] = {"enable_thinking": wish.thinking_switch, **values}
-    if wish.budget is not None and wish.thinking_switch is not False:
+    if wish.wants_thinking is not None and isinstance(values, dict):
+        data["chat_template_kwargs"] = {"enable_thinking": wish.wants_thinking, **values}
+    if wish.budget is not None and wish.wants_thinking is not False:
         if "thinking_token_budget" not in fields:
             raise ValueError("This release of vLLM can't hold thinking to a budget.")
         data["thinking_token_budget"] = wish.budget
@@ -67,15 +67,15 @@ def _in_their_words(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, 
 
 def _whole(messages: list[dict[str, Any]]) -> Any:
     written = json.dumps(messages, default=str).encode()  # Their own code may pass any object.
-    mended = without_halves(written)
+    mended = replace_lone_surrogates(written)
     return messages if mended == written else json.loads(mended)
 
 
 def _to_translate(given: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     """The words for thinking, but for those to which a fork gives a meaning of its own."""
-    words = {key: given[key] for key in Thinking.model_fields if key in given}
+    words = {key: given[key] for key in ThinkingFields.model_fields if key in given}
     for key, value in list(words.items()):
-        is_shared = key in _UPSTREAM and _takes(Thinking.model_fields[key], value)
+        is_shared = key in _UPSTREAM and _takes(ThinkingFields.model_fields[key], value)
         if not is_shared and _takes(fields.get(key), value):
             del words[key]
     return words

@@ -6,20 +6,20 @@ from typing import Any
 
 from vllm._overlays.grammar import ToolCalls
 from vllm._overlays.qwen3_output import Parser, starts_thinking
-from vllm._overlays.steering import Steering, format_grammar
+from vllm._overlays.steering import OutputConstraints, format_grammar
 from vllm.entrypoints.openai import protocol
 
 from ..settings import Settings
-from .bounds import GUIDES
-from .reasoning import Reasons
+from .reasoning import ReasoningParams
+from .validation import GUIDED_FIELDS
 
 
-class Turn:
+class ChatContext:
     """Raises ValueError for what can't be honoured. It compiles grammars, so it may be slow."""
 
     def __init__(self, request: Any, settings: Settings, tokenizer: Any) -> None:
         self._settings, self.tokenizer = settings, tokenizer
-        self._budget = request._new.budget
+        self._budget = request._new_fields.budget
         self._thinking: bool | None = False
         self.tools = request.offered_tools() if settings.parses_calls else []
         self._is_narrowed = bool(self.tools) and len(self.tools) < len(request.tools)
@@ -27,43 +27,45 @@ class Turn:
         if not settings.parses_calls:
             _refuse_what_needs_our_parser(request)
         # The vendor's grammars hold from the first token, and so leave no room for reasoning.
-        self._is_vendor_guided = any(getattr(request, name) for name in GUIDES) or bool(
+        self._is_vendor_guided = any(getattr(request, name) for name in GUIDED_FIELDS) or bool(
             request.named_tool and not self.tools
         )
-        self._has_format = settings.is_on and not self._is_vendor_guided
+        self._has_format = settings.enabled and not self._is_vendor_guided
         self._grammars = self._choose_grammars(request) if self._has_format else ()
-        if self._is_vendor_guided and settings.is_on and self._choose_grammars(request):
+        if self._is_vendor_guided and settings.enabled and self._choose_grammars(request):
             raise ValueError("The vendor's grammars can't be combined with a format or a tool's.")
-        if request.use_beam_search and (settings.is_on or self._budget is not None):
+        if request.use_beam_search and (settings.enabled or self._budget is not None):
             raise ValueError("Beam search doesn't work with the Qwen3 parsers or a budget.")
         for grammar in self._grammars:
             grammar.check()
 
-    def __deepcopy__(self, memo: Any) -> Turn:
+    def __deepcopy__(self, memo: Any) -> ChatContext:
         return self  # A handler that copies its request must not copy the tokenizer.
 
     def read_prompt(self, prompt: str) -> None:
         self._thinking = False if self._is_vendor_guided else starts_thinking(prompt)
 
-    def without_our_part(self, request: Any) -> Any:
+    def request_for_vllm(self, request: Any) -> Any:
         """The request as the vendor's code should see it once the prompt is made."""
         changes: dict[str, Any] = {"continue_final_message": False}  # It would echo the message.
         if self.tools:
             changes["tool_choice"] = "none"
         if self._has_format:
             changes["response_format"] = None
-        if self._settings.is_on:
+        if self._settings.enabled:
             changes.update(stream_options=None, echo=False)
         return request.model_copy(update=changes)
 
-    def steer(self, params: Any) -> None:
+    def constrain(self, params: Any) -> None:
         # Reasoning that nobody takes out of the content would break the content's format.
         may_think = self._settings.separates_reasoning or not self._grammars
         thinking = self._thinking if may_think else False
         if self._grammars or (self._budget is not None and thinking is not False):
-            Steering(self._grammars, thinking, self._budget, self._is_narrowed).add_to(params)
+            OutputConstraints(self._grammars, thinking, self._budget, self._is_narrowed).add_to(
+                params
+            )
         if self._settings.separates_reasoning and thinking is not False:
-            Reasons(thinking, may_call=bool(self.tools)).add_to(params)
+            ReasoningParams(thinking, may_call=bool(self.tools)).add_to(params)
 
     def new_parser(self) -> Any:
         return Parser(self._thinking if self._settings.parses_reasoning else False, self.tools)

@@ -21,7 +21,7 @@ _ANY_TOOL = [{"function": {"name": "any"}}]  # The parser passes on calls of oth
 
 
 @dataclass(frozen=True)
-class Reasons:
+class ReasoningParams:
     """Marks a request. It travels among the logits processors, as nothing else of ours can."""
 
     thinking: bool | None  # None: only if the output opens with the tag.
@@ -31,26 +31,28 @@ class Reasons:
         params.logits_processors = [*(params.logits_processors or ()), self]
 
 
-def watching_reasoning(create: Callable[..., SequenceGroup]) -> Callable[..., SequenceGroup]:
+def track_reasoning(create: Callable[..., SequenceGroup]) -> Callable[..., SequenceGroup]:
     @functools.wraps(create)
     def create_and_watch(engine: LLMEngine, *args: Any, **options: Any) -> SequenceGroup:
         group = create(engine, *args, **options)
         params = group.sampling_params
-        for mark in [one for one in params.logits_processors or () if isinstance(one, Reasons)]:
+        for mark in [
+            one for one in params.logits_processors or () if isinstance(one, ReasoningParams)
+        ]:
             params.logits_processors.remove(mark)
             for sequence in group.get_seqs():
-                sequence.reasoning_watch = _Watch(mark, engine, group)
+                sequence.reasoning_tracker = _ReasoningTracker(mark, engine, group)
         return group
 
     return create_and_watch
 
 
-def closing_reasoning(append_token_id: Callable[..., None]) -> Callable[..., None]:
+def close_reasoning_on_eos(append_token_id: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(append_token_id)
     def append(
         sequence: Sequence, token_id: int, logprobs: dict[int, Any], *args: Any, **options: Any
     ) -> None:
-        watch = getattr(sequence, "reasoning_watch", None)
+        watch = getattr(sequence, "reasoning_tracker", None)
         if watch and watch.is_too_early(token_id, sequence):
             others = {token: entry for token, entry in logprobs.items() if token != token_id}
             token_id, logprobs = watch.closing, {**others, watch.closing: logprobs[token_id]}
@@ -59,10 +61,10 @@ def closing_reasoning(append_token_id: Callable[..., None]) -> Callable[..., Non
     return append
 
 
-def stopping_in_answers(check_stop_strings: Callable[..., Any]) -> Callable[..., Any]:
+def stop_only_in_content(check_stop_strings: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(check_stop_strings)
     def check(seq: Sequence, new_char_count: int, *args: Any, **options: Any) -> Any:
-        watch, text = getattr(seq, "reasoning_watch", None), seq.output_text
+        watch, text = getattr(seq, "reasoning_tracker", None), seq.output_text
         if not (watch and watch.has_stops):
             return check_stop_strings(seq, new_char_count, *args, **options)
         start = watch.start_of_answer(text)
@@ -76,10 +78,10 @@ def stopping_in_answers(check_stop_strings: Callable[..., Any]) -> Callable[...,
     return check
 
 
-class _Watch:
+class _ReasoningTracker:
     """It keeps no position, so all of a request's choices share one."""
 
-    def __init__(self, mark: Reasons, engine: LLMEngine, group: SequenceGroup) -> None:
+    def __init__(self, mark: ReasoningParams, engine: LLMEngine, group: SequenceGroup) -> None:
         params = group.sampling_params
         self._mark, self.has_stops = mark, bool(params.stop)
         self._tokenizer = engine.get_tokenizer(group.lora_request)
@@ -90,7 +92,7 @@ class _Watch:
         if more or params.ignore_eos or engine.scheduler_config.is_multi_step:
             self._ends = set()
 
-    def __deepcopy__(self, memo: Any) -> _Watch:
+    def __deepcopy__(self, memo: Any) -> _ReasoningTracker:
         return self  # A fork copies its sequence, and must not copy the tokenizer.
 
     def start_of_answer(self, text: str) -> int | None:

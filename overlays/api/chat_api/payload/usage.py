@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from vllm.outputs import RequestOutput
 
 
-class Tokens:
+class TokenCounter:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._choices: dict[int, list[int]] = defaultdict(list)

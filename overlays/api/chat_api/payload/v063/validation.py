@@ -13,16 +13,16 @@ _RANGES = {
     "n": (1, 2**31),
     "best_of": (1, 2**31),
 }
-GUIDES = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
+GUIDED_FIELDS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
 _MAX_STOPS = 1024  # The engine seeks each after every token.
 # The vendor's beam search would ignore these, or fail on them.
 _NOT_FOR_BEAMS = (
     *("echo", "stop", "stop_token_ids", "min_tokens", "logit_bias", "allowed_token_ids"),
-    *GUIDES,
+    *GUIDED_FIELDS,
 )
 
 
-def check_bounds(request: Any) -> None:
+def validate_request(request: Any) -> None:
     for name, (low, high) in _RANGES.items():
         value = getattr(request, name)
         if value is not None and not low <= value <= high:  # NaN is in no range.
@@ -42,7 +42,7 @@ def _check_masks(request: Any) -> None:
     """Two that leave no token between them make the sampler's probabilities NaN."""
     allowed = getattr(request, "allowed_token_ids", None)
     is_held = _has_format(request) or any(
-        getattr(request, name, None) for name in (*GUIDES, "named_tool")
+        getattr(request, name, None) for name in (*GUIDED_FIELDS, "named_tool")
     )
     if is_held and allowed is not None:
         raise ValueError("allowed_token_ids can't be combined with a format or a grammar.")

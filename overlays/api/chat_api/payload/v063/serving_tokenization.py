@@ -10,17 +10,17 @@ from vllm.entrypoints.openai.serving_embedding import OpenAIServingEmbedding
 from vllm.entrypoints.openai.serving_tokenization import OpenAIServingTokenization
 from vllm.transformers_utils.tokenizer import MistralTokenizer
 
-from . import off_loop
-from .chat import Chat
-from .handler import Handler
+from . import thread_pool
 from .request import ChatRequest
+from .serving_chat import ServingChat
+from .serving_engine import ServingBase
 
 
-class Tokenization(Handler, OpenAIServingTokenization):
+class ServingTokenization(ServingBase, OpenAIServingTokenization):
     async def create_tokenize(self, request: Any, *args: Any, **options: Any) -> Any:
         if isinstance(request, ChatRequest):
             if not isinstance(await self.engine_client.get_tokenizer(None), MistralTokenizer):
-                return await Chat.serving[self.engine_client].tokenize(request)
+                return await ServingChat.serving[self.engine_client].tokenize(request)
             # That tokenizer renders straight to tokens, past the step where a chat is stopped.
             known = set(protocol.TokenizeChatRequest.model_fields)
             request = protocol.TokenizeChatRequest(**request.model_dump(include=known))
@@ -40,11 +40,13 @@ class Tokenization(Handler, OpenAIServingTokenization):
 
     async def _handled(self, create: functools.partial[Any]) -> Any:
         try:
-            return await off_loop.handle(create)
+            return await thread_pool.handle(create)
         except ValueError as error:  # The tree's own expects none.
             return self.create_error_response(str(error))
 
 
-class Embedding(Handler, OpenAIServingEmbedding):
+class ServingEmbedding(ServingBase, OpenAIServingEmbedding):
     async def create_embedding(self, *args: Any, **options: Any) -> Any:
-        return await off_loop.handle(functools.partial(super().create_embedding, *args, **options))
+        return await thread_pool.handle(
+            functools.partial(super().create_embedding, *args, **options)
+        )

@@ -12,14 +12,14 @@ from .. import history
 from ..keep_alive import kept_alive
 from ..settings import OFF, read_settings
 from . import anthropic
-from .dropping import ending_with
-from .turn import Turn
+from .abort import abort_on_exit
+from .context import ChatContext
 
 _Function = Callable[..., Any]
 _settings = OFF  # Until a server starts. A batch runner never does.
 
 
-def reading_flags(init_app_state: _Function) -> _Function:
+def read_server_args(init_app_state: _Function) -> _Function:
     @functools.wraps(init_app_state)
     def start(*args: Any, **options: Any) -> Any:
         global _settings
@@ -44,7 +44,7 @@ def _preparing(create: _Function) -> _Function:
         if history.may_need_rearranging(request, self):
             tokenizer, template = await _tokenizer(self), self.chat_template
             request.messages = history.for_template(request.messages, tokenizer, template)
-        _settings.fill_in(request)
+        _settings.apply_sampling_defaults(request)
         if _settings.max_tokens and not getattr(request, "max_completion_tokens", None):
             request.max_tokens = request.max_tokens or _settings.max_tokens
         if _settings.template_kwargs:
@@ -59,13 +59,13 @@ def _rewriting_stream(generate: _Function) -> _Function:
     @functools.wraps(generate)
     def rewritten(self: Any, *args: Any, **options: Any) -> Any:
         call = _bound(generate, self, *args, **options)
-        results, turn = call.arguments["result_generator"], Turn(_settings, call)
+        results, turn = call.arguments["result_generator"], ChatContext(_settings, call)
         events = turn.run(generate)
         if not turn.is_ours:
             return events
         # Anthropic's converter takes a comment for a fault, and ends the stream.
         deliver = anthropic.piecemeal if anthropic.is_anthropics(self) else kept_alive
-        return ending_with(results, deliver(turn.rewriter.stream(events)))
+        return abort_on_exit(results, deliver(turn.rewriter.stream(events)))
 
     return rewritten
 
@@ -73,7 +73,7 @@ def _rewriting_stream(generate: _Function) -> _Function:
 def _rewriting_whole(generate: _Function) -> _Function:
     @functools.wraps(generate)
     async def rewritten(self: Any, *args: Any, **options: Any) -> Any:
-        turn = Turn(_settings, _bound(generate, self, *args, **options))
+        turn = ChatContext(_settings, _bound(generate, self, *args, **options))
         response = await turn.run(generate)
         if not (turn.is_ours and hasattr(response, "choices")):
             return response

@@ -19,10 +19,10 @@ from vllm.entrypoints.openai import protocol
 
 from ..allowed_tools import read_allowed_tools
 from ..history import check_parts, checked_messages
-from ..thinking import Nested, Thinking
+from ..thinking import ThinkingConfig, ThinkingFields
+from .chat_utils import current_request
 from .errors import in_plain_words
-from .fields import ignore
-from .prompts import current_request
+from .unknown_fields import ignore
 
 _MAX_PROMPTS = 2048
 _Request = TypeVar("_Request", bound=BaseModel)
@@ -36,7 +36,7 @@ class _Tool(protocol.ChatCompletionToolsParam):
     function: _Function
 
 
-class NewFields(Thinking):
+class NewFields(ThinkingFields):
     """The fields that 0.6.3 lacks. A tree that has added one keeps its own type for it."""
 
     max_completion_tokens: Optional[int] = None
@@ -61,11 +61,11 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
     ] = "none"
     parallel_tool_calls: Optional[bool] = None
 
-    _new: NewFields = PrivateAttr(default_factory=NewFields)
+    _new_fields: NewFields = PrivateAttr(default_factory=NewFields)
     _allowed: Optional[frozenset[str]] = PrivateAttr(default=None)
     _is_only_tokenized: bool = PrivateAttr(default=False)
     # The vendor's handler passes the request from step to step, so this travels with it.
-    _turn: Any = PrivateAttr(default=None)
+    _context: Any = PrivateAttr(default=None)
 
     @model_validator(mode="before")
     @classmethod
@@ -90,7 +90,7 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         if given.get("continue_final_message") and given.get("add_generation_prompt") is None:
             given = {**given, "add_generation_prompt": False}
         if isinstance(nested := given.get("thinking"), dict):
-            for name in nested.keys() - Nested.model_fields.keys():
+            for name in nested.keys() - ThinkingConfig.model_fields.keys():
                 ignore(name, nested[name])
         new = NewFields.understood(given)
         try:
@@ -102,7 +102,7 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
                 raise
             request = _validated(validate, _without(given, shared))
             request.max_completion_tokens = new.max_completion_tokens
-        request._new, request._allowed = new, allowed
+        request._new_fields, request._allowed = new, allowed
         if request.logprobs and request.top_logprobs is None:  # The vendor's code would give none.
             request.top_logprobs = 0
         # A tree that knows the newer name may have capped it, or moved it to the older already.
@@ -110,7 +110,11 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         if most is not None and request.max_tokens == given.get("max_tokens"):
             request.max_tokens = most
         if (first := current_request()) and first.messages == request.messages:
-            request._new, request._allowed, request._turn = first._new, first._allowed, first._turn
+            request._new_fields, request._allowed, request._context = (
+                first._new_fields,
+                first._allowed,
+                first._context,
+            )
         if request.named_tool and not request.offered_tools():
             raise ValueError(f"`tool_choice` names {request.named_tool}, which is not in `tools`.")
         return request
@@ -137,12 +141,12 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         return self.named_tool in (None, name) and (self._allowed is None or name in self._allowed)
 
     def to_sampling_params(self, *args: Any, **options: Any) -> Any:
-        if self._turn is None:  # A kit's own route has made it, and serves it by itself.
+        if self._context is None:  # A kit's own route has made it, and serves it by itself.
             return super().to_sampling_params(*args, **options)
-        params = super(ChatRequest, self._turn.without_our_part(self)).to_sampling_params(
+        params = super(ChatRequest, self._context.request_for_vllm(self)).to_sampling_params(
             *args, **options
         )
-        self._turn.steer(params)
+        self._context.constrain(params)
         return params
 
 
@@ -172,7 +176,7 @@ TokenizeRequest = Annotated[
 ]
 
 
-def as_ours(kind: type[_Request], request: Any) -> _Request:
+def convert_request(kind: type[_Request], request: Any) -> _Request:
     """A route that the tree has added may make its requests from the tree's own class."""
     if isinstance(request, kind):
         return request

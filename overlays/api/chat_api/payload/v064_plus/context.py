@@ -12,17 +12,17 @@ from vllm._overlays.qwen3_output import Parser, starts_thinking
 
 from ..answers import Rewriter
 from ..settings import Settings
-from ..tokens import Tokens
-from .choices import streams_apart, whole_apart
+from ..usage import TokenCounter
+from .per_choice import response_per_choice, stream_per_choice
 
-_GUIDES = (
+_GUIDED_FIELDS = (
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
     *("structural_tag", "structured_outputs"),
 )
 _TAIL = 1024  # Tokens at the end of a prompt, in which to look for the last turn.
 
 
-class Turn:
+class ChatContext:
     """`call` holds the arguments for one of the handler's two generators."""
 
     def __init__(self, settings: Settings, call: inspect.BoundArguments) -> None:
@@ -40,10 +40,10 @@ class Turn:
         self._they_split = self._reasons and not is_free
         self._thinking: bool | None = None
         self._has_prompt = False
-        self._is_apart = settings.is_on and self._calls_are_theirs and (request.n or 1) > 1
+        self._is_apart = settings.enabled and self._calls_are_theirs and (request.n or 1) > 1
 
         self.is_ours = bool(self._tools or self._reasons)
-        self._tokens = Tokens(call.arguments["tokenizer"])
+        self._tokens = TokenCounter(call.arguments["tokenizer"])
         is_set = "parallel_tool_calls" in request.model_fields_set  # Its default was once false.
         self.rewriter = Rewriter(
             lambda: Parser(self._thinking if self._reasons else False, self._tools),
@@ -65,7 +65,7 @@ class Turn:
             self._show_them_the_tag()
         if not self._is_apart:
             return self._answer(generate, {}, arguments["result_generator"])
-        apart = streams_apart if self._request.stream else whole_apart
+        apart = stream_per_choice if self._request.stream else response_per_choice
         one = functools.partial(self._answer, generate, {"n": 1})
         return apart(one, arguments["result_generator"], self._request.n)
 
@@ -141,4 +141,4 @@ def _tagged(text: str) -> str:
 
 def _is_held(request: Any) -> bool:
     has_format = request.response_format and request.response_format.type != "text"
-    return bool(has_format or any(getattr(request, name, None) for name in _GUIDES))
+    return bool(has_format or any(getattr(request, name, None) for name in _GUIDED_FIELDS))

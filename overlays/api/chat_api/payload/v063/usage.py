@@ -6,13 +6,13 @@ import functools
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Callable
 
-from ..tokens import Tokens
+from ..usage import TokenCounter
 
 if TYPE_CHECKING:
     from vllm.outputs import RequestOutput
 
 
-def noting_cache_hits(schedule: Callable[..., Any]) -> Callable[..., Any]:
+def record_cached_tokens(schedule: Callable[..., Any]) -> Callable[..., Any]:
     """For the scheduler. A request's metrics go out with each of its outputs."""
 
     @functools.wraps(schedule)
@@ -28,7 +28,7 @@ def noting_cache_hits(schedule: Callable[..., Any]) -> Callable[..., Any]:
     return schedule_and_note
 
 
-class Usage(Tokens):
+class V063TokenCounter(TokenCounter):
     def __init__(self, tokenizer: Any) -> None:
         super().__init__(tokenizer)
         self._prompt = 0

@@ -16,7 +16,7 @@ from collections.abc import Awaitable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, TypeVar
 
-from .repeating import can_repeat
+from .restartable import is_restartable
 
 _T = TypeVar("_T")
 _SHORT_BODY = 16 * 1024  # Takes a few milliseconds, which the way through a thread would double.
@@ -39,7 +39,7 @@ def for_body_of(size: int) -> Iterator[None]:
 async def handle(handler: functools.partial[Awaitable[_T]], *, is_slow: bool = False) -> _T:
     """`is_slow` says that the request may take long although it is short."""
     method = getattr(handler.func, "__func__", handler.func)
-    if not ((is_slow or _is_long.get()) and can_repeat(method)):
+    if not ((is_slow or _is_long.get()) and is_restartable(method)):
         return await handler()
     run = _Run()
     token = _run.set(run)
@@ -77,7 +77,7 @@ def step(name: str, work: Callable[[], _T]) -> _T:
     return result
 
 
-def rendering_off_loop(render: Callable[..., Any]) -> Callable[..., Any]:
+def render_in_thread_pool(render: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(render)
     def render_in_thread(*args: Any, **options: Any) -> Any:
         return step("render", lambda: render(*args, **options))
@@ -85,7 +85,7 @@ def rendering_off_loop(render: Callable[..., Any]) -> Callable[..., Any]:
     return render_in_thread
 
 
-def parsing_off_loop(parse: Callable[..., Any]) -> Callable[..., Any]:
+def parse_in_thread_pool(parse: Callable[..., Any]) -> Callable[..., Any]:
     """Beside the conversation, it returns a coroutine that fetches the images."""
 
     @functools.wraps(parse)

@@ -18,7 +18,7 @@ current_request = _request.get  # The chat that the tree's handler is serving, i
 
 
 @contextlib.contextmanager
-def serving(request: Any) -> Iterator[None]:
+def handling(request: Any) -> Iterator[None]:
     token = _request.set(request)
     try:
         yield
@@ -26,7 +26,7 @@ def serving(request: Any) -> Iterator[None]:
         _request.reset(token)
 
 
-def refusing_media(parse: Callable[..., Any]) -> Callable[..., Any]:
+def refuse_unsupported_media(parse: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(parse)
     def parse_text(messages: Any, model_config: Any, *args: Any, **options: Any) -> Any:
         if current_request() and not model_config.is_multimodal_model:
@@ -36,12 +36,12 @@ def refusing_media(parse: Callable[..., Any]) -> Callable[..., Any]:
     return parse_text
 
 
-def reading_prompts(render: Callable[..., Any]) -> Callable[..., Any]:
+def note_rendered_prompt(render: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(render)
     def render_and_read(*args: Any, **options: Any) -> Any:
         prompt, request = render(*args, **options), current_request()
         if request and isinstance(prompt, str):
-            request._turn.read_prompt(prompt)
+            request._context.read_prompt(prompt)
         return prompt
 
     return render_and_read

@@ -1,1 +1,0 @@
-"""For 0.6.3: subclasses of its request and handlers, which also steer the sampling."""
