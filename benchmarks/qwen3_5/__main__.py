@@ -1,6 +1,6 @@
 """Our Qwen3.5 model and its MTP, in a patched tree's engine, beside transformers 5 on one GPU.
 
-Usage: python -m benchmarks.qwen3_5 --help. The method is in docs/model.md and docs/mtp.md.
+Usage: python -m benchmarks.qwen3_5 --help. The method is in docs/benchmarks.md.
 """
 
 import json
