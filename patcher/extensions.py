@@ -1,4 +1,4 @@
-"""Find overlays, targets, recipes, suites and plans: patcher's own, and those of its users.
+"""Find overlays, traps, targets, recipes, suites and plans: patcher's own, and its users'.
 
 An extension is a folder laid out like patcher's repository. A variable or an installed package
 names it. Finding runs none of its code.
@@ -26,6 +26,7 @@ class Kind(NamedTuple):
 
 
 DECLARATION = "overlay.py"
+TRAP_DECLARATION = "trap.py"
 _DIFFS = (".patch", ".diff")
 GROUPS = ("fixes", "api", "models", "lib")  # An overlay's folder may lie in one, or beside them.
 _FOLDERS = ("*", *(f"{group}/*" for group in GROUPS))
@@ -34,6 +35,7 @@ OVERLAYS = Kind(
     "overlays",
     (*(f"{folder}/{DECLARATION}" for folder in _FOLDERS), *(f"*{end}" for end in _DIFFS)),
 )
+TRAPS = Kind("trap", "overlays", tuple(f"{folder}/{TRAP_DECLARATION}" for folder in _FOLDERS))
 TARGETS = Kind("target", "targets", ("*.toml",))
 RECIPES = Kind("recipe", "images", ("*/recipe.toml",))
 SUITES = Kind("suite", "verify/smoke", ("*.toml",))
@@ -111,7 +113,7 @@ def _named(folder: Path, kind: Kind) -> Iterator[tuple[str, Path]]:
         for path in sorted(folder.glob(pattern)):
             name = path.parent.name if "/" in pattern else path.stem
             if not name.startswith("."):  # An editor's lock, or the ._NAME that macOS leaves.
-                yield overlay_name(name) if kind is OVERLAYS else name.lower(), path
+                yield overlay_name(name) if kind in (OVERLAYS, TRAPS) else name.lower(), path
 
 
 def _extensions() -> dict[Path, str]:

@@ -72,12 +72,14 @@ def pack_tool(runtime: Runtime, more: Mapping[str, bytes], progress: Progress) -
 
 
 def users_files(catalog: Catalog) -> Iterator[tuple[str, bytes]]:
-    """The user's overlays and targets, laid out as one extension.
+    """The user's overlays, traps and targets, laid out as one extension.
 
     All of them, since what an overlay requires may depend on the tree.
     """
     for name, path in extensions.users(extensions.TARGETS).items():
         yield f"targets/{name}.toml", path.read_bytes()
+    for path in extensions.users(extensions.TRAPS).values():
+        yield from files_under(path.parent, f"overlays/{path.parent.name}/")
     for name in catalog:
         path, source = catalog.origin(name)
         if source == extensions.BUILT_IN:

@@ -5,10 +5,12 @@ import contextlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from patcher.launch.arguments import Options
 from patcher.launch.command import Launch
-from patcher.launch.model import Model
+from patcher.launch.findings import Fault
+from patcher.launch.model import Model, read_json
 from patcher.launch.places import Places
 from patcher.patching.detect import System
 from patcher.syntax.patterns import Pattern
@@ -43,6 +45,25 @@ class LaunchContext:
         if self.given_model is None:
             raise Unknowable("no --model was given")
         return self.given_model
+
+    def flag(self, name: str) -> Any:
+        return self.options[name]
+
+    def is_set(self, name: str) -> bool:
+        return name in self.options.given or bool(self.launch.environment.get(name))
+
+    def model_size(self, *keys: str) -> int | None:
+        return self.model.size(*keys)
+
+    def tokenizer_config(self) -> dict[str, Any]:
+        try:
+            return read_json(self.tokenizer_folder / "tokenizer_config.json")
+        except Fault:
+            raise Unknowable("the model's tokenizer_config.json can't be read") from None
+
+    @property
+    def is_qwen3_5(self) -> bool:
+        return self.model.is_qwen3_5
 
     @cached_property
     def has_v063_engine(self) -> bool:

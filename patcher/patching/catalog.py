@@ -1,25 +1,22 @@
 """Load overlays from their folders and diffs, and choose among them."""
 
-import contextlib
 import difflib
 import re
-import sys
-import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 
 from patcher import extensions
 from patcher.edits.unified import is_litter
-from patcher.errors import BadInput, PatcherError
+from patcher.errors import BadInput
 from patcher.extensions import DECLARATION, Found, overlay_name
 from patcher.patching.diffs import Diff
 from patcher.patching.overlay import Overlay
 from patcher.patching.shapes import require_shape
+from patcher.pyfiles import declared_in
 from patcher.targets import Target
+from patcher.traps.known import KnownTrap
 from patcher.tree.modules import PACKAGES
-from patcher.tree.traps import TRAPS
 
 
 class Catalog:
@@ -28,6 +25,7 @@ class Catalog:
     def __init__(self) -> None:
         self._found = extensions.find(extensions.OVERLAYS)
         self._loaded: dict[str, Overlay] = {}
+        self._traps: dict[str, list[KnownTrap]] = {}
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(self._found))
@@ -54,6 +52,16 @@ class Catalog:
 
     def origin(self, name: str) -> Found:
         return self._found[self.identify(name)]
+
+    def mended_by(self, name: str) -> list[KnownTrap]:
+        """The trap in the overlay's own folder, and those that it names in `mends`."""
+        if name not in self._traps:
+            declaration = self.origin(name).path
+            own = declaration.with_name(extensions.TRAP_DECLARATION)
+            paths = [own] if declaration.name == DECLARATION and own.is_file() else []
+            paths += [extensions.paths(extensions.TRAPS)[trap] for trap in self[name].mends]
+            self._traps[name] = list(map(KnownTrap, dict.fromkeys(paths)))
+        return self._traps[name]
 
     def payload(self, name: str) -> dict[str, bytes]:
         """The overlay's own code, by its path within the patched package."""
@@ -118,22 +126,7 @@ def _of_diff(path: Path) -> Overlay:
 
 def _load(path: Path) -> Overlay:
     require_name(path.parent)
-    # Not imported, which would leave bytecode in the user's folder even on a dry run.
-    module = ModuleType(f"patcher_overlay_{path.parent.name}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # Where `dataclasses` looks for it.
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # Stdout may be for JSON, or for a diff.
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except PatcherError:
-        raise
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        line = "".join([f":{frame.lineno}" for frame in frames if frame.filename == str(path)][-1:])
-        raise BadInput(f"{path}{line}: {type(error).__name__}: {error}") from None
-    overlay = getattr(module, "OVERLAY", None)
-    if not isinstance(overlay, Overlay):
-        raise BadInput(f"{path}: expected `OVERLAY = Overlay(...)`")
+    overlay = declared_in(path, Overlay)
     names = ("requires", "builds_on", "extends", "overridden_by", "payloads_of", "mends", "guarded")
     for field in (*names, "payload", "summary"):
         value = getattr(overlay, field)
@@ -141,6 +134,7 @@ def _load(path: Path) -> Overlay:
             require_shape(str(path), field, value)
     if overlay.package not in PACKAGES:
         raise BadInput(f"{path}: package is {overlay.package!r}; expected {' or '.join(PACKAGES)}")
-    if unknown := set(overlay.mends) - set(TRAPS):
-        raise BadInput(f"{path}: there is no trap {min(unknown)!r}", f"Known: {', '.join(TRAPS)}.")
+    traps = extensions.find(extensions.TRAPS) if overlay.mends else {}
+    if unknown := set(overlay.mends) - set(traps):
+        raise BadInput(f"{path}: there is no trap {min(unknown)!r}", f"Known: {', '.join(traps)}.")
     return overlay

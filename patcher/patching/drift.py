@@ -13,9 +13,9 @@ from patcher.patching.history import History
 from patcher.patching.outlook import STOPS_A_RUN, Prospect, State, outlook
 from patcher.patching.survey import Facts, abilities_of, outline
 from patcher.targets import Target
+from patcher.traps.known import known_traps
 from patcher.tree.filesystem import Filesystem
 from patcher.tree.modules import PACKAGES
-from patcher.tree.traps import TRAPS
 
 Turn = Literal["mismatches", "lost", "needless", "applies", "still mismatches", "other"]
 Change = Literal["added", "removed", "changed"]
@@ -93,13 +93,16 @@ def read_side(
 
 
 def compare(old: Side, new: Side) -> Drift:
-    traps = [_traps(side.system) for side in (old, new)]
+    before, after = _traps(old.system), _traps(new.system)
     return Drift(
         list(_overlays(old, new)),
         list(_files(old.system, new.system)),
         _differences(_versions(old), _versions(new)),
         _differences(_abilities(old.system), _abilities(new.system)),
-        [TrapDrift(name, change, TRAPS[name].effect) for name, change in _changes(*traps)],
+        [
+            TrapDrift(name, change, (before | after)[name])
+            for name, change in _changes(before, after)
+        ],
     )
 
 
@@ -172,9 +175,14 @@ def _abilities(system: System) -> Facts:
     return abilities_of(system.installed("vllm")[0])
 
 
-def _traps(system: System) -> dict[str, bool]:
+def _traps(system: System) -> dict[str, str]:
+    """The effect of each trap that is present."""
     vllms = system.installed("vllm")
-    return {name: True for name, trap in TRAPS.items() if any(map(trap.is_present, vllms))}
+    return {
+        name: trap.declared.effect
+        for name, trap in known_traps().items()
+        if any(map(trap.is_present, vllms))
+    }
 
 
 def _differences(before: Facts, after: Facts) -> list[Difference]:

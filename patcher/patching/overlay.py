@@ -40,7 +40,8 @@ class Overlay:
     extends: Sequence[str] = ()  # It has no effect without them, but doesn't bring them along.
     overridden_by: Sequence[str] = ()  # It has no effect once one of these is asked for.
     payloads_of: Sequence[str] = ()  # Other overlays whose payload this package gets too.
-    mends: Sequence[str] = ()  # Traps. Where none of them is present, the overlay is needless.
+    # Traps besides the one in its own folder. Where none is present, the overlay is needless.
+    mends: Sequence[str] = ()
     # Names what the tree has that does this job. Then the overlay is applied only on request.
     yields_to: Callable[[Installation], str] | None = None
     remark: ByTree[str] = ""  # Reported in the place of the summary, unless it was asked for.

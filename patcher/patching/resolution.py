@@ -12,7 +12,6 @@ from patcher.patching.overlay import ByTree, Edits, Needless, Skipped, Unfit
 from patcher.patching.receipt import OverlayRecord
 from patcher.patching.shapes import require_shape
 from patcher.tree.installation import Installation
-from patcher.tree.traps import TRAPS
 
 _T = TypeVar("_T")
 
@@ -64,9 +63,10 @@ class Resolution:
 
     def _fit(self, name: str, dependants: tuple[str, ...]) -> OverlayRecord:
         overlay = self.selection.catalog[name]
-        mends = tuple(trap for trap in overlay.mends if TRAPS[trap].is_present(self.installation))
-        if overlay.mends and not mends:
-            if any(TRAPS[trap].concerns(self.installation) for trap in overlay.mends):
+        traps = self.selection.catalog.mended_by(name)
+        mends = tuple(trap.name for trap in traps if trap.is_present(self.installation))
+        if traps and not mends:
+            if any(trap.concerns(self.installation) for trap in traps):
                 raise Needless("the tree doesn't have this fault")
             raise Needless("for the engine of 0.6.3 only")
         rival = self._for_tree(name, "yields_to", overlay.yields_to or "")

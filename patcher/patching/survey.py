@@ -6,12 +6,12 @@ from patcher.errors import DoesNotFit
 from patcher.patching.detect import System, detect
 from patcher.patching.history import History
 from patcher.targets import Target
-from patcher.tree import abilities, layout
+from patcher.traps.known import known_traps
+from patcher.tree import abilities
 from patcher.tree.distributions import normal, versions_in
 from patcher.tree.filesystem import Filesystem
 from patcher.tree.installation import Installation
 from patcher.tree.modules import PACKAGES
-from patcher.tree.traps import AVOIDED_BY_OUR_MODEL, TRAPS
 
 Facts = dict[str, Any]
 
@@ -81,16 +81,16 @@ def survey(root: Filesystem, target: Target | None = None) -> Facts:
             entry["distribution"] = now.distribution and now.distribution.name
             entry["differs_from_record"] = before.altered()
             entry["abilities"] = abilities_of(now)
-            avoided = AVOIDED_BY_OUR_MODEL if abilities.has_our_model(now) else ()
+            our_model = abilities.OUR_MODEL if abilities.has_our_model(now) else None
             entry["traps"] = [
                 {
                     "name": trap.name,
-                    "file": layout.renamed(now, trap.file),
-                    "effect": trap.effect,
+                    "file": trap.file_in(now),
+                    "effect": trap.declared.effect,
                     "mended_by": mended.get((now.path, trap.name)),
-                    "avoided_by": abilities.OUR_MODEL if trap.name in avoided else None,
+                    "avoided_by": our_model if trap.declared.avoided_by_our_model else None,
                 }
-                for trap in TRAPS.values()
+                for trap in known_traps().values()
                 if trap.is_present(before)
             ]
     return facts

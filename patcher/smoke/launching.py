@@ -21,10 +21,10 @@ from patcher.rehearsal.traits import IN_PROCESS, Traits, traits_of
 from patcher.smoke.options import Options
 from patcher.speculation.arguments import value_of, values_of, without
 from patcher.speculation.dialect import CONFIG
+from patcher.traps.known import known_traps
 from patcher.tree import abilities
 from patcher.tree.filesystem import Directory
 from patcher.tree.modules import Unknowable
-from patcher.tree.traps import TRAPS
 
 TOOLS = ("--enable-auto-tool-choice", "--tool-call-parser")
 REASONING = ("--reasoning-parser", "--enable-reasoning")
@@ -104,7 +104,7 @@ def as_it_was(plan: Rehearsal, root: Path, progress: Progress) -> Rehearsal:
         unwanted.update(TOOLS)
     if reasoning not in abilities.reasoning_parsers(vllm):
         unwanted.update(REASONING)
-    if TRAPS["prefix-attention"].is_present(vllm):  # With these, its first request would kill it.
+    if known_traps()["prefix-attention"].is_present(vllm):  # These flags would kill that server.
         unwanted.update((_CHUNKING, CHUNK, CACHING))
     if plan.environment is not None:
         unwanted.add(TEMPLATE)

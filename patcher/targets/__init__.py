@@ -60,7 +60,10 @@ def _in_words(message: str) -> str:
 
 @functools.cache
 def _common_overlays() -> tuple[str, ...]:
-    return tuple(read_toml(data_folder("overlays") / "common.toml")["overlays"])
+    """Those that common.toml lists, and the mend of each built-in trap."""
+    traps = extensions.built_in(extensions.TRAPS)
+    mends = [name for name in extensions.built_in(extensions.OVERLAYS) if name in traps]
+    return (*read_toml(data_folder("overlays") / "common.toml")["overlays"], *mends)
 
 
 @functools.cache

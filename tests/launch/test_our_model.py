@@ -14,7 +14,6 @@ from patcher.rehearsal.tensor_file import write_tensors
 from patcher.rehearsal.tiny_model import write_tiny_model
 from patcher.tree.abilities import QWEN3_5_ARCHITECTURES
 from patcher.tree.filesystem import Directory
-from patcher.tree.traps import AVOIDED_BY_OUR_MODEL
 from tests.launch.miniature import INDEX, KNOWN, SERVER, Report
 from tests.rehearsal.qwen_folders import NESTED, TEXT, folder_of
 from tests.servers import run_inside
@@ -100,7 +99,10 @@ def test_detect_tells_whose_model_is_in_charge(ours_by_request):
     facts = patcher_json("detect", "--root", ours_by_request)["installations"][0]
     assert facts["abilities"]["qwen3_5_model"] == "patcher"
     assert facts["abilities"]["qwen3_5_architectures"] == list(QWEN3_5_ARCHITECTURES)
-    assert {it["name"] for it in facts["traps"] if it["avoided_by"]} == set(AVOIDED_BY_OUR_MODEL)
+    assert {it["name"] for it in facts["traps"] if it["avoided_by"]} == {
+        *("fused-moe", "large-heads", "idle-broadcast"),
+        *("prefix-attention", "short-block-table", "empty-logits", "block-copy"),
+    }
 
 
 def test_speculation_needs_our_model(roots, ours, model, tmp_path):

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from patcher.launch import traps
-from patcher.tree.traps import TRAPS
+from patcher.traps.known import known_traps
 from tests.launch.miniature import SERVER, SITE
 from tests.support import write
 
@@ -14,8 +16,9 @@ def plant(monkeypatch):
     """Gives every tree one trap. How each is recognised is tested with `detect`."""
 
     def plant(name):
-        trap = TRAPS[name]._replace(file="__init__.py", shows=lambda vllm, file: True)
-        monkeypatch.setattr(traps, "TRAPS", {name: trap})
+        trap = known_traps()[name]
+        trap.declared = replace(trap.declared, file="__init__.py", detect=lambda vllm, file: True)
+        monkeypatch.setattr(traps, "known_traps", lambda: {name: trap})
 
     return plant
 
@@ -152,3 +155,17 @@ def test_a_vllm_folder_in_the_way(mini):
     assert not mini.check("cd /app && vllm serve m").faults
     assert not mini.check(f"cd {SITE} && {SERVER}").faults
     assert "'/mounted', is not in the root" in mini.check(f"cd /mounted && {SERVER}").unchecked
+
+
+def test_a_users_trap_has_its_own_launch_rule(mini, tmp_path, monkeypatch):
+    folder = tmp_path / "acme/overlays/hang"
+    write(folder / "overlay.py", "")
+    write(
+        folder / "trap.py",
+        "from patcher.traps import Trap, causes\n"
+        "TRAP = Trap(file='__init__.py', effect='it hangs', detect=lambda vllm, file: True,\n"
+        "    cause=causes.tensor_parallel, certain=True, workaround='use one card')\n",
+    )
+    monkeypatch.setenv("PATCHER_EXTENSIONS", str(tmp_path / "acme"))
+    assert outcome(mini.check(""), "hang") is None
+    assert "Run `patcher apply --with hang`, or use one card." in mini.check("-tp 2").fault

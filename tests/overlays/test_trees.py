@@ -9,8 +9,8 @@ import pytest
 from patcher.rehearsal.environment import published_wheels, rehearsal_python
 from patcher.rehearsal.sandbox import VENDOR_SITE
 from patcher.targets import load_target
+from patcher.traps.known import known_traps
 from patcher.tree.abilities import MODEL_REGISTRY, QWEN3_5_ARCHITECTURES, SERVER_FLAGS, TOOL_PARSERS
-from patcher.tree.traps import TRAPS
 from tests.reformatting import meaning, reformat
 from tests.servers import run_inside
 from tests.support import (
@@ -94,7 +94,9 @@ def test_reformatting_changes_no_edits_outcome(roots, tree, seed, tmp_path):
 
 def test_detect_finds_each_trap_and_what_the_patch_changes(roots, tree):
     before, after = (vllm_facts(roots(tree, kernels=True, patched=done)) for done in (False, True))
-    assert {trap["name"]: trap["mended_by"] for trap in before["traps"]} == dict.fromkeys(TRAPS)
+    assert {trap["name"]: trap["mended_by"] for trap in before["traps"]} == dict.fromkeys(
+        known_traps()
+    )
     assert {trap["name"]: trap["mended_by"] for trap in after["traps"]}["v5-tokenizer"]
     assert before["abilities"] == {
         "qwen3_5_architectures": [],
@@ -117,7 +119,7 @@ def test_detect_finds_each_trap_and_what_the_patch_changes(roots, tree):
 def test_the_vendors_own_traps_are_not_found_upstream(roots):
     found = {trap["name"] for trap in vllm_facts(published_wheels(print))["traps"]}
     own = {"prefix-attention", "empty-logits", "block-copy", "fused-moe", "large-heads"}
-    assert set(TRAPS) - found == {*own, "idle-broadcast"}
+    assert set(known_traps()) - found == {*own, "idle-broadcast"}
 
 
 def test_a_renamed_block_manager_is_mended_but_gets_no_model(sandbox):

@@ -2,12 +2,10 @@
 
 import json
 import shutil
-from types import SimpleNamespace
 
 import pytest
 
 from patcher.patching.catalog import Catalog
-from patcher.tree.traps import TRAPS
 from tests.image import making
 from tests.patching.roots import SITE, lay, plugin, vllm
 from tests.support import VLLM, patcher, replace_in, snapshot, write
@@ -141,12 +139,14 @@ def test_overlays_are_only_for_a_comparison(toy):
 
 
 def test_traps_that_come_and_go(toy, following, monkeypatch):
-    trap = TRAPS["host-ignored"]
-    planted = SimpleNamespace(effect=trap.effect, is_present=lambda vllm: vllm.has("fault.py"))
-    monkeypatch.setitem(TRAPS, trap.name, planted)
+    fields = "file='fault.py', effect='it hangs', detect=lambda *_: True, in_any_release=True"
+    write(
+        toy.folder / "overlays/hang/trap.py", f"from patcher.traps import *\nTRAP = Trap({fields})"
+    )
+    monkeypatch.setenv("PATCHER_EXTENSIONS", str(toy.folder))
     write(following / VLLM / "fault.py", "")
-    assert f"new trap     host-ignored: {trap.effect}" in drift(toy.root, following)[1]
-    assert "not found there: host-ignored" in drift(following, toy.root)[1]
+    assert "new trap     hang: it hangs" in drift(toy.root, following)[1]
+    assert "not found there: hang" in drift(following, toy.root)[1]
 
 
 def test_the_overlays_of_a_users_target(toy, following, monkeypatch):

@@ -16,6 +16,4 @@ def edits(vllm: Installation) -> Edits:
     return {"worker/cache_engine.py": hooks}
 
 
-OVERLAY = Overlay(
-    summary="Copy and swap cache blocks in plain torch", mends=["block-copy"], edits=edits
-)
+OVERLAY = Overlay(summary="Copy and swap cache blocks in plain torch", edits=edits)

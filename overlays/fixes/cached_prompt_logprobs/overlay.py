@@ -4,7 +4,6 @@ OURS = "vllm._overlays.cached_prompt_logprobs"
 
 OVERLAY = Overlay(
     summary="Compute the whole prompt when its log-probabilities are wanted",
-    mends=["cached-prompt-logprobs"],
     edits={
         "core/scheduler.py": [
             AddImport(f"from {OURS} import hiding_hits"),

@@ -3,7 +3,6 @@ from patcher.api import Overlay, Replace
 # Choices are numbered by their rank in likelihood, which changes from one token to the next.
 OVERLAY = Overlay(
     summary="Keep each streamed choice under its own index",
-    mends=["crossed-choices"],
     edits={
         "outputs.py": [
             Replace(

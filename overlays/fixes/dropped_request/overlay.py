@@ -2,7 +2,6 @@ from patcher.api import AddImport, Overlay, Replace
 
 OVERLAY = Overlay(
     summary="Free the slot of a request whose client has gone",
-    mends=["dropped-request"],
     edits={
         # A generator that is waiting for output is ended by cancelling it, not by closing it.
         "engine/async_llm_engine.py": [

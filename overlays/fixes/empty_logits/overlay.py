@@ -4,7 +4,6 @@ from patcher.api import Insert, Overlay
 # gathered, but a chunk that samples nothing gathers nothing.
 OVERLAY = Overlay(
     summary="Let the other ranks pass over a chunk that samples nothing",
-    mends=["empty-logits"],
     edits={
         "model_executor/layers/logits_processor.py": [
             Insert(

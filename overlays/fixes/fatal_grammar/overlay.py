@@ -2,7 +2,6 @@ from patcher.api import AddDecorator, AddImport, Insert, Overlay
 
 OVERLAY = Overlay(
     summary="Keep a failing or slow guided_* grammar from stopping the engine",
-    mends=["fatal-grammar"],
     edits={
         "model_executor/guided_decoding/__init__.py": [
             AddImport("from vllm._overlays.fatal_grammar import contained"),

@@ -17,7 +17,6 @@ HOOKS: list[Edit] = [
 
 OVERLAY = Overlay(
     summary="Preempt requests without spoiling their answers or the engine",
-    mends=["fatal-preemption"],
     requires=["request-failures"],
     edits={"core/scheduler.py": HOOKS},
 )

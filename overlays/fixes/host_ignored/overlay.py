@@ -16,6 +16,5 @@ def edits(vllm: Installation) -> Edits:
 
 OVERLAY = Overlay(
     summary="Listen where --host says, and restart on the same port at once",
-    mends=["host-ignored"],
     edits=edits,
 )

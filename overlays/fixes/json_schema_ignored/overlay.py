@@ -2,7 +2,6 @@ from patcher.api import AddDecorator, AddImport, Overlay
 
 OVERLAY = Overlay(
     summary="Enforce response_format json_schema",
-    mends=["json-schema-ignored"],
     requires=["steering"],
     edits={
         "entrypoints/openai/protocol.py": [

@@ -1,5 +1,6 @@
 from patcher.api import Edits, Installation, Needless, Overlay, Skipped
-from patcher.deltarule import Untraceable, find_fallbacks, missing_guards
+
+from .deltarule import Untraceable, find_fallbacks, missing_guards
 
 MODEL = "model_executor/models/qwen3_5.py"
 

@@ -4,7 +4,6 @@ ALLOCATOR = "PrefixCachingBlockAllocator"
 
 OVERLAY = Overlay(
     summary="Count a block as cached only once it has been computed",
-    mends=["poisoned-prefix-cache"],
     edits=lambda vllm: {
         layout.renamed(vllm, layout.BLOCK_MANAGER): [
             AddImport("from vllm._overlays.poisoned_prefix_cache import mark_scheduled"),

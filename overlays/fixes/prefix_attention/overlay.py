@@ -4,7 +4,6 @@ from patcher.api import AddImport, Append, Overlay
 # paged_attn.py is guarded, so it gets the missing name from a file that every rank imports.
 OVERLAY = Overlay(
     summary="Attend to a cached prefix in plain torch",
-    mends=["prefix-attention"],
     edits={
         "worker/cache_engine.py": [
             AddImport("from vllm.attention.ops import paged_attn"),

@@ -2,7 +2,6 @@ from patcher.api import AddDecorator, AddImport, Overlay
 
 OVERLAY = Overlay(
     summary="When the engine dies, tell the clients and exit with status 1",
-    mends=["silent-death"],
     edits={
         "entrypoints/launcher.py": [
             AddImport("from vllm._overlays.silent_death import ending_with_the_engine"),

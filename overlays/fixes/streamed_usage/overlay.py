@@ -3,7 +3,6 @@ from patcher.api import Insert, Overlay
 # A chunk of prefill makes no token, and a slice from -0 is the whole sequence.
 OVERLAY = Overlay(
     summary="Count no completion tokens for a chunk of the prompt",
-    mends=["streamed-usage"],
     edits={
         "sequence.py": [
             Insert(

@@ -2,7 +2,6 @@ from patcher.api import AddDecorator, AddImport, Overlay
 
 OVERLAY = Overlay(
     summary="Refuse more choices than can ever be scheduled together",
-    mends=["too-many-choices"],
     requires=["request-checks"],
     edits={
         "entrypoints/openai/api_server.py": [

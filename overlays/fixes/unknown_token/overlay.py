@@ -2,7 +2,6 @@ from patcher.api import AddImport, Insert, Overlay
 
 OVERLAY = Overlay(
     summary="Refuse token ids that the model doesn't have",
-    mends=["unknown-token"],
     edits={
         "entrypoints/openai/serving_engine.py": [
             AddImport("from vllm._overlays.unknown_token import check_tokens"),

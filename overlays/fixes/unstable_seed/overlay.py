@@ -2,7 +2,6 @@ from patcher.api import AddDecorator, AddImport, Overlay
 
 OVERLAY = Overlay(
     summary="Give a seed the same answer whatever else is running",
-    mends=["unstable-seed"],
     edits={
         "model_executor/layers/sampler.py": [
             AddImport("from vllm._overlays.unstable_seed import drawing_apart"),

@@ -17,7 +17,6 @@ def edits(vllm: Installation) -> Edits:
 
 OVERLAY = Overlay(
     summary="Load tokenizers that transformers 5 saved",
-    mends=["v5-tokenizer"],
     yields_to=abilities.made_for_qwen3_5,
     edits=edits,
 )

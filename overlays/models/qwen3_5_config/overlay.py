@@ -61,7 +61,6 @@ def by_name(classes: dict[str, str]) -> Edits:
 
 OVERLAY = Overlay(
     summary="Read Qwen3.5's configs, in the shape that this engine expects",
-    mends=["qwen3-5-config"],
     yields_to=rival,
     edits=edits,
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from patcher.deltarule import find_fallbacks, missing_guards
+from overlays.fixes.numerical_guards.deltarule import find_fallbacks, missing_guards
 from patcher.edits import State, edit_source
 from patcher.targets import load_target
 from tests.reformatting import meaning, reformat

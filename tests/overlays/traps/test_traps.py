@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from patcher.rehearsal.tiny_model import write_tiny_model
-from patcher.tree.traps import TRAPS
+from patcher.traps.known import known_traps
 from tests.servers import IN_PROCESS, PARSERS, run_inside, started
 from tests.support import VLLM, copy_root, patcher, patcher_json, replace_in
 
@@ -146,7 +146,7 @@ def test_beside_kernels_a_trap_in_a_guarded_file_is_mended_from_outside(roots, t
     report = patcher("detect", "--root", after).stdout
     for trap in ("block-copy", "prefix-attention"):
         assert f"mended       {trap}" in report
-        file = f"{VLLM}/{TRAPS[trap].file}"
+        file = f"{VLLM}/{known_traps()[trap].declared.file}"
         assert (after / file).read_bytes() == (before / file).read_bytes()
 
 

@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from patcher.deltarule.operations import PRODUCTS, Reader
 from patcher.syntax.outline import statements
+
+from .operations import PRODUCTS, Reader
 
 
 class Binding(NamedTuple):

@@ -2,12 +2,13 @@
 
 import ast
 
-from patcher.deltarule.decay import guard_decay
-from patcher.deltarule.fallback import Fallback, find_fallbacks
-from patcher.deltarule.guards import Guards
-from patcher.deltarule.precision import Untraceable, guard_precision
 from patcher.edits import Edit, Insert, Replace
 from patcher.syntax.outline import children
+
+from .decay import guard_decay
+from .fallback import Fallback, find_fallbacks
+from .guards import Guards
+from .precision import Untraceable, guard_precision
 
 __all__ = ["Untraceable", "find_fallbacks", "missing_guards"]
 

@@ -7,9 +7,10 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from patcher.deltarule.flow import Flow, bindings_of
-from patcher.deltarule.operations import ADDED_PRODUCTS, Reader
 from patcher.syntax.outline import children, definitions, statements
+
+from .flow import Flow, bindings_of
+from .operations import ADDED_PRODUCTS, Reader
 
 JUMPS = (ast.Return, ast.Continue, ast.Break)
 _ADDITIONS = {"add", "addcmul", *ADDED_PRODUCTS}

@@ -9,10 +9,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from patcher.deltarule.fallback import JUMPS, Fallback, starts_state
-from patcher.deltarule.flow import bindings_of
-from patcher.deltarule.guards import Guard, Guards
-from patcher.deltarule.operations import (
+from patcher.syntax.outline import statements
+
+from .fallback import JUMPS, Fallback, starts_state
+from .flow import bindings_of
+from .guards import Guard, Guards
+from .operations import (
     CASTS,
     CLAMPS,
     COPIES,
@@ -22,8 +24,7 @@ from patcher.deltarule.operations import (
     UNKNOWN,
     Operation,
 )
-from patcher.deltarule.values import WIDE, Scope, Value, either, joined, like, promoted
-from patcher.syntax.outline import statements
+from .values import WIDE, Scope, Value, either, joined, like, promoted
 
 _DEVICE = re.compile("dev|cuda|cpu")
 # Sources may turn out to be numbers or None, and torch.cat finds the widest of the rest.

@@ -3,9 +3,9 @@
 import ast
 import itertools
 
-from patcher.deltarule.flow import Flow
-from patcher.deltarule.guards import Guard, Guards
-from patcher.deltarule.operations import CASTS, CLAMPS, MASKS, Operation
+from .flow import Flow
+from .guards import Guard, Guards
+from .operations import CASTS, CLAMPS, MASKS, Operation
 
 
 def guard_decay(flow: Flow, guards: Guards) -> None:

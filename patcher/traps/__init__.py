@@ -1,0 +1,9 @@
+"""All that a trap.py needs. Unlike `patcher.api`, it loads no libcst, so `detect` starts fast."""
+
+from patcher.traps import causes
+from patcher.traps.causes import Launch
+from patcher.traps.trap import Trap
+from patcher.tree import abilities, layout
+from patcher.tree.installation import Installation
+
+__all__ = ["Installation", "Launch", "Trap", "abilities", "causes", "layout"]

@@ -1,0 +1,85 @@
+"""A user's trap and its mend, in one folder."""
+
+import json
+
+import pytest
+
+from patcher import extensions
+from patcher.targets import GENERIC, load_target
+from tests.support import REPOSITORY, write
+
+TRAP = """\
+from patcher.traps import Trap
+TRAP = Trap(file="server.py", effect="it hangs", in_any_release=True, {})
+"""
+DETECT = "detect=lambda vllm, file: vllm.holds(file, 'return \"vendor\"')"
+
+
+def declare(toy, fields=DETECT, folder="greeting"):
+    return write(toy.folder / f"overlays/{folder}/trap.py", TRAP.format(fields))
+
+
+def report(toy, *arguments):
+    return json.loads(toy.run(*arguments, "--json", "--extension", toy.folder).stdout)
+
+
+def traps(toy):
+    found = report(toy, "detect")["installations"][0]["traps"]
+    return {trap["name"]: trap["mended_by"] for trap in found}
+
+
+def test_a_trap_is_detected_and_then_mended_by_its_folder(toy):
+    declare(toy)
+    assert traps(toy) == {"greeting": None}
+    report(toy, "apply", "--with=greeting")
+    assert traps(toy) == {"greeting": "greeting"}
+    assert not list(toy.folder.glob("overlays/**/*.pyc"))
+
+
+def test_the_mend_is_needless_where_the_trap_is_absent(toy):
+    declare(toy, "detect=lambda vllm, file: False")
+    assert "the tree doesn't have this fault" in toy.run("apply", toy.greeting, toy.model).stdout
+    assert "greet" not in (toy.vllm / "server.py").read_text()
+
+
+def test_another_overlay_mends_a_trap_by_its_name(toy):
+    declare(toy, folder="fixes/slow_hang")
+    asked = toy.overlay("cure", "{'llama.py': [Append('X = 1')]}", more="mends=['slow-hang']")
+    report(toy, "apply", asked)
+    assert traps(toy) == {"slow-hang": "cure"}
+
+
+def test_a_declaration_imports_its_neighbours(toy):
+    path = declare(toy, "detect=is_there")
+    write(path, f"from .rule import is_there\n{path.read_text()}")
+    for answer, expected in ((True, {"greeting": None}), (False, {})):
+        write(path.with_name("rule.py"), f"def is_there(vllm, file): return {answer}")
+        assert traps(toy) == expected
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ("", "trap.py:2: TypeError"),
+        ("detect='return'", "must be functions"),
+        (f"{DETECT}, workaround=['a']", "workaround must be text"),
+        ("detect=lambda vllm, file: 1 / 0", "trap.py:2: ZeroDivisionError"),
+    ],
+)
+def test_a_faulty_trap_is_named(toy, fields, message):
+    declare(toy, fields)
+    assert message in toy.run("detect", "--extension", toy.folder, status=2).stderr
+
+
+def test_a_built_in_mend_needs_no_entry_in_a_list():
+    mends = extensions.built_in(extensions.TRAPS).keys() & extensions.built_in(extensions.OVERLAYS)
+    assert "block-copy" in mends
+    assert "block-copy" not in (REPOSITORY / "overlays/common.toml").read_text()
+    assert mends <= set(load_target(GENERIC).overlays)
+
+
+def test_each_built_in_overlay_lies_in_a_group():
+    homes = {
+        path.parent.parent.name for path, _ in extensions.built_in(extensions.OVERLAYS).values()
+    }
+    assert homes == {"fixes", "api", "models", "lib"}
