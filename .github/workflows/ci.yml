@@ -15,6 +15,8 @@ jobs:
         stage: [lint, test, images]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # Tests take the last release from the history.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.10"
