@@ -4,10 +4,13 @@ BIN := $(VENV)/bin
 # A file's tests stay together, since they share their servers. tests/conftest.py orders the files.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 INSTALLED := $(VENV)/.installed
+OVERLAYS ?= overlays
+STAGE ?= build/staged
+PAYLOAD_RULES := $(CURDIR)/payloads.ini
 # Python's images set this, and then each process that a test starts would compile patcher anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test thorough images quick lint matrix bench manual install
+.PHONY: demo test thorough images quick lint lint-payloads matrix bench manual install
 
 demo: $(INSTALLED)  ## Make a sandbox, patch it and verify it
 	rm -rf build/demo
@@ -27,11 +30,22 @@ images: $(INSTALLED)  ## The reusable workflow's commands, for each built-in rec
 quick: $(INSTALLED)  ## The tests that need no download and no server
 	$(PYTEST) -m "not slow and not thorough"
 
-lint: $(INSTALLED)
+lint: $(INSTALLED) lint-payloads
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo --no-cache
 	$(BIN)/mypy
+
+# Payloads import each other as vllm._overlays.NAME, so they are checked in that place.
+lint-payloads: $(INSTALLED)
+	rm -rf $(STAGE)/vllm
+	mkdir -p $(STAGE)/vllm/_overlays
+	echo 'from typing import Any; __getattr__: Any' > $(STAGE)/vllm/__init__.py
+	touch $(STAGE)/vllm/_overlays/__init__.py
+	for payload in $(abspath $(OVERLAYS))/*/*/payload; do \
+	  ln -s $$payload $(STAGE)/vllm/_overlays/$$(basename $$(dirname $$payload)); done
+	cd $(STAGE) && $(abspath $(BIN))/lint-imports --no-logo --no-cache $(PAYLOAD_RULES)
+	cd $(STAGE) && $(abspath $(BIN))/mypy --config-file $(PAYLOAD_RULES) vllm
 
 matrix: $(INSTALLED)  ## Patch, import and serve every release, and write the table in docs/proof.md
 	$(BIN)/python -m tests.releases.matrix $(ROWS)
