@@ -13,7 +13,6 @@ from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, listed
 from patcher.launch.model import DOWNLOAD_AGAIN, read_bytes, read_json, require_content
 from patcher.tree.modules import Unknowable
 
-_MAX_HEADER_BYTES = 100_000_000  # As in the safetensors library.
 _SHARD = re.compile(r"(.*\D)(\d{1,6})(-of-)(\d{1,6})(\.\w+)")
 # As in vLLM's loader, the first kind that the folder has is the only one used.
 _SUFFIXES = {
@@ -24,11 +23,6 @@ _SUFFIXES = {
 _INDEXES = {".safetensors": "model.safetensors.index.json", ".bin": "pytorch_model.bin.index.json"}
 _NOT_WEIGHTS = ("training_args.bin", "optimizer.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
 _VOCABULARIES = ("vocab.json", "merges.txt", "vocab.txt", "*.model", "*.tiktoken")
-
-
-class _Tensor(msgspec.Struct):
-    data_offsets: tuple[int, int] = (0, 0)  # `__metadata__` has none.
-    shape: Any = None
 
 
 def check_weights(context: LaunchContext) -> LaunchCheck:
@@ -47,18 +41,18 @@ def check_weights(context: LaunchContext) -> LaunchCheck:
             check.faults.append(fault.finding)
         for path in (folder / name for name in names if name in present):
             with check.rule(str(path), path.name):
-                _whole(path)
+                _require_whole(path)
     with check.rule(context.source, "the tokenizer"):
         _tokenizer(context)
     return check
 
 
 def tensor_shapes(folder: Path) -> dict[str, Any]:
-    """Of the tensors that the server would find in a folder's safetensors files."""
+    """The shape of each tensor that the server would find in a folder's safetensors files."""
     shapes: dict[str, Any] = {}
     for name in _weight_files(folder, _SUFFIXES["safetensors"]):
         require_content(folder / name)
-        shapes |= {key: it.shape for key, it in read_tensors(folder / name).items()}
+        shapes |= read_shapes(folder / name)
     return shapes
 
 
@@ -105,10 +99,10 @@ def _numbered(names: list[str]) -> list[str]:
     return sorted(expected)
 
 
-def _whole(path: Path) -> None:
+def _require_whole(path: Path) -> None:
     require_content(path)
     if path.suffix == ".safetensors":
-        read_tensors(path)
+        read_shapes(path)
         return
     with path.open("rb") as stream:
         if stream.read(2) != b"PK":
@@ -117,25 +111,17 @@ def _whole(path: Path) -> None:
             raise Fault(str(path), "", "a whole archive", "it cut short", DOWNLOAD_AGAIN)
 
 
-def read_tensors(path: Path) -> dict[str, _Tensor]:
-    """A safetensors file's header, if the file has the length that this states."""
-    size = path.stat().st_size
-    damaged = Fault(str(path), "", "a safetensors header", "other bytes", DOWNLOAD_AGAIN)
-    with path.open("rb") as stream:
-        length = int.from_bytes(stream.read(8), "little")
-        if length > _MAX_HEADER_BYTES:
-            raise damaged
-        text = stream.read(length) if 8 + length <= size else b"{}"
+def read_shapes(path: Path) -> dict[str, list[int]]:
+    """The shape of each tensor in a safetensors file. The library checks the file's length."""
+    # Not at the top: the copy of patcher in a Dockerfile's build has no safetensors.
+    from safetensors import SafetensorError, safe_open
+
     try:
-        header = msgspec.json.decode(text, type=dict[str, _Tensor | None])
-    except (ValueError, RecursionError):
-        raise damaged from None
-    tensors = {name: tensor for name, tensor in header.items() if tensor}
-    expected = 8 + length + max((it.data_offsets[1] for it in tensors.values()), default=0)
-    if size != expected:
-        found = f"it {'cut short' if size < expected else 'too long'} at {size:,}"
-        raise Fault(str(path), "", f"{expected:,} bytes by its header", found, DOWNLOAD_AGAIN)
-    return tensors
+        with safe_open(path, "numpy") as file:
+            return {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
+    except SafetensorError as error:
+        found = f"it cut short, too long or damaged, at {path.stat().st_size:,} bytes ({error})"
+        raise Fault(str(path), "", "a whole safetensors file", found, DOWNLOAD_AGAIN) from None
 
 
 def _tokenizer(context: LaunchContext) -> None:

@@ -1,32 +1,26 @@
-"""Write the safetensors format. Its own library needs torch for bfloat16."""
+"""Save float32 arrays as safetensors of any dtype. `safetensors.numpy` has no bfloat16."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors import TensorSpec, serialize
 
 Dtype = Literal["float32", "float16", "bfloat16"]
-_CODES = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
 
 
 def write_tensors(path: Path, tensors: Mapping[str, NDArray[np.float32]], dtype: Dtype) -> None:
-    stored = {name: _encoded(values, dtype) for name, values in tensors.items()}
-    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
-    end = 0
-    for name, data in stored.items():
-        start, end = end, end + len(data)
-        shape = tensors[name].shape
-        header[name] = {"dtype": _CODES[dtype], "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with path.open("wb") as stream:
-        stream.writelines((len(text).to_bytes(8, "little"), text, *stored.values()))
+    arrays = {name: _cast(values, dtype) for name, values in tensors.items()}
+    specs = {
+        name: TensorSpec(dtype=dtype, shape=it.shape, data_ptr=it.ctypes.data, data_len=it.nbytes)
+        for name, it in arrays.items()
+    }
+    path.write_bytes(serialize(specs, metadata={"format": "pt"}))
 
 
-def _encoded(values: NDArray[np.float32], dtype: Dtype) -> bytes:
-    if dtype == "bfloat16":  # The upper half of a float32.
-        return values.astype("<f4", copy=False).view("<u2")[..., 1::2].tobytes()
-    return values.astype(np.dtype(dtype).newbyteorder("<"), copy=False).tobytes()
+def _cast(values: NDArray[np.float32], dtype: Dtype) -> NDArray[np.generic]:
+    if dtype == "bfloat16":  # A bfloat16 is the upper half of a float32.
+        return (values.view(np.uint32) >> 16).astype(np.uint16, order="C")
+    return np.ascontiguousarray(values, dtype)

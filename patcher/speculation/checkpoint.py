@@ -7,7 +7,7 @@ from pathlib import Path
 from patcher.errors import BadInput
 from patcher.launch.findings import Fault
 from patcher.launch.model import Model, read_json
-from patcher.launch.weights import read_tensors
+from patcher.launch.weights import read_shapes
 from patcher.tree.modules import Unknowable
 
 _BESIDE = "mtp_num_hidden_layers"  # The head's weights are named mtp.*.
@@ -43,5 +43,5 @@ def mtp_depth(folder: Path) -> int:
 def _tensor_names(folder: Path) -> list[str]:
     """Empty unless all files are whole. `verify --launch` says what is wrong with a file."""
     with contextlib.suppress(OSError, Fault):
-        return [name for path in folder.glob("*.safetensors") for name in read_tensors(path)]
+        return [name for path in folder.glob("*.safetensors") for name in read_shapes(path)]
     return []

@@ -80,12 +80,12 @@ def test_thinking_without_a_parser(mini):
 
 DAMAGE = [
     (SHARDS[1], None, f"1 missing: {SHARDS[1]}"),
-    (SHARDS[1], safetensors()[:-1], "cut short"),
-    (SHARDS[1], safetensors()[:20], "cut short"),
+    (SHARDS[1], safetensors()[:-1], f"at {len(safetensors()) - 1} bytes"),
+    (SHARDS[1], safetensors()[:20], "at 20 bytes"),
     (SHARDS[1], b"", "cut short"),
-    (SHARDS[1], safetensors() + b"x", "too long"),
-    (SHARDS[1], bytes(200), "a safetensors header"),
-    (SHARDS[1], "<html>Not found</html>", "a safetensors header"),
+    (SHARDS[1], safetensors() + b"x", f"at {len(safetensors()) + 1} bytes"),
+    (SHARDS[1], bytes(200), "a whole safetensors file"),
+    (SHARDS[1], "<html>Not found</html>", "a whole safetensors file"),
     (SHARDS[1], POINTER, "Git LFS pointer"),
     (INDEX, "{}", "weight_map"),
     ("tokenizer.json", POINTER, "Git LFS pointer"),

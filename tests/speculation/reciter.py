@@ -4,10 +4,10 @@ No layer adds anything to the embedding, so the next letter depends on the last 
 """
 
 import json
-import struct
 
 import numpy as np
 
+from patcher.rehearsal.tensor_file import write_tensors
 from patcher.rehearsal.tiny_model import write_tiny_model
 
 HIDDEN, HEAD, LINEAR_HEAD, LETTERS = 128, 64, 128, 26
@@ -33,7 +33,7 @@ def write_reciter(folder, first="a"):
         "mtp_num_hidden_layers": 1,
     }
     (folder / "config.json").write_text(json.dumps(config))
-    _save(folder / "model.safetensors", _weights(tiny["vocab_size"], ord(first)))
+    write_tensors(folder / "model.safetensors", _weights(tiny["vocab_size"], ord(first)), "float32")
     return folder
 
 
@@ -83,13 +83,3 @@ def _idle_shapes():
         shapes |= {f"{layer}.{name}": shape for name, shape in common.items()}
         shapes |= {f"{layer}.{mixer}.{name}": shape for name, shape in parts.items()}
     return shapes
-
-
-def _save(path, weights):
-    header, data = {}, b""
-    for name, values in weights.items():
-        start, data = len(data), data + values.astype("<f4").tobytes()
-        header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": [start, len(data)]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
