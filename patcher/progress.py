@@ -1,16 +1,13 @@
 """How long work tells of its steps. The command that started it decides where they are printed."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import NamedTuple
 
 Progress = Callable[[str], None]
 
 
-class Reporter(Protocol):
-    """For work of several phases, which also leaves facts for --json."""
+class Phase(NamedTuple):
+    """The start of a named step. Work of several phases reports these beside its lines of text."""
 
-    result: dict[str, Any]
-
-    def phase(self, name: str, text: str) -> None: ...
-
-    def line(self, text: str) -> None: ...
+    name: str
+    text: str

@@ -16,6 +16,7 @@ from patcher.cli.selecting import selection_options
 from patcher.patching.history import History
 from patcher.patching.init import init
 from patcher.patching.outcome import NEEDS_NOTHING, needs_nothing
+from patcher.patching.summary import PatchSummary, require_verified
 from patcher.patching.survey import outline
 from patcher.patching.verify import open_patched, verify
 from patcher.targets import load_target
@@ -56,7 +57,7 @@ def command(
 
         selection = select(system.require_target(), extra, without)
         changes = patch.prepare(history, system, selection, force=force)
-        show_patch(out, changes, selection.catalog)
+        show_patch(out, PatchSummary.of(changes, selection.catalog))
         out.result["needs_nothing"] = is_whole = needs_nothing(changes.receipt)
         if dry_run:
             diff = patch.unified_diff(history, changes)
@@ -75,7 +76,7 @@ def command(
         patched, receipt = open_patched(run.root)
         checks = verify(patched, receipt, changes.seams)
         show_verify(out, checks)
-
+        require_verified(checks)
         done = (
             f"Patched {len(changed)} file{'s' * (len(changed) > 1)}"
             if changed

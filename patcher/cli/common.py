@@ -67,8 +67,8 @@ _MARGIN = 8
 
 
 class Console:
-    def __init__(self, *, to_stderr: bool) -> None:
-        self._to_stderr = to_stderr
+    def __init__(self, *, to_stderr: bool, silent: bool = False) -> None:
+        self._to_stderr, self._silent = to_stderr, silent
         self.result: dict[str, Any] = {}  # What --json writes, also after an error.
 
     @contextlib.contextmanager
@@ -92,33 +92,40 @@ class Console:
     def conclude(self, text: str, colour: str | None = None) -> None:
         self._echo(click.style(text, fg=colour, bold=True))
 
+    def fail(self, error: PatcherError | OSError) -> int:
+        """Print the error and note it for --json. Returns its exit status."""
+        if isinstance(error, OSError):
+            place = f"{error.filename}: " if error.filename else ""
+            error = Unavailable(f"{place}{error.strerror or error}")
+        self.result["error"] = {"message": error.message, "hint": error.hint}
+        click.echo(click.style("Error: ", fg="red", bold=True) + error.message, err=True)
+        if error.hint:
+            click.echo(error.hint, err=True)
+        return error.status
+
+    def as_json(self) -> dict[str, Any]:
+        return {"ok": "error" not in self.result, **self.result}
+
     def _echo(self, text: str) -> None:
-        click.echo(text.encode(errors="backslashreplace").decode(), err=self._to_stderr)
+        if not self._silent:
+            click.echo(text.encode(errors="backslashreplace").decode(), err=self._to_stderr)
 
 
 @contextlib.contextmanager
 def console(as_json: bool = False, *, stdout_is_taken: bool = False) -> Iterator[Console]:
     """Run a command's body, and turn an error into its message and exit status."""
     out = Console(to_stderr=as_json or stdout_is_taken)
-    failure: PatcherError | None = None
+    status = 0
     try:
         yield out
-    except PatcherError as error:
-        failure = error
     except BrokenPipeError:
         raise  # click ends quietly on this one.
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        failure = Unavailable(f"{place}{error.strerror or error}")
-    if failure:
-        out.result["error"] = {"message": failure.message, "hint": failure.hint}
-        click.echo(click.style("Error: ", fg="red", bold=True) + failure.message, err=True)
-        if failure.hint:
-            click.echo(failure.hint, err=True)
+    except (PatcherError, OSError) as error:
+        status = out.fail(error)
     if as_json:
-        click.echo(json.dumps({"ok": failure is None, **out.result}, indent=2))
-    if failure:
-        raise click.exceptions.Exit(failure.status)
+        click.echo(json.dumps(out.as_json(), indent=2))
+    if status:
+        raise click.exceptions.Exit(status)
 
 
 @contextlib.contextmanager

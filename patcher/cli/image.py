@@ -7,9 +7,9 @@ from patcher.cli import offers
 from patcher.cli.common import Console, console, extension_option, json_option, terminable
 from patcher.cli.sources import access_for, image_options, no_cache_option
 from patcher.errors import BadInput
-from patcher.image.recipe import Recipe
+from patcher.image.recipe import NEWLINE, Recipe
 from patcher.image.recipe_file import load_recipe
-from patcher.image.reference import ArchiveImage, Reference, parse_reference
+from patcher.image.reference import Reference, parse_reference
 
 _base_option = click.option(
     "--base", metavar="IMAGE", help="The image to start from, in place of the recipe's."
@@ -72,6 +72,10 @@ def build(
     builder: str,
     platform: str | None,
     plain_http: tuple[str, ...],
+    smoke: bool,
+    rehearse: bool,
+    model: Path | None,
+    smoke_options: tuple[str, ...],
     as_json: bool,
     **choices: Any,
 ) -> None:
@@ -80,19 +84,33 @@ def build(
     RECIPE is a name, such as corex, or a TOML file. SMOKE OPTIONS are those of `patcher smoke`,
     for --smoke or --rehearse.
     """
-    from patcher.cli.building import Build, with_docker, with_layer
-    from patcher.image.transfer import check_output
+    from patcher.cli.building import printer, show_conclusion
+    from patcher.image import pipeline
 
     with console(as_json) as out, terminable():
         recipe, source = _recipe_and_base(out, wanted, base)
-        named = outputs or recipe.tags or [f"docker-daemon:{recipe.default_tag}"]
-        places = [_named(parse_reference(text), recipe) for text in named]
-        job = Build(recipe, source, places, access_for(out, platform, plain_http), **choices)
-        job.check_smoke_options()
-        for place in places:
-            check_output(place, source, thin=job.thin)
+        places, access = (
+            pipeline.outputs_for(recipe, outputs),
+            access_for(out, platform, plain_http),
+        )
+        smoke_out, gate = Console(to_stderr=True), None
+        if smoke or rehearse:
+            from patcher.cli.smoke import parse_gate
+
+            gate = parse_gate(smoke_out, smoke_options, model, rehearse)
+        elif model:
+            raise BadInput("--model goes with --rehearse or --smoke")
+        elif smoke_options:
+            raise BadInput(f"{smoke_options[0]}: only --smoke takes more options, after `--`")
+        job = pipeline.Build(recipe, source, places, access, gate=gate, **choices)
         out.result.update(builder=builder, outputs=[])
-        (with_docker if builder == "docker" else with_layer)(out, job)
+        run = pipeline.build_with_docker if builder == "docker" else pipeline.build_with_layer
+        try:
+            result = run(job, printer(out))
+        finally:
+            if smoke_out.result:
+                out.result["smoke"] = smoke_out.as_json()
+        show_conclusion(out, result, gate.report if gate else None)
 
 
 @command.command()
@@ -118,12 +136,29 @@ def render(
 
     DIR also gets scripts that build and run the image.
     """
-    from patcher.cli.rendering import render_context
+    from patcher.cli.building import printer
+    from patcher.image.rendering import render_context
 
     with console(as_json) as out, terminable():
         recipe, source = _recipe_and_base(out, wanted, base)
         access = access_for(out, platform, plain_http)
-        render_context(out, recipe, source, folder, access, name=name, unseen=unseen)
+        start, files = render_context(
+            recipe, source, folder, access, printer(out), name=name, unseen=unseen
+        )
+        script, is_pinned = files["run.sh"].decode(), "@" in start.name
+        out.result.update(context=str(folder), written=list(files), run=script, pinned=is_pinned)
+        runtime = f"Python {start.runtime.version} on {start.runtime.machine}"
+        out.phase("Render", f"{', '.join(files)}: for {runtime}")
+        if not is_pinned:
+            out.line(f"FROM {start.name} is not pinned. --from NAME@DIGEST would pin it.", "yellow")
+        if recipe.needs_newline:
+            need = f"the build needs build.sh's {NEWLINE}"
+            out.line(f"A value has a line break, so {need}.", "yellow")
+        out.conclude(
+            f"Build it with {folder / 'build.sh'}. {folder / 'run.sh'} then runs:", "green"
+        )
+        for line in script.partition("exec ")[2].splitlines():
+            out.line(line)
 
 
 @command.command()
@@ -135,15 +170,12 @@ def copy(
     source: str, output: str, platform: str | None, plain_http: tuple[str, ...], as_json: bool
 ) -> None:
     """Publish a tested image under another name."""
-    from patcher.cli.building import show_published
-    from patcher.image.transfer import check_output, opened, publish
+    from patcher.cli.building import show_event
+    from patcher.image.pipeline import copy_image
 
     with console(as_json) as out, terminable():
         old, new = parse_reference(source), parse_reference(output)
-        check_output(new, old)
-        access = access_for(out, platform, plain_http)
-        with opened(old, access) as image:
-            show_published(out, new, publish(image, new, access))
+        show_event(out, copy_image(old, new, access_for(out, platform, plain_http)))
 
 
 @command.command("plan-layer", hidden=True)
@@ -151,10 +183,11 @@ def copy(
 @click.argument("folder", type=click.Path(path_type=Path))
 def plan_layer(home: Path, folder: Path) -> None:
     """The first step of a rendered Dockerfile: plan on the root of the build's container."""
-    from patcher.cli.rendering import plan_inside
+    from patcher.cli.building import printer
+    from patcher.image.planning import plan_in_container
 
     with console() as out:
-        plan_inside(out, home, folder)
+        plan_in_container(home, folder, printer(out))
 
 
 def _recipe_and_base(out: Console, wanted: str, base: str | None) -> tuple[Recipe, Reference]:
@@ -165,10 +198,3 @@ def _recipe_and_base(out: Console, wanted: str, base: str | None) -> tuple[Recip
     out.result.update(recipe=recipe.name, base=str(source))
     out.phase("Recipe", f"{recipe.name}, on {source}")
     return recipe, source
-
-
-def _named(place: Reference, recipe: Recipe) -> Reference:
-    """Without a name, `docker load` would leave an image that only its id can reach."""
-    if isinstance(place, ArchiveImage) and not place.name:
-        return ArchiveImage(place.path, recipe.default_tag)
-    return place

@@ -3,7 +3,6 @@
 from typing import Any
 
 from patcher.cli.common import Console
-from patcher.errors import CheckFailed
 from patcher.launch import LaunchCheck
 
 
@@ -42,14 +41,6 @@ def _as_json(check: LaunchCheck) -> dict[str, Any]:
             for item in dict.fromkeys(check.unchecked)
         ],
     }
-
-
-def launch_failure(checks: list[LaunchCheck]) -> CheckFailed | None:
-    faults = [fault for check in checks for fault in check.faults]
-    if not faults:
-        return None
-    first, more = faults[0], f" (and {len(faults) - 1} more, above)" if len(faults) > 1 else ""
-    return CheckFailed(f"The launch would fail: {first.file}: {first.problem}{more}", first.hint)
 
 
 def launch_verdict(checks: list[LaunchCheck]) -> str:

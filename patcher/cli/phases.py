@@ -1,12 +1,10 @@
 """How the phases look, in whichever command they run."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from patcher.cli.common import Console
-from patcher.errors import CheckFailed
 from patcher.patching.charge import Charge
 from patcher.patching.detect import System
 from patcher.patching.init import Run
@@ -14,12 +12,9 @@ from patcher.patching.outcome import unservable, why_unservable
 from patcher.patching.own_faults import own_faults
 from patcher.patching.receipt import Receipt
 from patcher.patching.report import Check
+from patcher.patching.summary import PatchSummary
 from patcher.patching.survey import Facts
 from patcher.targets import GENERIC
-
-if TYPE_CHECKING:
-    from patcher.patching.catalog import Catalog
-    from patcher.patching.plan import ChangeSet
 
 _OVERLAY_COLOURS = {"applied": "green", "skipped": "yellow", "withheld": "yellow"}
 _COLOURS = {"passed": "green", "failed": "red", "not checked": "yellow"}
@@ -70,7 +65,7 @@ def whose(facts: Facts) -> str:
     return f"{facts['vendor']}, target {facts['target']} ({evidence})"
 
 
-def show_patch(out: Console, changes: "ChangeSet", catalog: "Catalog") -> None:
+def show_patch(out: Console, changes: PatchSummary) -> None:
     receipt = changes.receipt
     overlays = [
         {"installation": found.path, **msgspec.structs.asdict(overlay)}
@@ -90,7 +85,7 @@ def show_patch(out: Console, changes: "ChangeSet", catalog: "Catalog") -> None:
     out.phase("Patch", f"{counts}, {len(receipt.protected)} protected")
     names: dict[tuple[str, str], dict[str, None]] = {}
     for o in overlays:
-        told = o["state"], o["reason"] or catalog[o["name"]].summary
+        told = o["state"], o["reason"] or changes.descriptions[o["name"]]
         names.setdefault(told, {})[o["name"]] = None
     for (state, reason), sharing in names.items():
         out.item(state, f"{', '.join(sharing)}: {reason}", _OVERLAY_COLOURS.get(state))
@@ -117,7 +112,6 @@ def _show_who_is_in_charge(out: Console, parts: Sequence[Charge]) -> None:
 
 
 def show_verify(out: Console, checks: list[Check]) -> None:
-    """Raises CheckFailed, after the report, if any check did."""
     out.result.setdefault("checks", []).extend(
         {
             "name": check.name,
@@ -137,9 +131,6 @@ def show_verify(out: Console, checks: list[Check]) -> None:
             out.item("", f"{fault.file}: {fault.problem}")
         if reasons := dict.fromkeys(item.problem for item in check.unchecked):
             out.item("not checked", f"{check.name}: {'; '.join(reasons)}", "yellow")
-    if faults := [fault for check in checks for fault in check.faults]:
-        more = f" (and {len(faults) - 1} more, above)" if len(faults) > 1 else ""
-        raise CheckFailed(f"Verification failed: {faults[0].file} {faults[0].problem}{more}")
 
 
 def show_own_faults(out: Console, system: System, receipt: Receipt) -> None:

@@ -112,10 +112,13 @@ class Source:
             opened(reference, access_for(out, self.platform, self.plain_http)) as stored,
             files_of(stored, out.line, fresh=self.fresh) as files,
         ):
-            labels = stored.settings.labels or {}
-            out.result.update(root=None, recovered=None, image=str(reference), labels=labels)
-            out.result.update(digest=stored.digest, platform=str(stored.platform))
-            out.line(f"{stored.digest}, for {stored.platform}")
-            if known := sum(layer.was_known for layer in files.layers):
-                out.line(f"{known} of its {len(files.layers)} layers were known by their digests")
+            show_image(out, str(reference), stored, files)
             yield stored, files
+
+
+def show_image(out: Console, name: str, stored: "StoredImage", files: "ImageFiles") -> None:
+    out.result.update(root=None, recovered=None, image=name, labels=stored.settings.labels or {})
+    out.result.update(digest=stored.digest, platform=str(stored.platform))
+    out.line(f"{stored.digest}, for {stored.platform}")
+    if known := sum(layer.was_known for layer in files.layers):
+        out.line(f"{known} of its {len(files.layers)} layers were known by their digests")

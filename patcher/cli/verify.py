@@ -14,6 +14,7 @@ from patcher.patching.detect import System
 from patcher.patching.outcome import NEEDS_NOTHING, needs_nothing
 from patcher.patching.receipt import Receipt
 from patcher.patching.report import Check
+from patcher.patching.summary import require_verified
 from patcher.patching.survey import outline
 from patcher.patching.verify import NotPatched, open_patched, verify
 from patcher.tree.filesystem import Directory, Filesystem
@@ -75,9 +76,9 @@ def command(
             out.conclude(_conclusion(out, checks), "green")
             return
 
-        from patcher.cli.launches import launch_failure, launch_verdict, show_launch
+        from patcher.cli.launches import launch_verdict, show_launch
         from patcher.image.formats import Settings
-        from patcher.image.starting import own_launch
+        from patcher.image.starting import launch_failure, own_launch
         from patcher.launch import check_launch, read_launch
 
         given = read_launch(launch_file) if launch_file else None
@@ -148,6 +149,7 @@ def _verify_patch(
         checks = [further(whole, None)] if further else []
         if checks:
             show_verify(out, checks)
+        require_verified(checks)
         return whole, checks
     out.result["needs_nothing"] = needs_nothing(receipt)
     show_detect(out, outline(system))
@@ -155,6 +157,7 @@ def _verify_patch(
     if further:
         checks.append(further(system, receipt))
     show_verify(out, checks)
+    require_verified(checks)
     show_own_faults(out, system, receipt)
     return system, checks
 

@@ -17,26 +17,24 @@ from patcher import extensions
 from patcher.errors import BadInput
 from patcher.image import formats, labels
 from patcher.image.cache import image_cache
+from patcher.image.events import LayerReport
 from patcher.image.recipe import Recipe
 from patcher.image.stored import Blob, StoredImage
 from patcher.resources import data_folder
 from patcher.wholefiles import write_whole
 
 
-class Patch(msgspec.Struct, frozen=True):
-    """A planned layer, and what was found on the way to it."""
-
-    layer: bytes  # With gzip.
+class PatchLayer(msgspec.Struct, frozen=True):
+    data: bytes  # Compressed with gzip.
     diff_id: str
     overlays: str
-    report: dict[str, Any] = {}
 
     @classmethod
-    def of(cls, tar: bytes, overlays: str) -> "Patch":
+    def of(cls, tar: bytes, overlays: str) -> "PatchLayer":
         return cls(gzip.compress(tar, 6, mtime=0), formats.digest_of(tar), overlays)
 
 
-def append(base: StoredImage, patch: Patch, recipe: Recipe) -> StoredImage:
+def append(base: StoredImage, patch: PatchLayer, recipe: Recipe) -> StoredImage:
     """All of the base's config stays but what the recipe sets: its ENTRYPOINT and USER too."""
     config = msgspec.json.decode(base.config_json, type=dict[str, Any])
     lineage = labels.Lineage(base.name, base.digest, len(base.layers))
@@ -59,7 +57,7 @@ def append(base: StoredImage, patch: Patch, recipe: Recipe) -> StoredImage:
     if history := base.config.history:  # One that lists only some of the layers is invalid.
         step = {"created_by": "patcher image build", "created": config.get("created")}
         config["history"] = [*history, {key: value for key, value in step.items() if value}]
-    layers = [*base.layers, Blob.of(base.family.gzip, patch.layer)]
+    layers = [*base.layers, Blob.of(base.family.gzip, patch.data)]
     return StoredImage(msgspec.json.encode(config), layers, base.family)
 
 
@@ -81,15 +79,15 @@ class PatchCache:
                 key.update(os.fsencode(path) + hashlib.sha256(file.read()).digest())
         self._path = image_cache() / "patches" / f"{key.hexdigest()}.msgpack"
 
-    def load(self) -> Patch | None:
+    def load(self) -> tuple[PatchLayer, LayerReport] | None:
         with contextlib.suppress(OSError, ValueError):
             data = self._path.read_bytes()
             if hashlib.sha256(data[32:]).digest() == data[:32]:
-                return msgspec.msgpack.decode(data[32:], type=Patch)
+                return msgspec.msgpack.decode(data[32:], type=tuple[PatchLayer, LayerReport])
         return None
 
-    def store(self, patch: Patch) -> None:
-        data = msgspec.msgpack.encode(patch)
+    def store(self, layer: PatchLayer, report: LayerReport) -> None:
+        data = msgspec.msgpack.encode((layer, report))
         write_whole(self._path, [hashlib.sha256(data).digest(), data])
 
 

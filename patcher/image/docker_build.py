@@ -14,6 +14,7 @@ import msgspec
 from patcher.errors import CheckFailed, DoesNotFit, PatcherError, Unavailable, by_status
 from patcher.image import context, daemon, labels, tool, transfer
 from patcher.image.container import created, receipt_in
+from patcher.image.events import ImportCheck
 from patcher.image.formats import Settings
 from patcher.image.recipe import NEWLINE, Recipe
 from patcher.image.reference import EngineImage, Reference, RegistryImage
@@ -34,6 +35,11 @@ print(json.dumps(dict(interpreter=sys.executable, python=sys.version_info[:2], g
 """
 
 
+class ImportReport(msgspec.Struct):
+    checks: list[ImportCheck] = []
+    error: dict[str, str] | None = None
+
+
 @dataclass(frozen=True)
 class Built:
     client: "APIClient"
@@ -42,7 +48,7 @@ class Built:
     base: context.Base
     tool: bytes
 
-    def verify_imports(self, progress: Progress) -> dict[str, Any]:
+    def verify_imports(self, progress: Progress) -> ImportReport:
         """The report of `verify --import`, run in a container of the new image."""
         command = self.base.runtime.command(tool.HOME, "verify", "--import", "--json")
         with _job(self.client, self.name, self.recipe.sourcing(tuple(command))) as container:
@@ -51,7 +57,7 @@ class Built:
         for line in shown.splitlines():
             progress(line)
         try:  # An environment script may have printed before it.
-            return dict(json.loads(report[report.rindex('{\n  "ok"') :]))
+            return msgspec.json.decode(report[report.rindex('{\n  "ok"') :], type=ImportReport)
         except ValueError:
             raise CheckFailed(
                 f"verify --import ended with status {status}, and no report"

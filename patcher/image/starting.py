@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from patcher.errors import BadInput
+from patcher.errors import BadInput, CheckFailed
 from patcher.image.formats import Settings
 from patcher.image.profiles import check_search_path
 from patcher.image.recipe import SHELL, Recipe
@@ -35,6 +35,14 @@ def check_start(recipe: Recipe, base: Settings, files: Filesystem) -> list[Launc
         if check.name == "launch-traps":
             check.warnings, check.faults = [*check.faults, *check.warnings], []
     return [own, *checks]
+
+
+def launch_failure(checks: list[LaunchCheck]) -> CheckFailed | None:
+    faults = [fault for check in checks for fault in check.faults]
+    if not faults:
+        return None
+    first, more = faults[0], f" (and {len(faults) - 1} more, above)" if len(faults) > 1 else ""
+    return CheckFailed(f"The launch would fail: {first.file}: {first.problem}{more}", first.hint)
 
 
 def own_launch(settings: Settings, files: Filesystem) -> Launch:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from patcher.client import wire
 from patcher.client.endpoint import KEY_VARIABLE, Endpoint
@@ -12,11 +13,14 @@ from patcher.client.faults import Fault, Owner, Silence
 from patcher.client.http import MODELS, Client, Request, Response, connect
 from patcher.client.logs import Findings, read_log
 from patcher.client.redaction import Redactor
-from patcher.errors import BadInput, Unavailable
-from patcher.progress import Progress
+from patcher.errors import BadInput, PatcherError, Unavailable
+from patcher.image.rootfs import ImageFiles
+from patcher.image.stored import StoredImage
+from patcher.progress import Phase
 from patcher.rehearsal.replies import Reply
 from patcher.smoke.comparison import Comparison
 from patcher.smoke.logs import judge_log
+from patcher.smoke.options import Options
 from patcher.smoke.results import Result
 from patcher.smoke.runner import Probe, Runner
 from patcher.smoke.session import Session
@@ -56,12 +60,28 @@ class Plan:
     limits: Mapping[str, float] = field(default_factory=dict)  # Seconds, for some checks.
 
 
+class OpenedImage(NamedTuple):
+    name: str
+    stored: StoredImage
+    files: ImageFiles
+
+
+class StartedContainer(NamedTuple):
+    image: str
+    devices: list[str]
+    log: Path
+
+
 @dataclass
 class Report:
-    """Filled as the run goes, so that it outlives an error. All of its text is fit to show."""
+    """Filled as the run goes, so that it outlives an error. Its text is redacted."""
 
-    progress: Progress
-    on_result: Callable[[Result], None]
+    options: Options
+    notify: "Notify"
+    engine: str | None = None  # Behind a rehearsed server.
+    needs_kernel: str | None = None  # What keeps the tree's own model from being rehearsed.
+    container: StartedContainer | None = None
+    mtp: wire.Json | None = None
     url: str | None = None
     model: str | None = None
     results: list[Result] = field(default_factory=list)
@@ -69,8 +89,18 @@ class Report:
     comparison: Comparison | None = None
 
     @property
+    def server_facts(self) -> wire.Json:
+        facts = {"url": self.url, "model": self.model, "stand_in_kernels": self.options.rehearse}
+        return {**facts, "engine": self.engine}
+
+    @property
     def never_started(self) -> bool:
         return [result.name for result in self.results] == ["start"]
+
+
+# A run's last event is its Report. Only a gate, which raises an error of its own, adds the run's.
+Event = str | Phase | OpenedImage | Result | Report | PatcherError | OSError
+Notify = Callable[[Event], None]
 
 
 def judge(subject: Subject, plan: Plan, report: Report) -> set[str]:
@@ -94,7 +124,7 @@ class _Judge:
                 self._fail_to_start(fault)
                 return set()
             report.model = self._redact.excerpt(model.id)
-            report.progress(f"{report.url} serves {report.model}")
+            report.notify(f"{report.url} serves {report.model}")
             runner = self._runner(client, model)
             if plan.greets and (unfit := await runner.unfit(plan.timeout)):
                 self._fail_to_start(unfit)
@@ -117,7 +147,7 @@ class _Judge:
         session.folder, session.has_engine = model.root or "", subject.has_engine
         session.lacks = subject.lacks
         required = {*subject.required, *plan.required}
-        return Runner(session, suite, required, plan.deadline, self._report.progress)
+        return Runner(session, suite, required, plan.deadline, self._report.notify)
 
     async def _run_checks(self, runner: Runner) -> set[str]:
         plan = self._plan
@@ -202,4 +232,4 @@ class _Judge:
 
     def _add(self, result: Result) -> None:
         self._report.results.append(result.redacted(self._redact))
-        self._report.on_result(self._report.results[-1])
+        self._report.notify(self._report.results[-1])

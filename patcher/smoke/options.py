@@ -12,40 +12,44 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    url: str | None
-    image: str | None
-    rehearse: bool
-    root: Path | None
-    model: str | None
-    scripted: bool
-    shrink: bool
-    compare: bool
-    engine: str | None
-    python: Path | None
-    arguments: tuple[str, ...]
-    suite: str | None
-    only: tuple[str, ...]
-    skip: tuple[str, ...]
-    strict: bool
-    api_key: str | None = dataclasses.field(repr=False)
-    log: Path | None
-    keep_log: Path | None
-    volumes: tuple[str, ...]
-    variables: tuple[str, ...]
-    kernels: bool
-    target: str
-    wait: float | None
-    timeout: float
-    deadline: float
-    junit: Path | None
-    mtp: int | None
-    floor: float | None
-    baseline: str | None
-    near_tie: float | None
-    checkpoint: Path | None
-    random_weights: bool
+    url: str | None = None
+    image: str | None = None
+    rehearse: bool = False
+    root: Path | None = None
+    model: str | None = None
+    scripted: bool = False
+    shrink: bool = False
+    compare: bool = False
+    engine: str | None = None
+    python: Path | None = None
+    arguments: tuple[str, ...] = ()
+    suite: str | None = None
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    strict: bool = False
+    api_key: str | None = dataclasses.field(default=None, repr=False)
+    log: Path | None = None
+    keep_log: Path | None = None
+    volumes: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    kernels: bool = False
+    target: str = ""
+    wait: float | None = None
+    timeout: float = 300
+    deadline: float = 3600
+    junit: Path | None = None
+    mtp: int | None = None
+    floor: float | None = None
+    baseline: str | None = None
+    near_tie: float | None = None
+    checkpoint: Path | None = None
+    random_weights: bool = False
     image_command: list[str] | None = None  # In place of the image's own.
     shipped: "Shipped | None" = None  # The launch of an image that is rehearsed.
+
+    @property
+    def model_folder(self) -> Path | None:
+        return Path(self.model) if self.model else None
 
 
 def check_usage(options: Options) -> None:

@@ -17,7 +17,7 @@ from patcher.image.extracting import rehearsable
 from patcher.patching.detect import any_part_matches
 from patcher.patching.history import History
 from patcher.patching.init import init
-from patcher.progress import Reporter
+from patcher.progress import Phase
 from patcher.rehearsal.engines import Engine
 from patcher.rehearsal.server import Rehearsal, choose_engine, staged
 from patcher.rehearsal.traits import traits_of
@@ -36,32 +36,34 @@ _SLOWER, _LEAST_S = 10, 30
 _KERNEL = re.compile(r"[\w.-]+\.so\b|ixformer[\w.]*' has no attribute '(\w+)")
 
 
-def judge_rehearsal(out: Reporter, options: Options, plan: Plan, report: Report) -> None:
-    rehearsal = _scripted(out, options, plan)
+def judge_rehearsal(options: Options, plan: Plan, report: Report) -> None:
+    rehearsal = _scripted(options, plan, report)
     has_own_model = bool(traits_of(rehearsal.root).architectures)
     is_ours_to_choose = has_own_model and (rehearsal.shrink or not rehearsal.model)
     plan = replace(plan, halts=options.compare, greets=options.compare or is_ours_to_choose)
-    _judge(out, options, rehearsal, plan, report)
+    _judge(options, rehearsal, plan, report)
     kernel = _missing_kernel(report, plan.target) if is_ours_to_choose else None
     if kernel and options.compare:
         # The log may name a kernel by the way, when it is the patch that keeps the model down.
-        before = _judge_before(out, options, rehearsal, replace(plan, chosen=()), report)
+        before = _judge_before(options, rehearsal, replace(plan, chosen=()), report)
         kernel = kernel if before.never_started else None
     if kernel:
-        out.result["needs_kernel"] = kernel
-        out.phase("Smoke", f"The tree's own Qwen3.5 needs {kernel}, which runs only on the card")
-        out.line("The rest is rehearsed with a tiny Llama, and without the prefix cache")
+        report.needs_kernel = kernel
+        report.notify(
+            Phase("Smoke", f"The tree's own Qwen3.5 needs {kernel}, which runs only on the card")
+        )
+        report.notify("The rest is rehearsed with a tiny Llama, and without the prefix cache")
         # A runner made for a recurrent model hands any model its saved states.
         arguments = without(rehearsal.arguments, [CACHING])
         rehearsal = replace(
             rehearsal, model=None, shrink=False, architecture="", arguments=arguments
         )
         report.results, report.cause = [], []
-        _judge(out, options, rehearsal, plan, report)
+        _judge(options, rehearsal, plan, report)
     if options.compare:
         # Where the patched tree doesn't serve, all there is to learn is whether the old one did.
         plan = replace(plan, chosen=()) if report.never_started else plan
-        before = _judge_before(out, options, rehearsal, plan, report)
+        before = _judge_before(options, rehearsal, plan, report)
         report.comparison = compare(before.results, report.results)
         report.comparison.cause = before.cause if before.never_started else []
 
@@ -75,16 +77,16 @@ def require_patched(root: Path) -> None:
             )
 
 
-def _scripted(out: Reporter, options: Options, plan: Plan) -> Rehearsal:
+def _scripted(options: Options, plan: Plan, report: Report) -> Rehearsal:
     notes: list[str] = []
     rehearsal = rehearsal_for(options, notes.append)
     engine = choose_engine(rehearsal)
     if _is_scripted(options, engine):
         rehearsal = replace(rehearsal, replies=script_for(plan.suite.checks))
-    out.phase("Smoke", engine.notice)
-    out.result["engine"] = engine.value
+    report.notify(Phase("Smoke", engine.notice))
+    report.engine = engine.value
     for note in notes:
-        out.line(note)
+        report.notify(note)
     # Anyone can read a command line, so the user's own key is not put there.
     own_key = [_KEY, secrets.token_hex(16)] if options.api_key else []
     return replace(rehearsal, arguments=[*own_key, *rehearsal.arguments])
@@ -94,16 +96,14 @@ def _is_scripted(options: Options, engine: Engine) -> bool:
     return options.scripted or options.shrink or not options.model or engine is Engine.SCRIPTED
 
 
-def _judge_before(
-    out: Reporter, options: Options, rehearsal: Rehearsal, plan: Plan, report: Report
-) -> Report:
-    out.phase("Before", "the tree as it was, from the saved originals")
+def _judge_before(options: Options, rehearsal: Rehearsal, plan: Plan, report: Report) -> Report:
+    report.notify(Phase("Before", "the tree as it was, from the saved originals"))
     ended = (result for result in report.results if result.status != "failed")
     limits = {result.name: max(_LEAST_S, _SLOWER * result.seconds) for result in ended}
-    before = Report(report.progress, report.on_result)
+    before = Report(options, report.notify)
     with _unpatched(rehearsal.root) as root:
-        old = as_it_was(rehearsal, root, out.line)
-        _judge(out, options, old, replace(plan, limits=limits), before, promised=rehearsal)
+        old = as_it_was(rehearsal, root, report.notify)
+        _judge(options, old, replace(plan, limits=limits), before, promised=rehearsal)
     return before
 
 
@@ -114,7 +114,6 @@ def _unpatched(root: Path) -> Iterator[Path]:
 
 
 def _judge(
-    out: Reporter,
     options: Options,
     rehearsal: Rehearsal,
     plan: Plan,
@@ -129,7 +128,7 @@ def _judge(
     key = os.environ.get("VLLM_API_KEY") or value_of(rehearsal.arguments, _KEY)
     with (
         tempfile.NamedTemporaryFile(prefix="patcher-", suffix=".log") as log,
-        staged(rehearsal, out.line) as launcher,
+        staged(rehearsal, report.notify) as launcher,
     ):
         is_scripted = _is_scripted(options, launcher.engine)
         has_template = options.shipped and options.shipped.template is not None
@@ -137,7 +136,7 @@ def _judge(
         if is_scripted and not has_template:
             required.add("model")
         end = time.monotonic() + plan.wait + plan.deadline
-        out.line("Waiting for the server to start")
+        report.notify("Waiting for the server to start")
         while True:
             with launcher.serve(log.file) as server:
                 subject = Subject(
@@ -152,7 +151,9 @@ def _judge(
                 )
                 if not (left := judge(subject, plan, report)):
                     return
-            out.line(f"The server no longer answers after {report.results[-1].name}: restarting it")
+            report.notify(
+                f"The server no longer answers after {report.results[-1].name}: restarting it"
+            )
             plan = replace(plan, chosen=left, deadline=min(plan.deadline, end - time.monotonic()))
 
 

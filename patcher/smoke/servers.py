@@ -1,18 +1,15 @@
 """The servers that `smoke` judges: one that is given, a container, or a rehearsal."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
-from pathlib import Path
 
 from patcher.client.endpoint import parse_endpoint
 from patcher.errors import BadInput
 from patcher.image.container import Run, new_log, started
 from patcher.image.reference import parse_reference
-from patcher.progress import Reporter
+from patcher.progress import Phase, Progress
 from patcher.rehearsal.engines import Engine, no_engine
 from patcher.rehearsal.server import choose_engine
-from patcher.smoke.judge import Plan, Report, Subject, judge
+from patcher.smoke.judge import Plan, Report, StartedContainer, Subject, judge
 from patcher.smoke.lacks import lacks_of_tree
 from patcher.smoke.launching import plain_rehearsal
 from patcher.smoke.mtp import BASELINE, Mtp
@@ -25,29 +22,35 @@ from patcher.speculation.sources import dialect_of_root
 from patcher.targets import Target
 
 
-def judge_servers(
-    out: Reporter, options: Options, plan: Plan, report: Report, mtp: Mtp | None
-) -> None:
+def judge_servers(options: Options, plan: Plan, report: Report, mtp: Mtp | None) -> None:
     """For a rehearsal, an image must have been unpacked into `options.root`."""
     if mtp:
-        _judge_mtp(out, options, plan, report, mtp)
+        _judge_mtp(options, plan, report, mtp)
     else:
-        _judge(out, options, plan, report)
+        _judge(options, plan, report)
 
 
-def _judge(out: Reporter, options: Options, plan: Plan, report: Report) -> None:
+def _judge(options: Options, plan: Plan, report: Report) -> None:
     if options.rehearse:
-        judge_rehearsal(out, options, plan, report)
+        judge_rehearsal(options, plan, report)
+    elif options.url is None:
+        _judge_container(options, plan, report)
     else:
-        with _subject(out, options, plan) as subject:
-            judge(subject, plan, report)
+        endpoint = parse_endpoint(options.url, options.api_key)
+        no_kernels = "" if options.kernels else why_no_kernels(options.root)
+        lacks = lacks_of_tree(options.root)
+        report.notify(Phase("Smoke", "a running server"))
+        judge(Subject(endpoint, options.model, options.log, no_kernels, lacks=lacks), plan, report)
 
 
-def _judge_mtp(out: Reporter, options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
-    launches, replace = _launches(out, options, plan.target, mtp.tokens), dataclasses.replace
+def _judge_mtp(options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
+    launches, replace = (
+        _launches(report.notify, options, plan.target, mtp.tokens),
+        dataclasses.replace,
+    )
     if options.url is None:
-        model = Path(options.model) if options.model else None
-        mtp.depth = depth_of(options.checkpoint or launches.head or model, options.rehearse)
+        checkpoint = options.checkpoint or launches.head or options.model_folder
+        mtp.depth = depth_of(checkpoint, options.rehearse)
         options = replace(options, image_command=launches.command)
         plain = replace(options, arguments=launches.baseline)
         options = replace(options, arguments=launches.speculating)
@@ -59,11 +62,11 @@ def _judge_mtp(out: Reporter, options: Options, plan: Plan, report: Report, mtp:
         raise no_engine("--mtp")
     try:
         if options.url is None or options.baseline:
-            _judge(out, plain, replace(plan, chosen={BASELINE}, probes=[mtp.recording]), report)
+            _judge(plain, replace(plan, chosen={BASELINE}, probes=[mtp.recording]), report)
         if all(result.status == "passed" for result in report.results):
-            _judge(out, options, plan, report)
+            _judge(options, plan, report)
     finally:
-        out.result["mtp"] = mtp.facts
+        report.mtp = mtp.facts
 
 
 def _check_baseline(url: str | None) -> None:
@@ -75,48 +78,31 @@ def _check_baseline(url: str | None) -> None:
             raise BadInput(error.message.replace("--url", "--baseline"), error.hint) from None
 
 
-def _launches(out: Reporter, options: Options, target: Target, tokens: int) -> Launches:
+def _launches(notify: Progress, options: Options, target: Target, tokens: int) -> Launches:
     """Fails if the tree has no MTP."""
     if options.image:
         image = parse_reference(options.image)
-        return launches_of_image(image, target, tokens, options.arguments, out.line)
+        return launches_of_image(image, target, tokens, options.arguments, notify)
     dialect = dialect_of_root(options.root) if options.root else RECENT
     return launches(dialect, tokens, options.arguments)
 
 
-@contextlib.contextmanager
-def _subject(out: Reporter, options: Options, plan: Plan) -> Iterator[Subject]:
-    if options.url is not None:
-        endpoint = parse_endpoint(options.url, options.api_key)
-        no_kernels = "" if options.kernels else why_no_kernels(options.root)
-        lacks = lacks_of_tree(options.root)
-        out.phase("Smoke", "a running server")
-        yield Subject(endpoint, options.model, options.log, no_kernels, lacks=lacks)
-        return
-    model = Path(options.model) if options.model else None
-    with _container(out, options, plan.target, model) as subject:
-        yield subject
-
-
-@contextlib.contextmanager
-def _container(
-    out: Reporter, options: Options, target: Target, model: Path | None
-) -> Iterator[Subject]:
+def _judge_container(options: Options, plan: Plan, report: Report) -> None:
     image = parse_reference(options.image or "")
     if not all("=" in variable for variable in options.variables):
         raise BadInput("--env takes NAME=VALUE")
     run = Run(
         image,
-        target,
+        plan.target,
         options.keep_log or new_log(),
-        model,
+        options.model_folder,
         options.arguments,
         options.image_command,
         environment=dict(variable.partition("=")[::2] for variable in options.variables),
         volumes=options.volumes,
     )
-    out.phase("Smoke", str(image))
-    with started(run, out.line) as container:
-        out.result.update(image=str(image), devices=container.devices, log=str(run.log))
-        out.line(f"Waiting for the server to start. Its log is kept in {run.log}")
-        yield contained(container, run, options.api_key)
+    report.notify(Phase("Smoke", str(image)))
+    with started(run, report.notify) as container:
+        report.container = StartedContainer(str(image), container.devices, run.log)
+        report.notify(f"Waiting for the server to start. Its log is kept in {run.log}")
+        judge(contained(container, run, options.api_key), plan, report)

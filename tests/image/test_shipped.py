@@ -8,7 +8,7 @@ import pytest
 from patcher.image.formats import Settings
 from patcher.image.starting import own_launch
 from patcher.rehearsal.shipped import shipped
-from patcher.smoke import servers
+from patcher.smoke import pipeline
 from patcher.smoke.comparison import compare
 from patcher.smoke.results import Result
 from patcher.tree.filesystem import Directory
@@ -104,16 +104,16 @@ def test_a_profile_that_only_repeats_pythons_own_site_stops_nothing(small, tmp_p
 def test_a_build_shrinks_its_model_and_excuses_only_the_bases_very_failure(
     small, tmp_path, monkeypatch, before, status
 ):
-    def judge_servers(out, options, plan, report, mtp):
+    def judge_servers(options, plan, report, mtp):
         assert (options.compare, options.shrink, options.shipped.arguments) == (True, True, [])
-        out.result["engine"] = "rehearsed"
+        report.engine = "rehearsed"
         old, report.results = (
             [Result("chat", "passed"), Result("tools", "failed", came=came)]
             for came in (before, "HTTP 500")
         )
         report.comparison = compare(old, report.results)
 
-    monkeypatch.setattr(servers, "judge_servers", judge_servers)
+    monkeypatch.setattr(pipeline, "judge_servers", judge_servers)
     words = small.words("--rehearse", "--model", folder_of(tmp_path / "model"))
     said = patcher(*words, status=status).output
     assert ("in another way" if status else "fails as its base does in: tools") in said
