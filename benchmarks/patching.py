@@ -48,10 +48,10 @@ def compare(root: Path) -> None:
         rounds.append([cost.seconds for cost in costs])
     floor, apply, verify, *without = map(statistics.median, zip(*rounds, strict=True))
     print(f"floor  {floor:.2f} s for {len(edited)} files (medians of {RUNS})")
-    print(f"apply  {apply:.2f} s = {apply / floor:.2f} x floor (target 1.5)")
-    print(f"verify {verify:.2f} s = {verify / apply:.2f} x apply (target 0.5)")
-    print(f"seams  add {apply / without[0] - 1:.0%} to apply (target 15%)")
-    print(f"seams  add {verify - without[1]:.2f} s to verify (target 0.3)")
+    print(f"apply  {apply:.2f} s = {apply / floor:.2f} x floor")
+    print(f"verify {verify:.2f} s = {verify / apply:.2f} x apply")
+    print(f"seams  add {apply / without[0] - 1:.0%} to apply")
+    print(f"seams  add {verify - without[1]:.2f} s to verify")
 
 
 def with_a_large_kernel(root: Path) -> None:
@@ -59,7 +59,7 @@ def with_a_large_kernel(root: Path) -> None:
         library.truncate(2 << 30)
     for command in ("apply", "verify"):
         cost = patcher(command, root)
-        print(f"{command:6} with a 2 GB kernel: {cost.memory / 2**20:.0f} MB (target 200)")
+        print(f"{command:6} with a 2 GB kernel: {cost.memory / 2**20:.0f} MB")
 
 
 def main() -> None:

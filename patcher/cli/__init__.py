@@ -1,5 +1,6 @@
 """The command line: one module for each command, holding its options and its printing."""
 
+import atexit
 import difflib
 import gc
 import importlib
@@ -45,3 +46,4 @@ def main() -> None:
     """Patch a vendor's vLLM for Qwen3.5 and 3.6, prove the result, and undo it."""
     # Syntax trees are many small objects without cycles. Searching them took a third of a run.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # Python's last collection, on exit, took another quarter.

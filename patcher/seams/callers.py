@@ -1,7 +1,6 @@
 """The other direction: where we have replaced a function, the tree's calls must bind to ours."""
 
 import ast
-import re
 from collections.abc import Iterator
 
 from patcher.seams.bindings import own_expressions
@@ -69,10 +68,8 @@ def _calls_of(
 ) -> Iterator[tuple[ast.AST, Scope, Arguments]]:
     """In the files that any seam touches. A call that never fitted theirs is not meant for it."""
     name, original = replacement.name, function_of(theirs) if theirs else None
-    mention = re.compile(rb"%b\s*\(" % re.escape(name.encode()))
     for module in () if name.startswith("__") else code.sources.of_the_tree():
-        text = module.source.text
-        lines = (text.count(b"\n", 0, found.start()) + 1 for found in mention.finditer(text))
+        lines = module.source.lines_calling.get(name.encode(), ())
         for statement, scope in dict.fromkeys(scope_at(code, module, line) for line in lines):
             for node in _calls_in(statement, name) if statement else ():
                 if _may_mean(code.value(node.func, scope), original, replacement.ours):

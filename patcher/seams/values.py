@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_CALLED = re.compile(rb"\b(\w+)\s*\(")
 _TREE_IMPORT = re.compile(rb"(?:from|import) +(?:vllm|transformers)\b(?!\._overlays)")
 
 
@@ -28,6 +29,15 @@ class Source:
     @cached_property
     def lines(self) -> list[bytes]:
         return self.text.splitlines(keepends=True)
+
+    @cached_property
+    def lines_calling(self) -> dict[bytes, list[int]]:
+        """The numbers of the lines on which each name stands before a parenthesis."""
+        found: dict[bytes, list[int]] = {}
+        for number, line in enumerate(self.lines, 1):
+            for name in _CALLED.findall(line) if b"(" in line else ():
+                found.setdefault(name, []).append(number)
+        return found
 
     @cached_property
     def imports_the_tree(self) -> bool:
