@@ -10,7 +10,7 @@ PAYLOAD_RULES := $(CURDIR)/payloads.ini
 # Python's images set this, and then each process that a test starts would compile patcher anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test thorough images quick lint lint-payloads matrix bench manual install
+.PHONY: demo test thorough images quick lint lint-payloads coverage matrix bench manual install
 
 demo: $(INSTALLED)  ## Make a sandbox, patch it and verify it
 	rm -rf build/demo
@@ -46,6 +46,17 @@ lint-payloads: $(INSTALLED)
 	  ln -s $$payload $(STAGE)/vllm/_overlays/$$(basename $$(dirname $$payload)); done
 	cd $(STAGE) && $(abspath $(BIN))/lint-imports --no-logo --no-cache $(PAYLOAD_RULES)
 	cd $(STAGE) && $(abspath $(BIN))/mypy --config-file $(PAYLOAD_RULES) vllm
+
+# A rehearsed server has a Python of its own, which needs its own copy of coverage.
+coverage: export PATCHER_TEST_COVERAGE := $(abspath build/coverage/site)
+coverage: export COVERAGE_FILE := $(abspath build/coverage/data)
+coverage: lint-payloads  ## Branch coverage of `make test`, with what runs in rehearsed servers
+	rm -rf build/coverage
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --python-version 3.10 \
+	  --target $(PATCHER_TEST_COVERAGE) $$(grep ^coverage requirements/dev.txt) tomli
+	-COVERAGE_PROCESS_START=$(CURDIR)/pyproject.toml $(PYTEST) -m "not thorough"
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 matrix: $(INSTALLED)  ## Patch, import and serve every release, and write the table in docs/proof.md
 	$(BIN)/python -m tests.releases.matrix $(ROWS)

@@ -40,6 +40,12 @@ gc.set_threshold(100_000)  # Imports make many objects, and little garbage.
 SourceFileLoader.source_to_code = compile_once
 SourceFileLoader.exec_module = run_and_adapt
 
+if "PATCHER_TEST_COVERAGE" in os.environ:
+    import measuring
+
+    measuring.start()
+    os.register_at_fork(after_in_child=measuring.start)
+
 import patcher_standin  # noqa: E402
 
 patcher_standin.install()
