@@ -27,7 +27,7 @@ class Changed(NamedTuple):
     source: bytes
     proofs: list[Proof]
     mismatches: list[tuple[Change, str]]
-    made: list[Change]  # Those that were not present already.
+    made: list[Change]  # The changes that were not present already.
 
 
 def change_file(source: bytes, changes: Sequence[Change], path: str) -> Changed:
@@ -71,7 +71,7 @@ def change_file(source: bytes, changes: Sequence[Change], path: str) -> Changed:
             for diff, placed in hunks
             if placed.lines
         ]
-        # As patterns too, so that `verify` follows each to what it imports.
+        # A diff's imports are recorded as patterns too, so that `verify` follows each.
         lasting = sorted(imports.keys() & _imports(result, path))
         proofs += [Proof(imports[code], code) for code in lasting]
     return Changed(result, proofs, mismatches, made)

@@ -29,7 +29,7 @@ def add_entry(table: cst.Dict, key: str, value: str) -> cst.Dict:
     entry = cst.DictElement(
         cst.parse_expression(key), cst.parse_expression(value), cst.Comma(whitespace_after=gap)
     )
-    if merges and index == len(elements):  # Ours is the last now, and ends as the last did.
+    if merges and index == len(elements):  # Our entry is now last, and ends as the last did.
         last = elements[-1]
         elements[-1], entry = (
             last.with_changes(comma=entry.comma),

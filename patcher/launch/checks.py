@@ -64,7 +64,7 @@ def resolve_launch(
     """Parse the launch's arguments, noting in `check` those that the tree would refuse."""
     files, vllm = system.files, imported_vllm(launch, system)
     arguments = list(launch.arguments)
-    if "--config" in arguments:  # Its file may lie in the model's folder, or name that folder.
+    if "--config" in arguments:  # The file may lie in the model's folder, or name that folder.
         first = judge_arguments(launch, arguments, flags, LaunchCheck("", ""))
         places = Places(launch, files, _mount(first), model)
         arguments = with_config(places, check) if has_v063_engine(vllm) else unread(launch)

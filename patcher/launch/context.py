@@ -186,7 +186,7 @@ class LaunchContext:
 
     @cached_property
     def _is_multimodal(self) -> bool:
-        """That depends on the tree's class: a text model may serve a multimodal config."""
+        """The tree's class decides, since a text model may serve a multimodal config."""
         registered = abilities.registered_models(self.vllm) if self.given_model else {}
         with contextlib.suppress(Missing, Unknowable):
             if self.runs_our_model:

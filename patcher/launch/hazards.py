@@ -100,7 +100,7 @@ def _cards(context: LaunchContext) -> None:
         raise Risk(context.source, flag, expected, f"a need for {needed}", hint)
     count = len({card.strip() for card in visible.split(",")} - {"", "-1"})
     if needed > count:
-        # These can reach the cards of other machines.
+        # These executors can reach the cards of other machines.
         has_more = context.options["--distributed-executor-backend"] == "ray"
         has_more = has_more or "--nnodes" in context.options.given
         raise (Risk if has_more else Fault)(
@@ -169,7 +169,7 @@ def _utilisation(context: LaunchContext) -> None:
 
 def _bfloat16(context: LaunchContext) -> None:
     dtype, origin = context.options["--dtype"], ""
-    if dtype == "auto" and not context.runs_our_model:  # Ours takes it for float16.
+    if dtype == "auto" and not context.runs_our_model:  # Our model reads auto as float16.
         dtype, origin = context.model.setting("dtype", "torch_dtype"), " from the model's config"
     if dtype == "bfloat16":
         found = f"bfloat16{origin}; bf16 is reported to be about 5 times slower"

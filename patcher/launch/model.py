@@ -75,7 +75,7 @@ def read_bytes(path: Path) -> bytes:
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        # As transformers reads it, which is without allowing for a byte order mark.
+        # transformers doesn't allow for a byte order mark, so neither does this check.
         value = json.loads(read_bytes(path).decode())
     except (ValueError, RecursionError) as error:
         found = f"it damaged or cut short ({error})"

@@ -89,7 +89,7 @@ def _generation_config(context: LaunchContext, flag: str) -> None:
         return
     if not (context.has_v063_engine or path.startswith("/")):
         raise Unknowable("the value may name a model on a hub")
-    with contextlib.suppress(Fault):  # It may name the file, or its folder.
+    with contextlib.suppress(Fault):  # The flag may name the file, or its folder.
         context.places.read(flag, path)
         return
     context.places.read(flag, f"{path}/generation_config.json")

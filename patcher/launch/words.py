@@ -35,7 +35,7 @@ class Part(NamedTuple):
 class Word:
     raw: str
     parts: list[Part]
-    items: "list[Word] | None" = None  # Those of `NAME=(...)`.
+    items: "list[Word] | None" = None  # The words of `NAME=(...)`.
 
 
 @dataclass

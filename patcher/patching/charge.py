@@ -61,7 +61,7 @@ def _by_overlay(
 ) -> tuple[Owner, str, str]:
     record = overlays.get(name)
     if record and record.state == "applied":
-        if record.reason:  # It has taken only what the tree lacks.
+        if record.reason:  # Our overlay has taken only what the tree lacks.
             return "shared", record.reason, f"--with {name}"
         why = f"the tree has {what}, which is set aside" if tree_has_it else "the tree has none"
         return "ours", why, f"--without {name}"

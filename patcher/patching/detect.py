@@ -75,7 +75,7 @@ class System:
 
     @cached_property
     def interpreter(self) -> str | None:
-        """That of vLLM's own environment, or else the target's, or else the system's."""
+        """The Python of vLLM's own environment, or else the target's, or else the system's."""
         own = (re.match(r"(.*)/lib\w*/python3\.\d+/", i.home) for i in self.installed("vllm"))
         candidates = [f"{prefix[1]}/bin/python3" for prefix in own if prefix]
         candidates += [self.target.python.interpreter, "/usr/local/bin/python3", "/usr/bin/python3"]

@@ -130,7 +130,7 @@ def _turn(before: Prospect, after: Prospect, was_wanted: bool) -> Turn | None:
         return None
     if after.state == "needless" or (after.state == "not selected" and not was_wanted):
         return "needless"
-    # One that only served others, or whose package is absent, is no loss of its own.
+    # An overlay that only served others, or whose package is absent, is no loss.
     had_it = was_wanted and before.state in (*_WORKING, "needless")
     return "lost" if had_it and after.installation else "other"
 
@@ -171,7 +171,7 @@ def _versions(side: Side) -> Facts:
 
 
 def _abilities(system: System) -> Facts:
-    """Of the vLLM that Python finds first."""
+    """The abilities of the vLLM that Python finds first."""
     return abilities_of(system.installed("vllm")[0])
 
 

@@ -18,7 +18,7 @@ class Refused(DoesNotFit):
 
 class Guard:
     def __init__(self, system: System) -> None:
-        self._image = system
+        self._system = system
         self._protect = system.protect
         self._sealed = {system.files.resolve(path) for path in system.sealed}
         self._guarded = {system.files.resolve(path) for path in system.guarded}
@@ -28,7 +28,7 @@ class Guard:
     ) -> str:
         """The real path of a package's file, if the overlay may write it."""
         path = posixpath.normpath(posixpath.join(installation.path, name))
-        real = self._image.files.resolve(path)
+        real = self._system.files.resolve(path)
         shown = path if real == path else f"{path}, which leads to {real}"
         if self._is_sealed(path, real):
             raise Refused(
@@ -51,14 +51,14 @@ class Guard:
 
     def admit_extra(self, path: str) -> str:
         """The real path of a file that a recipe adds, if it may."""
-        real = self._image.files.resolve(path)
+        real = self._system.files.resolve(path)
         shown = path if real == path else f"{path}, which leads to {real}"
         if self._is_sealed(path, real):
             raise DoesNotFit(
                 f"The recipe's files reach for a sealed name: {shown}",
                 f"These are kept for the vendor: {', '.join(self._protect.sealed)}.",
             )
-        for folder in (*_NOT_IN_IMAGES, *(found.path for found in self._image.installations)):
+        for folder in (*_NOT_IN_IMAGES, *(found.path for found in self._system.installations)):
             if f"{real}/".startswith(f"{folder}/") or real.startswith(STATE):
                 raise DoesNotFit(
                     f"The recipe's files reach into a folder that is not theirs: {shown}",
@@ -73,22 +73,25 @@ class Guard:
         """A diff may have added a file of a guarded name, which `verify` then expects here."""
         guarded = [
             patched.resolve_parent(f"{vllm.path}/{name}")
-            for vllm in self._image.installed("vllm")
+            for vllm in self._system.installed("vllm")
             for name in self._protect.guarded
             if patched.find(f"{vllm.path}/{name}")
         ]
         return (
-            *(ProtectedRecord(path, "sealed", patched.digest(path)) for path in self._image.sealed),
+            *(
+                ProtectedRecord(path, "sealed", patched.digest(path))
+                for path in self._system.sealed
+            ),
             *(ProtectedRecord(path, "guarded", patched.digest(path)) for path in guarded),
         )
 
     def _hidden_by(self, real: str) -> str | None:
         folder, name = posixpath.split(real)
-        if name != "__init__.py" or self._image.files.entry(real):
+        if name != "__init__.py" or self._system.files.entry(real):
             return None
         namesakes = (p for p in self._sealed | self._guarded if p.startswith(f"{folder}."))
         return min((p for p in namesakes if p.endswith((".py", ".so"))), default=None)
 
     def _is_sealed(self, path: str, real: str) -> bool:
-        names = map(self._image.below_site, (path, real))
+        names = map(self._system.below_site, (path, real))
         return real in self._sealed or any(any_part_matches(n, self._protect.sealed) for n in names)

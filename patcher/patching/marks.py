@@ -17,7 +17,7 @@ class Candidate(NamedTuple):
     target: Target
     evidence: list[str]
     is_direct: bool  # Some mark is on a vLLM or its environment, and not just in the same root.
-    overruled: tuple[Target, ...] = ()  # They have marks here too, so their files stay protected.
+    overruled: tuple[Target, ...] = ()  # Other targets with marks here. Their files stay protected.
 
     def __str__(self) -> str:
         return f"{self.target.name} ({'; '.join(self.evidence)})"

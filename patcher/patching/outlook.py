@@ -66,7 +66,7 @@ def outlook(system: System, selection: Selection, receipt: Receipt | None = None
                 else Prospect(name, None, "not selected", reason, "skipped")
                 for name in names
             ]
-    found += [  # Those whose folder or package is not at hand.
+    found += [  # Overlays whose folder or package is not at hand.
         Prospect(name, installation.path, "already applied", _UNASKED)
         for installation in system.installations
         for name in _applied(receipt, installation) - set(selection.catalog)
@@ -116,7 +116,7 @@ def _prospects(
 
 
 def _judge(system: System, installation: Installation, selection: Selection) -> dict[str, _Verdict]:
-    """Of the wanted overlays, and of those that they bring along."""
+    """The prospects of the wanted overlays, and of those that they bring along."""
     verdicts: dict[str, _Verdict] = {}
     needs: dict[str, set[str]] = {}  # What each overlay that would apply brings, itself included.
     waiting = list(selection.wanted)
@@ -135,7 +135,7 @@ def _judge(system: System, installation: Installation, selection: Selection) -> 
         else:
             verdicts[name] = record.state, record.reason
 
-    # One that doesn't fit leaves its files unedited, so the others are tried again without it.
+    # An overlay that doesn't fit leaves its files unedited, so the rest are retried.
     while True:
         tried = _try(system, installation, replace(selection, wanted=sorted(needs)))
         failed = {name: verdict for name, verdict in tried.items() if verdict[0] in STOPS_A_RUN}
@@ -148,7 +148,7 @@ def _judge(system: System, installation: Installation, selection: Selection) -> 
 
 
 def _only(name: str, selection: Selection) -> Selection:
-    """With the chosen overlays that it extends, on whose state its own depends."""
+    """The overlay, with the chosen ones that it extends, since its state depends on theirs."""
     extended = {*map(selection.catalog.identify, selection.catalog[name].extends)}
     return replace(selection, wanted=sorted({name, *(extended & {*selection.wanted})}))
 

@@ -27,7 +27,7 @@ class Unfit(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Overlay:
-    """Its name is its folder's. The folder's `payload/` becomes `PACKAGE/_overlays/NAME/`."""
+    """An overlay is named after its folder, whose `payload/` becomes `PACKAGE/_overlays/NAME/`."""
 
     summary: str
     package: str = "vllm"
@@ -37,8 +37,8 @@ class Overlay:
     payload: ByTree[Sequence[str]] = ("*",)  # Patterns for the files of `payload/` that it gets.
     requires: ByTree[Sequence[str]] = ()
     builds_on: Sequence[str] = ()  # Like `requires`, but --without one of them skips this too.
-    extends: Sequence[str] = ()  # It has no effect without them, but doesn't bring them along.
-    overridden_by: Sequence[str] = ()  # It has no effect once one of these is asked for.
+    extends: Sequence[str] = ()  # Overlays that this one needs, but doesn't bring along.
+    overridden_by: Sequence[str] = ()  # Overlays that take this one's place when asked for.
     payloads_of: Sequence[str] = ()  # Other overlays whose payload this package gets too.
     # Traps besides the one in its own folder. Where none is present, the overlay is needless.
     mends: Sequence[str] = ()

@@ -40,7 +40,7 @@ def prepare(
         trial = partial(_checked_plan, system, our_folders=history.folders, extras=files)
         refusal.hint = next_step(system, selection, trial)
         raise
-    # These come last, since they advise --force, which is then known to succeed.
+    # These refusals come last, since they advise --force, which is then known to succeed.
     if not force:
         history.refuse_to_discard_edits()
     if history.receipt and not force:
@@ -70,7 +70,7 @@ def _checked_plan(
 
 
 def _as_on_disk(problem: str, system: System, changes: ChangeSet) -> str:
-    """Its lines are those of the planned files, which the reader won't get to see."""
+    """A misfit names lines of the planned files, which the reader won't get to see."""
     edited = [record.path for record in changes.receipt.files if record.action == "edited"]
 
     def renumbered(place: re.Match[str]) -> str:

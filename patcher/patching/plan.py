@@ -105,7 +105,7 @@ class Planner:
     """Goes on past an overlay's problem, so that one pass finds them all."""
 
     def __init__(self, system: System, selection: Selection) -> None:
-        self._image = system
+        self._system = system
         self._selection = selection
         self.guard = Guard(system)
         self.files: dict[str, File | None] = {}
@@ -117,8 +117,8 @@ class Planner:
 
     def plan_installation(self, installation: Installation) -> None:
         overlays: dict[str, OverlayRecord] = {}
-        if installation in self._image.installed(installation.package):
-            resolution = Resolution(installation, self._selection, bool(self._image.kernels))
+        if installation in self._system.installed(installation.package):
+            resolution = Resolution(installation, self._selection, bool(self._system.kernels))
             self._plan_overlays(installation, resolution)
             overlays = {
                 name: self._judged(installation, r) for name, r in resolution.records.items()
@@ -133,7 +133,7 @@ class Planner:
         )
 
     def _judged(self, installation: Installation, overlay: OverlayRecord) -> OverlayRecord:
-        """One that changes nothing is not applied. Its edits are still recorded, for `verify`."""
+        """An overlay that changes nothing is not applied. `verify` still gets its edits."""
         share = (self.records.get(path) for path in self._paths[overlay.name])
         has_share = any(record and record.installation == installation.path for record in share)
         if has_share and (installation.path, overlay.name) not in self._effective:
@@ -221,12 +221,12 @@ class Planner:
             self._misfit(installation, overlay, self._obstacle(path) or path, str(taken))
 
     def _room_for(self, path: str, file: File) -> receipts.Action | None:
-        if not self._image.files.entry(path):
+        if not self._system.files.entry(path):
             return None if self._obstacle(path) else "added"
-        return "unchanged" if self._image.files.digest(path) == sha256(file.data) else None
+        return "unchanged" if self._system.files.digest(path) == sha256(file.data) else None
 
     def _obstacle(self, path: str) -> str | None:
-        files = self._image.files
+        files = self._system.files
         above = receipts.parents(path)
         return next((f for f in above if files.entry(f) and not files.find(f, Kind.FOLDER)), None)
 
@@ -235,7 +235,7 @@ class Planner:
     ) -> None:
         overlays = ", ".join(dict.fromkeys(owners.values()))
         of_a_payload = self.files.get(path)
-        before = of_a_payload or self._image.files.load(path)
+        before = of_a_payload or self._system.files.load(path)
         modes = (change.new_mode for change in owners if isinstance(change, FileDiff))
         mode = before.mode if before else next(modes, None)
         if mode is None:
@@ -278,8 +278,8 @@ class Planner:
             return
         self.files[record.path] = written
         # Python trusts some bytecode without a look at the source, so none may outlive an edit.
-        for path in caches_of(self._image.files, record.path):
-            if cache := self._image.files.load(path):
+        for path in caches_of(self._system.files, record.path):
+            if cache := self._system.files.load(path):
                 original = self._save(path, cache)
                 self.records[path] = FileRecord(
                     path, "removed", record.installation, original=original

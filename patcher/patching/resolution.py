@@ -27,7 +27,7 @@ class Resolution:
     kernel_equipped: bool
     records: dict[str, OverlayRecord] = field(default_factory=dict)
     edits: dict[str, Edits] = field(default_factory=dict)  # Of the overlays to apply.
-    unfit: dict[str, str] = field(default_factory=dict)  # Those that stop the run, and why.
+    unfit: dict[str, str] = field(default_factory=dict)  # Overlays that stop the run, and why.
     _yielded: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -119,7 +119,7 @@ class Resolution:
 
     def _for_tree(self, name: str, subject: str, given: ByTree[_T]) -> _T:
         try:
-            with contextlib.redirect_stdout(sys.stderr):  # As when the overlay was loaded.
+            with contextlib.redirect_stdout(sys.stderr):  # Stdout may be for JSON.
                 value = given(self.installation) if callable(given) else given
         except (Needless, Skipped, Unfit, PatcherError, OSError):
             raise

@@ -17,7 +17,7 @@ _UNREACHABLE = "qwen3_5_model/engine/preempting.py:31 takes at most 3 positional
 def seams(
     system: System, patches: Iterable[InstallationRecord], files: Collection[FileRecord]
 ) -> tuple[Check, dict[Finding, str]]:
-    """With the overlay that each fault is due to."""
+    """The check, and the overlay that each of its faults is due to."""
     check = Check("seams", "calls and reads between our code and the tree's fit")
     blamed: dict[Finding, str] = {}
     installations = {found.path: found for found in system.installations}

@@ -8,7 +8,7 @@ from patcher.errors import BadInput
 
 
 def require_shape(overlay: str, field: str, value: object) -> None:
-    """Of a field's value, or of what its function has returned."""
+    """Check a field's value, or what its function has returned."""
     hint = ""
     if field == "edits":
         expected, fits = "a list of edits for each file", _is_edits(value)

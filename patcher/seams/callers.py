@@ -66,7 +66,7 @@ def _spans(statement: ast.stmt, line: int) -> bool:
 def _calls_of(
     code: Expressions, replacement: Replacement, theirs: Value | None
 ) -> Iterator[tuple[ast.AST, Scope, Arguments]]:
-    """In the files that any seam touches. A call that never fitted theirs is not meant for it."""
+    """Calls of a replaced function, in files that a seam touches, that fitted the original."""
     name, original = replacement.name, function_of(theirs) if theirs else None
     for module in () if name.startswith("__") else code.sources.of_the_tree():
         lines = module.source.lines_calling.get(name.encode(), ())

@@ -35,7 +35,7 @@ from patcher.seams.values import (
 from patcher.seams.verdicts import Verdicts
 from patcher.syntax.outline import statements
 
-_DEEPEST = 24  # Of our calls within each other.
+_DEEPEST = 24  # How many nested calls of our code are followed.
 
 
 class Misbound(Exception):

@@ -84,7 +84,7 @@ class _Walk:
 
     @contextlib.contextmanager
     def blaming(self, overlay: str, start: Scope) -> Iterator[None]:
-        """Then follow up all that was met meanwhile."""
+        """Blame the overlay for misfits in the body, and in all code that the body leads to."""
         self.code.verdicts.overlay = overlay
         try:
             yield

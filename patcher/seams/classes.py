@@ -19,7 +19,7 @@ class Hierarchy:
     _ancestors: dict[Class, list[Value]] = field(default_factory=dict)
 
     def ancestors(self, cls: Class) -> list[Value]:
-        """In the order in which an attribute is sought, the class itself first."""
+        """The class and its bases, in the order in which an attribute is sought."""
         if cls not in self._ancestors:
             self._ancestors[cls] = [cls]
             inherited = [

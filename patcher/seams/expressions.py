@@ -63,7 +63,7 @@ class Expressions(Requirements):
                 self.run_statement(statement, scope)
 
     def run_statement(self, statement: ast.stmt, scope: Scope) -> None:
-        """Its own expressions, and not those of the statements under it."""
+        """Evaluate a statement's own expressions, and not those of the statements under it."""
         if isinstance(statement, Definition):
             self.definitions.append(self.undecorated(statement, scope))
             self.defined(statement, scope)

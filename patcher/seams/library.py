@@ -60,7 +60,7 @@ def generic(library: Library, given: list[Values], is_repeated: bool) -> Values:
 
 
 def attribute(owner: Value, name: str) -> Values:
-    """Of a container, or of what `inspect` returns."""
+    """An attribute of a container, or of what `inspect` returns."""
     match owner, name:
         case Table(value), "get" | "pop":
             return (Returning(value),)

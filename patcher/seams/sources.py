@@ -21,7 +21,7 @@ class Sources:
         return self._scopes[module]
 
     def of_the_tree(self) -> list[Scope]:
-        """Those that have been read so far, without our payloads."""
+        """The modules that have been read so far, without our payloads."""
         return [scope for scope in self._scopes.values() if scope and not scope.source.is_ours]
 
     def sets_from_outside(self, attribute: str) -> bool:

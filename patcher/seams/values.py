@@ -89,7 +89,7 @@ class Arguments:
 
 @dataclass(frozen=True)
 class Anything:
-    """It could not be followed."""
+    """A value that could not be followed."""
 
 
 @dataclass(frozen=True)

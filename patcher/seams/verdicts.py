@@ -10,7 +10,7 @@ from patcher.seams.values import Scope, Values
 class Misfit(NamedTuple):
     overlay: str
     file: str  # Of the side that calls or reads.
-    problem: str  # It names both sides, each with its file and line.
+    problem: str  # Names both sides, each with its file and line.
 
 
 class Lack(NamedTuple):

@@ -60,7 +60,7 @@ def _in_words(message: str) -> str:
 
 @functools.cache
 def _common_overlays() -> tuple[str, ...]:
-    """Those that common.toml lists, and the mend of each built-in trap."""
+    """The overlays that common.toml lists, and the mend of each built-in trap."""
     traps = extensions.built_in(extensions.TRAPS)
     mends = [name for name in extensions.built_in(extensions.OVERLAYS) if name in traps]
     return (*read_toml(data_folder("overlays") / "common.toml")["overlays"], *mends)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-# These end up in scripts, YAML and `docker run` options, where `:`, `,` and `$` mean something.
+# Such values end up in scripts, YAML and `docker run`, where `:`, `,` and `$` mean something.
 Line = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]+\Z", max_length=1024)]
 Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:-]*\Z", max_length=128)]
 Option = Annotated[str, Meta(pattern=r"^[a-z-]+([=:][A-Za-z0-9_./:-]+)?\Z", max_length=255)]

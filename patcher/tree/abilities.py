@@ -16,7 +16,7 @@ from patcher.tree.layout import ENGINE_FLAGS as ENGINE_FLAGS
 from patcher.tree.layout import MODEL_REGISTRY as MODEL_REGISTRY
 from patcher.tree.modules import Missing, Unknowable
 
-# As 0.6.3 has them. `layout` finds them in any release.
+# The paths in 0.6.3. `layout` finds these files in any release.
 SERVER_FLAGS = "entrypoints/openai/cli_args.py"
 TOOL_PARSERS = "entrypoints/openai/tool_parsers"
 
@@ -50,7 +50,7 @@ class Model(NamedTuple):
         return True
 
     def is_missing(self, vllm: Installation) -> bool:
-        """Not merely hard to find in the source."""
+        """Whether the class is certainly absent, and not merely hard to find in the source."""
         try:
             vllm.modules.require_class(self.full_module, self.name)
         except (Missing, Unknowable, BadSource) as problem:
@@ -72,7 +72,7 @@ def takes_our_model(vllm: Installation) -> bool:
 
 
 def has_our_model(vllm: Installation) -> bool:
-    """It takes all four Qwen3.5 names, whatever the registry's table says of them."""
+    """Our model takes all four Qwen3.5 names, whatever the registry's table says of them."""
     return {*QWEN3_5_ARCHITECTURES} <= {*our_architectures(vllm)}
 
 

@@ -16,7 +16,7 @@ BLOCK_MANAGER = "core/block_manager_v2.py"
 
 class Place(NamedTuple):
     definition: str  # A top-level class or function.
-    usual: tuple[str, ...]  # Its files in the published releases.
+    usual: tuple[str, ...]  # The definition's files in the published releases.
     may_move: bool = False  # Every release has it, so a fork's may be anywhere in `entrypoints/`.
 
     def find(self, vllm: Installation) -> str | None:

@@ -65,7 +65,7 @@ def is_folder(files: Filesystem, path: str) -> bool:
 
 def _named_by(files: Filesystem, path: str) -> Iterator[str]:
     name = posixpath.basename(path)
-    is_checkpoint = path == f"/{name}" and not name.startswith("__editable__")  # Of torch's.
+    is_checkpoint = path == f"/{name}" and not name.startswith("__editable__")  # A torch .pth.
     if name.endswith(".pth") and not is_checkpoint:
         lines = map(str.rstrip, files.text(path).splitlines())
         yield from (line for line in lines if line and not line.startswith(("#", "import ")))

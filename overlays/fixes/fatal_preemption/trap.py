@@ -2,7 +2,7 @@ from patcher.traps import Installation, Trap, causes
 
 
 def preempts(vllm: Installation, file: str) -> bool:
-    # It has several causes, and the mend does no harm where a kit has removed one of them.
+    # The fault has several causes, and the mend does no harm where a kit has removed one.
     return vllm.holds(file, "self.user_specified_preemption_mode", "Scheduler._preempt")
 
 

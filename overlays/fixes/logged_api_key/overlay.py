@@ -24,6 +24,6 @@ def edits(vllm: Installation) -> Edits:
 
 OVERLAY = Overlay(
     summary="Keep the API key out of the log",
-    yields_to=abilities.made_for_qwen3_5,  # Such a tree is left as it is, unless the user asks.
+    yields_to=abilities.made_for_qwen3_5,  # A current tree is left alone, unless the user asks.
     edits=edits,
 )

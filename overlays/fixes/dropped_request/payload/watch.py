@@ -11,7 +11,7 @@ from fastapi import Depends, Request
 async def _watch(request: Request) -> None:
     watchers: list[asyncio.Task[None]] = []
 
-    async def wait() -> None:  # It also ends with the response.
+    async def wait() -> None:  # The wait also ends with the response.
         while (await request.receive())["type"] != "http.disconnect":
             pass
 

@@ -30,7 +30,7 @@ def note_swapped_out(manager: Any, seq_group: SequenceGroup) -> None:
 
 
 def note_swapped_in(manager: Any, seq_group: SequenceGroup) -> None:
-    """Its full blocks are filled, so they can serve other requests."""
+    """The sequence's full blocks are filled, so they can serve other requests."""
     if not _tracks_blocks(manager):
         return
     allocator: PrefixCachingBlockAllocator = manager.block_allocator._allocators[Device.GPU]

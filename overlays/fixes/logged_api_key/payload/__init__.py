@@ -58,7 +58,7 @@ def _masking(make_record: Callable[..., logging.LogRecord]) -> Callable[..., log
             return record
         if (masked := _masked(message)) == message:
             return record
-        if record.name == "uvicorn.access":  # Its formatter takes the arguments apart.
+        if record.name == "uvicorn.access":  # uvicorn's formatter takes the arguments apart.
             record.args = tuple(_masked(a) if isinstance(a, str) else a for a in record.args or ())
         else:
             record.msg, record.args = masked, ()

@@ -88,7 +88,7 @@ class Flow:
         return seen
 
     def variables(self, *nodes: ast.AST) -> set[str]:
-        """Those that reach these element by element."""
+        """The names whose values reach the given ones element by element."""
         reached = self.lineage(*nodes, past_contractions=False)
         return {ast.unparse(it) for it in reached if isinstance(it, ast.Name | ast.Attribute)}
 

@@ -16,7 +16,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 ADDED_PRODUCTS = _names("addmm baddbmm addr")  # The product is added to the first operand.
-# These want operands of one dtype.
+# Products want operands of one dtype.
 PRODUCTS = ADDED_PRODUCTS | _names("matmul mm bmm mv einsum outer solve_triangular")
 SUMS = _names("sum mean cumsum norm vector_norm normalize")
 CASTS = _names("float half bfloat16 to type type_as")
@@ -47,7 +47,7 @@ _OPERATORS: dict[type[ast.AST], str] = {
 
 class Operation(NamedTuple):
     name: str
-    operands: list[ast.expr]  # Those that give the result its values: no sizes, masks or indices.
+    operands: list[ast.expr]  # What gives the result its values: no sizes, masks or indices.
     arguments: list[ast.expr]  # The other positional ones.
     keywords: dict[str | None, ast.expr]
     in_place: bool = False

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Value:
-    is_wide: bool = False  # It is float32.
+    is_wide: bool = False  # The tensor is float32.
     is_changed: bool = False  # A guard may have changed its dtype.
     sources: frozenset[str] = frozenset()  # Unguarded, it has the widest of their dtypes.
-    is_output: bool = False  # It is read from the state, and nothing has bounded it.
+    is_output: bool = False  # Read from the state, and not bounded since.
     fitted: frozenset[ast.expr] = frozenset()  # Where its parts were scaled into fp16's range.
     is_bound: bool = True  # On every path to here.
 

@@ -41,7 +41,7 @@ class Vitals:
                 self._declare(cause)
 
     def kill_processes(self) -> None:
-        """They would keep their cards' memory from the next server."""
+        """Workers that linger would keep their cards' memory from the next server."""
         for process in self._processes:
             with contextlib.suppress(psutil.Error):  # psutil spares an id that has been reused.
                 process.kill()

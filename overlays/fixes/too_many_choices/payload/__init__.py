@@ -1,4 +1,4 @@
-"""Such a request would wait at the head of the queue for ever, and all others behind it."""
+"""A request for more choices than --max-num-seqs would block the queue for ever."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def limiting_choices(init_app_state: Callable[..., Any]) -> Callable[..., Any]:
         most = next(one for one in given if isinstance(one, argparse.Namespace)).max_num_seqs
 
         def check(params: Any) -> None:
-            if params.n > most:  # It holds best_of by now, if that was given.
+            if params.n > most:  # n holds best_of by now, if that was given.
                 raise ValueError(f"n or best_of is {params.n}, but --max-num-seqs is {most}.")
 
         check_each_request(engine_client, check)

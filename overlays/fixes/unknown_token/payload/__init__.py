@@ -7,7 +7,7 @@ from typing import Any
 
 
 def check_tokens(config: Any, request: Any, prompt: Sequence[int]) -> None:
-    if "tokenize" in type(request).__name__.lower():  # These never reach the model.
+    if "tokenize" in type(request).__name__.lower():  # These requests never reach the model.
         return
     size = config.get_vocab_size()
     for where, tokens in (

@@ -43,6 +43,6 @@ def drawing_apart(multinomial: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def _seed_for_this_token(group: SequenceGroupToSample) -> None:
     position = len(group.seq_data[group.seq_ids[0]].output_token_ids_array)
     seed = hash((group.sampling_params.seed, position)) % 2**63
-    # With --num-scheduler-steps, the position is stale for some steps. They go on drawing.
+    # With --num-scheduler-steps, the position is stale for some steps. Their generator draws on.
     if group.generator.initial_seed() != seed:
         group.generator.manual_seed(seed)
