@@ -136,12 +136,12 @@ def peak_memory(server: Server) -> dict[int, float]:
 def long_error(server: Server) -> dict[str, Any]:
     text, rows = tokens(LONG + COMPARED, "long"), []
 
-    def dictate(said: list[int], logits: Any) -> Any:
+    def force(output_ids: list[int], logits: Any) -> Any:
         rows.append(logits.clone())
-        logits[text[LONG + len(said)]] = 10_000
+        logits[text[LONG + len(output_ids)]] = 10_000
         return logits
 
-    server.answer(text[:LONG], COMPARED, logits_processors=[dictate])
+    server.answer(text[:LONG], COMPARED, logits_processors=[force])
     return error(torch.stack(rows), torch.load(WORK / "exact.pt"))
 
 

@@ -1,18 +1,15 @@
 """Whether our `--speculative-config` would start: its value, the model in charge, and the head."""
 
 from pathlib import Path
-from typing import Any
 
 from patcher.launch.context import LaunchContext
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, listed, nearest, quoted
 from patcher.launch.weights import tensor_shapes
+from patcher.payloads import load_payload
 from patcher.tree import abilities
 from patcher.tree.modules import Unknowable
 
 FLAG = "--speculative-config"
-_METHODS = ("mtp", "qwen3_5_mtp", "qwen3_next_mtp")
-_KEYS = ("method", "num_speculative_tokens", "model")
-_MOST_TOKENS = 8
 _EXAMPLE = """Write it as '{"method": "mtp", "num_speculative_tokens": 2}'."""
 
 
@@ -22,31 +19,21 @@ def check_speculation(context: LaunchContext, settings: LaunchCheck, files: Laun
     with settings.rule(context.source, FLAG):
         _our_model_in_charge(context)
     with settings.rule(context.source, FLAG):
-        source = _value(context).get("model")
+        source = _head_checkpoint(context)
         with files.rule(context.source, "the MTP head"):
             _head(context, context.places.folder(FLAG, source) if source else context.model.folder)
 
 
-def _value(context: LaunchContext) -> dict[str, Any]:
-    fields = context.options[FLAG]
-
-    def refusal(expected: str, found: object, hint: str = _EXAMPLE) -> Fault:
-        return Fault(
-            context.source, FLAG, expected, "none" if found is None else quoted(found), hint
-        )
-
-    if not isinstance(fields, dict):
-        raise refusal("a JSON object", fields)
-    if unknown := [key for key in fields if key not in _KEYS]:
-        raise refusal(f"only the keys {listed(_KEYS)}", unknown[0], nearest(unknown[0], _KEYS))
-    method, count, source = map(fields.get, _KEYS)
-    if method not in _METHODS:
-        raise refusal(f"a method among {listed(_METHODS)}", method)
-    if type(count) is not int or not 1 <= count <= _MOST_TOKENS:
-        raise refusal(f"a num_speculative_tokens from 1 to {_MOST_TOKENS}", count)
-    if source is not None and not (isinstance(source, str) and source):
-        raise refusal("a model that names a checkpoint", source, "Give its path, or leave it out.")
-    return fields
+def _head_checkpoint(context: LaunchContext) -> str | None:
+    rules = load_payload("qwen3-5-mtp", "rules")
+    try:
+        source: str | None = rules.check(context.options[FLAG])[1]
+    except rules.BadConfig as error:
+        hints = {None: _EXAMPLE, "model": "Give its path, or leave it out."}
+        hint = hints.get(error.key) or nearest(error.key, rules.KEYS)
+        found = "none" if error.found is None else quoted(error.found)
+        raise Fault(context.source, FLAG, error.expected, found, hint) from None
+    return source
 
 
 def _our_model_in_charge(context: LaunchContext) -> None:
@@ -72,7 +59,8 @@ def _head(context: LaunchContext, folder: Path) -> None:
         if is_own:  # The check of its files has said why.
             raise Unknowable("the model's weights can't be read") from None
         raise
-    head = {n.removeprefix("model.").removeprefix("language_model."): s for n, s in shapes.items()}
+    weight_name = load_payload(abilities.OUR_MODEL, "rules").weight_name
+    head = {weight_name(name): shape for name, shape in shapes.items()}
     hint = 'Fine-tunes often lose them. Name a checkpoint that has the head, as "model".'
     if "mtp.fc.weight" not in head:
         found = "no mtp.fc.weight" if any(name.startswith("mtp.") for name in head) else "none"

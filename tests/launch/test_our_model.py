@@ -9,6 +9,7 @@ import pytest
 
 from patcher.launch import check_launch, from_argv
 from patcher.patching.receipt import RECEIPT, Receipt, encode, read_receipt
+from patcher.payloads import load_payload
 from patcher.rehearsal.shrink import write_shrunken
 from patcher.rehearsal.tensor_file import write_tensors
 from patcher.rehearsal.tiny_model import write_tiny_model
@@ -211,6 +212,20 @@ def test_the_checks_refuse_what_the_server_refuses(roots, tree, model, tmp_path)
     for launch, (_, folder, message) in zip(launches, cases, strict=True):
         faults = checked(root, f"{SERVER} {launch}", folder).faults
         assert [message in fault for fault in faults] == ([True] if message else []), launch
+
+
+def test_the_checks_follow_the_payloads_own_rules(ours, model, monkeypatch):
+    rules, mtp_rules = (load_payload(name, "rules") for name in ("qwen3-5-model", "qwen3-5-mtp"))
+    launch = f"{PLAIN} --seed 1 -tp 2 {mtp()}"
+    assert not checked(ours, launch, model).faults
+    monkeypatch.setitem(rules.FLAGS, "--seed", rules.Rule("no seed"))
+    monkeypatch.setitem(rules.SWITCHES, "--use-v2-block-manager", rules.Rule("another manager"))
+    monkeypatch.setitem(rules.CONFIG, "hidden_size", rules.Rule("no width"))
+    monkeypatch.setattr(rules, "SHARDED_WIDTHS", ["mtp_num_hidden_layers"])
+    monkeypatch.setattr(mtp_rules, "MAX_TOKENS", 1)
+    faults = "\n".join(checked(ours, launch, model).faults)
+    for expected in ("no seed", "another manager", "no width", "of mtp_num_hidden", "from 1 to 1"):
+        assert expected in faults
 
 
 def test_other_models_keep_those_flags(ours, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from patcher.rehearsal.environment import recent_torch
 from patcher.rehearsal.tiny_model import write_tiny_model
 from tests.model.reference import engine_in, remote
-from tests.model.situations import Trial
+from tests.model.scenarios import Trial
 
 KINDS = {"dense": "Qwen3_5ForCausalLM", "moe": "Qwen3_5MoeForCausalLM"}
 

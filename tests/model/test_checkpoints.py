@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.model.reference import RemoteError
-from tests.model.situations import prompt, speculating
+from tests.model.scenarios import prompt, speculating
 
 NESTED = "model.language_model.layers.0."
 OUT = "model.layers.0.linear_attn.out_proj.weight"
@@ -105,6 +105,16 @@ def test_settings_that_cant_work_are_refused_at_start(engine, checkpoints, argum
     assert message in refusal(engine, checkpoints("dense"), **arguments)
 
 
+def test_start_up_follows_the_rules_that_the_launch_checks_read(engine, checkpoints):
+    before = """
+from vllm._overlays.qwen3_5_model import rules
+patch(rules, "FLAGS", {"--seed": rules.Rule("no seed")})
+patch(rules, "CONFIG", {"hidden_size": rules.Rule("no width")})
+"""
+    message = refusal(engine, checkpoints("dense"), before=before, seed=1)
+    assert message.endswith("can't run with --seed; config.json's hidden_size.")
+
+
 def test_ranks_must_divide_the_heads(engine, altered):
     message = refusal(engine, altered(linear_num_key_heads=2), tensor_parallel_size=4)
     assert "tensor parallel 4, which doesn't divide linear_num_key_heads of 2" in message
@@ -124,4 +134,4 @@ def test_a_lost_head_is_missed_only_by_mtp_and_can_be_borrowed(engine, start, al
 
 def test_auto_is_fp16_even_for_a_bf16_checkpoint(engine, altered):
     engine.start(altered(dtype="bfloat16"), dtype="auto", max_model_len=64)
-    assert engine.evaluate("result = str(runner.geometry.dtype)") == "torch.float16"
+    assert engine.evaluate("result = str(runner.kv_spec.dtype)") == "torch.float16"

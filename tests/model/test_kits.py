@@ -6,7 +6,7 @@ import pytest
 
 from patcher.tree.abilities import QWEN3_5_ARCHITECTURES, QWEN3_5_MODEL_TYPES
 from tests.model.reference import RemoteError, engine_in
-from tests.model.situations import (
+from tests.model.scenarios import (
     CROWDED,
     Trial,
     chunked_prefill,
@@ -69,8 +69,11 @@ patch(PrefixCachingBlock, "hash_block_tokens", staticmethod(salted))
 def test_a_kits_fast_forward_has_no_effect(start, way):
     trial = start("dense", before=THEIR_SCHEDULER.format(FAST_FORWARDS[way]), **CROWDED)
     trial.engine.evaluate("""
-run, runner.sizes = runner.run, []
-runner.run = lambda step: runner.sizes.extend(len(c.tokens) for c in step.chunks) or run(step)
+run, runner.sizes = runner.run_step, []
+def watched(step):
+    runner.sizes += [len(prefill.token_ids) for prefill in step.prefills]
+    return run(step)
+runner.run_step = watched
 """)
     prefix_hits(trial)
     assert trial.engine.evaluate("result = max(runner.sizes)") == CROWDED["max_num_batched_tokens"]
@@ -139,29 +142,29 @@ def test_an_entry_is_pointed_at_their_own_class_where_there_is_one(sandbox):
     assert (states["qwen3-5-registry"], states["qwen3-5-model"]) == ("applied", "needless")
 
 
-def try_ours(kit, root, model, reference, situations):
+def try_ours(kit, root, model, reference, scenarios):
     copy_root(kit, root)
     patcher("apply", "--root", root, "--target", "corex", "--with", "qwen3-5-model")
     for file in ("model_executor/models/qwen3_5.py", "worker/model_runner.py", "_custom_ops.py"):
         assert (root / VLLM / file).read_bytes() == (kit / VLLM / file).read_bytes()
     with engine_in(root) as engine:
         engine.start(model, **CROWDED, **speculating(2))
-        for situation in situations:
-            situation(Trial(engine, reference, model))
+        for scenario in scenarios:
+            scenario(Trial(engine, reference, model))
 
 
 @pytest.mark.thorough
 def test_on_the_sandboxs_kit_ours_gives_transformers_answers(
     roots, checkpoints, reference, tmp_path
 ):
-    situations = (chunked_prefill, swapping, prefix_hits)
-    try_ours(roots("kit"), tmp_path / "root", checkpoints("dense"), reference, situations)
+    scenarios = (chunked_prefill, swapping, prefix_hits)
+    try_ours(roots("kit"), tmp_path / "root", checkpoints("dense"), reference, scenarios)
 
 
 @pytest.mark.thorough
 def test_on_a_real_kit_ours_gives_transformers_answers(real_kit, checkpoints, reference, tmp_path):
-    situations = (chunked_prefill, preemption, several_choices, swapping, prefix_hits)
-    try_ours(real_kit, tmp_path / "root", checkpoints("moe"), reference, situations)
+    scenarios = (chunked_prefill, preemption, several_choices, swapping, prefix_hits)
+    try_ours(real_kit, tmp_path / "root", checkpoints("moe"), reference, scenarios)
 
 
 @pytest.mark.thorough

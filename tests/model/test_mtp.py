@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.model.reference import RemoteError
-from tests.model.situations import CROWDED, prompt, speculating
+from tests.model.scenarios import CROWDED, prompt, speculating
 
 PROMPT = prompt(40, 0)
 STOPS = {
@@ -108,10 +108,13 @@ def test_the_head_drafts_as_one_built_from_transformers_layers(start, kind):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"method": "ngram", "num_speculative_tokens": 2}, "method is 'ngram'"),
-        ({"method": "mtp"}, "num_speculative_tokens is None"),
+        ({"method": "ngram", "num_speculative_tokens": 2}, "a method among .*, found 'ngram'"),
+        ({"method": "mtp"}, "a num_speculative_tokens .*, found None"),
         ({"method": "mtp", "num_speculative_tokens": 9}, "from 1 to 8"),
-        ({"method": "mtp", "num_speculative_tokens": 1, "depth": 1}, "unknown key 'depth'"),
+        (
+            {"method": "mtp", "num_speculative_tokens": 1, "depth": 1},
+            "only the keys .*, found 'depth'",
+        ),
         ([], "expected a JSON object"),
     ],
 )

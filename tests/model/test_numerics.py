@@ -5,10 +5,10 @@ import shutil
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.model.situations import CROWDED, prompt, speculating
+from tests.model.scenarios import CROWDED, prompt, speculating
 from tests.servers import IN_PROCESS, started
 
-NETWORK = "vllm._overlays.qwen3_5_model.network"
+MODEL = "vllm._overlays.qwen3_5_model.model"
 POISON = ord("\t")
 
 
@@ -33,7 +33,7 @@ def test_fp16_follows_fp32_where_the_delta_rule_passes_its_range(
     trial.tolerance = 0.1
     trial.run({"prompt": prompt(150, 0), "temperature": 1, "seed": 0})
     assert (
-        trial.engine.evaluate("result = runner.memory.states.matrices[0][1].max().item()") > 65504
+        trial.engine.evaluate("result = runner.caches.states.ssm_state[0][1].max().item()") > 65504
     )
 
 
@@ -71,7 +71,7 @@ def test_an_overflow_fails_its_request_alone_and_leaves_nothing_behind(start, po
     trial.check(neighbour, fine["choices"][0])
 
     assert trial.engine.evaluate(
-        "result = bool(runner.memory.cache._memory[:, :, :-1].isfinite().all())"
+        "result = bool(runner.caches.kv_cache._gpu[:, :, :-1].isfinite().all())"
     )
     assert trial.run({"prompt": [*shared, 66], **sampled})["cached"] == [32]
     assert trial.engine.run([doomed])["answers"][0]["failure"]
@@ -95,36 +95,36 @@ def test_an_overflow_is_a_500(roots, tree, poisoned, tmp_path, frontend):
 
 def test_only_attention_layers_have_a_kv_cache_and_states_come_before_it(start):
     before = """
-from vllm._overlays.qwen3_5_model.engine.runner import Runner
-profile = Runner.profile_run
+from vllm._overlays.qwen3_5_model.worker.model_runner import ModelRunner
+profile = ModelRunner.profile_run
 def watched(self):
-    self.size_when_profiled = self.memory.states.size
+    self.size_when_profiled = self.caches.states.nbytes
     profile(self)
-patch(Runner, "profile_run", watched)
+patch(ModelRunner, "profile_run", watched)
 """
-    look = "result = runner.geometry.layers, runner.size_when_profiled, not runner.model.drafter"
-    matrices = 2 * 8 * 32 * 16 * 4  # Two layers of eight heads.
+    look = "result = runner.kv_spec.num_layers, runner.size_when_profiled, not runner.model.drafter"
+    ssm_state = 2 * 8 * 32 * 16 * 4  # Two layers of eight heads.
     layers, size, is_headless = start("dense", before=before).engine.evaluate(look)
     assert (layers, is_headless) == (2, True)
-    assert size > 4 * matrices
+    assert size > 4 * ssm_state
     layers, size, is_headless = start("dense", before=before, **speculating(3)).engine.evaluate(
         look
     )
     assert (layers, is_headless) == (3, False)
-    assert size > 4 * 4 * matrices
+    assert size > 4 * 4 * ssm_state
 
 
 def test_no_tensor_grows_with_the_square_of_the_prompt(start):
     trial = start("dense", max_model_len=2100)
     trial.engine.evaluate(f"""
 import torch
-from {NETWORK} import lookback
+from {MODEL} import attention_backend
 softmax, runner.largest = torch.Tensor.softmax, 0
 def watched(tensor, *args):
     runner.largest = max(runner.largest, tensor.numel())
     return softmax(tensor, *args)
 patch(torch.Tensor, "softmax", watched)
-patch(lookback, "_SCORES", 1 << 20)
+patch(attention_backend, "_MAX_SCORES", 1 << 20)
 """)
     trial.run({"prompt": prompt(2000, 0), "max_tokens": 2})
     assert 1 << 19 < trial.engine.evaluate("result = runner.largest") <= 1 << 20

@@ -4,14 +4,14 @@ import random
 
 import pytest
 
-from tests.model.situations import CROWDED, prompt, seeds, speculating
+from tests.model.scenarios import CROWDED, prompt, seeds, speculating
 
 HELD = """
 engine.step()
 [scheduler] = engine.scheduler
 blocks = scheduler.block_manager
 result = [
-    runner.layout.sequences - len(scheduler._seats),
+    runner.layout.max_num_seqs - len(scheduler._free_slots),
     blocks.num_total_gpu_blocks - blocks.get_num_free_gpu_blocks(),
     blocks.num_total_cpu_blocks - blocks.get_num_free_cpu_blocks(),
 ]
@@ -91,8 +91,8 @@ def test_a_prompts_log_probabilities_survive_recomputation(start):
 def test_a_prompts_log_probabilities_are_taken_in_small_chunks(start):
     trial = start("dense", enable_chunked_prefill=True, max_num_batched_tokens=512)
     trial.engine.evaluate("""
-run, runner.rows = runner.run, []
-runner.run = lambda step: runner.rows.append(len(step.scored)) or run(step)
+run, runner.rows = runner.run_step, []
+runner.run_step = lambda step: runner.rows.append(len(step.logits_indices)) or run(step)
 """)
     [answer] = trial.run({"prompt": prompt(300, 0), "prompt_logprobs": 0})["answers"]
     assert len(answer["prompt_logprobs"]) == 299

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from patcher.speculation.metrics import Snapshot, between
-from tests.model.situations import prompt, speculating
+from tests.model.scenarios import prompt, speculating
 from tests.speculation.test_recent_vllm import ENVIRONMENT, pytestmark, serving  # noqa: F401
 
 # The sizes that its kernels for the CPU take.

@@ -10,7 +10,7 @@ import pytest
 
 from overlays.models.qwen3_5_mtp.payload.replay import records
 from patcher.rehearsal.stage import set_stage
-from tests.model.situations import prompt
+from tests.model.scenarios import prompt
 from tests.support import patcher, patcher_json, write
 
 SEQUENCES = [

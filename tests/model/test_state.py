@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from tests.model.situations import (
+from tests.model.scenarios import (
     CROWDED,
-    SITUATIONS,
+    SCENARIOS,
     Trial,
     chunked_prefill,
     prefix_hits,
@@ -15,7 +15,7 @@ from tests.model.situations import (
     speculating,
 )
 
-NETWORK = "vllm._overlays.qwen3_5_model.network"
+MODEL = "vllm._overlays.qwen3_5_model.model"
 ON_REQUEST = pytest.mark.skipif(
     not os.environ.get("PATCHER_TEST_EVERY_SETTING"), reason="PATCHER_TEST_EVERY_SETTING is not set"
 )
@@ -45,16 +45,16 @@ def setting(kind, drafts, ranks=1, thorough=True, on_request=False):
         *(setting("dense", drafts, 4, on_request=True) for drafts in (2, 4)),
     ],
 )
-def test_each_situation_gives_transformers_answers(
+def test_each_scenario_gives_transformers_answers(
     engine, new_engine, reference, checkpoints, kind, drafts, ranks
 ):
     with contextlib.nullcontext(engine) if ranks == 1 else new_engine() as own:
         own.start(checkpoints(kind), tensor_parallel_size=ranks, **CROWDED, **speculating(drafts))
         trial = Trial(own, reference, checkpoints(kind))
-        for situation in SITUATIONS:
-            situation(trial)
+        for scenario in SCENARIOS:
+            scenario(trial)
         # There are 2 KV heads, and the card's kernel is trusted only with one on a rank.
-        assert own.evaluate("result = runner.memory.use_kernel") == (ranks > 1)
+        assert own.evaluate("result = runner.caches.use_paged_kernel") == (ranks > 1)
     # Rounds ended after every number of drafts, from none to all.
     assert set(trial.rounds) == set(range(drafts + 1) if drafts else ())
 
@@ -69,17 +69,17 @@ def test_chunks_need_not_end_on_a_block(start):
     chunked_prefill(start("dense", enable_chunked_prefill=True, max_num_batched_tokens=37))
 
 
-@pytest.mark.parametrize("pool", ["matrices", "histories"])
+@pytest.mark.parametrize("pool", ["ssm_state", "conv_state"])
 def test_these_tests_notice_a_dropped_state(start, pool):
     trial = start("dense", **CROWDED)
     trial.engine.evaluate(f"""
-tidy = runner.tidy
+apply = runner.apply_cache_ops
 def forget(step):
-    tidy(step)
-    if step.chunks:
-        for layer in runner.memory.states.{pool}:
-            layer[step.chunks[0].source] = 0
-runner.tidy = forget
+    apply(step)
+    if step.prefills:
+        for layer in runner.caches.states.{pool}:
+            layer[step.prefills[0].src_slot] = 0
+runner.apply_cache_ops = forget
 """)
     trial.run({"prompt": prompt(96, "one chunk")})
     with pytest.raises(AssertionError, match="differ"):
@@ -89,19 +89,19 @@ runner.tidy = forget
 def test_these_tests_notice_a_missing_rollback(start):
     trial = start("dense", **speculating(2))
     trial.engine.evaluate("""
-from vllm._overlays.qwen3_5_model.engine.tenant import Tenant
-decode = Tenant.decode
+from vllm._overlays.qwen3_5_model.core.request_state import RequestState
+decode = RequestState.decode
 def after_all_drafts(self, sequence, copies):
     is_first = sequence.seq_id not in self._decoding
     found = decode(self, sequence, copies)
-    return found if is_first else found._replace(source=found.seat + 2)
-patch(Tenant, "decode", after_all_drafts)
+    return found if is_first else found._replace(src_slot=found.dst_slot + 2)
+patch(RequestState, "decode", after_all_drafts)
 """)
     with pytest.raises(AssertionError, match="differ"):
         trial.run({"prompt": prompt(20, 0), "max_tokens": 24})
 
 
-def test_the_store_is_bounded_and_a_hit_without_a_state_recomputes(start):
+def test_the_state_cache_is_bounded_and_a_hit_without_a_state_recomputes(start):
     trial = start("dense", environment={"PATCHER_SAVED_STATES": "2"}, enable_prefix_caching=True)
     requests = [{"prompt": prompt(40, seed), "max_tokens": 2} for seed in range(3)]
     assert [trial.run(request)["cached"] for request in requests] == [[0], [0], [0]]
@@ -121,15 +121,17 @@ def test_a_prompts_log_probabilities_skip_nothing(start):
 def test_with_one_kv_head_the_cards_kernel_decodes_only_within_its_reach(start):
     trial = start("dense", {"num_key_value_heads": 1}, **CROWDED, **speculating(2))
     trial.engine.evaluate(f"""
-from {NETWORK} import lookback
-attend = lookback.PagedAttention.forward_decode
+from vllm.attention.ops.paged_attn import PagedAttention
+from vllm._overlays.qwen3_5_model import platform
+from {MODEL} import attention_backend
+attend = PagedAttention.forward_decode
 runner.lengths = []
 def watched(*args):
     runner.lengths += args[4].tolist()
     return attend(*args)
-patch(lookback.PagedAttention, "forward_decode", watched)
-patch(lookback, "KERNEL_REACH", 100)
-patch(lookback, "_GATHERED", 250)
+patch(PagedAttention, "forward_decode", watched)
+patch(platform, "PAGED_MAX_CONTEXT", 100)
+patch(attention_backend, "_MAX_GATHERED", 250)
 """)
     trial.run(
         *({"prompt": prompt(length, length), "max_tokens": 30} for length in (20, 85, 110, 150))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.model.reference import RemoteError
-from tests.model.situations import Trial, prompt, several_choices, speculating
+from tests.model.scenarios import Trial, prompt, several_choices, speculating
 from tests.support import copy_root, patcher, snapshot
 
 pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("as_shipped")]

@@ -66,7 +66,7 @@ def _watching(seen):
         return metadata, outputs, is_async
 
     def note(request, round):
-        seen["rounds"].append(None if round.more is None else len(round.more))
+        seen["rounds"].append(None if round.accepted is None else len(round.accepted))
         seen["drafts"].append(round.drafts)
 
     observers.append(note)

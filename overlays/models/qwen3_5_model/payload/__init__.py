@@ -1,6 +1,6 @@
 """The hooks by which the tree reaches our Qwen3.5 model. For other models they change nothing.
 
-The tree imports this while it is itself half loaded, so all else is imported when first needed.
+The tree imports this module while half loaded, so all else is imported when first needed.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def is_ours(architectures: list[str] | None) -> bool:
 
 
 class _Registration:
-    """Says what the model is, where vLLM would start a whole process to find out."""
+    """Our entry in vLLM's registry. vLLM's own would start a process to inspect the model."""
 
     def inspect_model_cls(self) -> Any:
         from vllm.model_executor.models.registry import _ModelInfo
@@ -42,7 +42,7 @@ class _Registration:
         return _ModelInfo(**{**facts, "is_text_generation_model": True, "has_inner_state": True})
 
     def load_model_cls(self) -> type:
-        from .network.model import Qwen3_5Model
+        from .model.qwen3_5 import Qwen3_5Model
 
         return Qwen3_5Model
 
@@ -68,7 +68,7 @@ def or_qwen3_5_worker(choose: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(choose)
     def choose_worker(executor: Any, *args: Any, **options: Any) -> Any:
         if serves(executor.model_config):
-            return f"{__name__}.engine.worker", "Qwen3_5Worker", None
+            return f"{__name__}.worker.worker", "Qwen3_5Worker", None
         return choose(executor, *args, **options)
 
     return choose_worker
@@ -77,10 +77,10 @@ def or_qwen3_5_worker(choose: Callable[..., Any]) -> Callable[..., Any]:
 def scheduler_for(engine: LLMEngine, usual: Callable[..., Any]) -> Callable[..., Any]:
     if not serves(engine.model_config):
         return usual
-    from .engine.layout import Layout
-    from .engine.scheduler import StatefulScheduler
+    from .core.scheduler import StatefulScheduler
+    from .core.state_cache import SlotLayout
 
-    layout = Layout.of(engine.model_config, engine.scheduler_config, engine.cache_config)
+    layout = SlotLayout.of(engine.model_config, engine.scheduler_config, engine.cache_config)
     tokenizer = engine.tokenizer and engine.get_tokenizer()
     return functools.partial(StatefulScheduler, layout=layout, tokenizer=tokenizer)
 
@@ -88,12 +88,6 @@ def scheduler_for(engine: LLMEngine, usual: Callable[..., Any]) -> Callable[...,
 def outputs_for(engine: LLMEngine, usual: Callable[..., Any]) -> Callable[..., Any]:
     if not serves(engine.model_config):
         return usual
-    from .engine.outputs import Outputs
+    from .core.output_processor import OutputProcessor
 
-    def create(*unused: Any, stop_checker: Any, **also_unused: Any) -> Outputs:
-        outputs = Outputs(engine, stop_checker)
-        if speculation := getattr(engine.model_config, "speculation", None):
-            outputs.observers += speculation.observers(engine)
-        return outputs
-
-    return create
+    return lambda *unused, stop_checker, **also_unused: OutputProcessor(engine, stop_checker)

@@ -1,73 +1,55 @@
-"""Refuse at start-up what the model can't do, and choose what `auto` leaves open."""
+"""Refuse at start-up what rules.py forbids, and choose what `auto` leaves open."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import torch
 from vllm.logger import init_logger
 
+from . import platform, rules
+
 if TYPE_CHECKING:
-    from vllm.config import EngineConfig, ParallelConfig
+    from vllm.config import EngineConfig
     from vllm.engine.arg_utils import EngineArgs
 
 logger = init_logger(__name__)
 
-# What each rank takes an equal share of.
-_DIVIDED = (
-    "linear_num_key_heads",
-    "linear_num_value_heads",
-    "intermediate_size",
-    "moe_intermediate_size",
-    "shared_expert_intermediate_size",
-)
-
 
 def settle(arguments: EngineArgs, config: EngineConfig) -> None:
-    model = config.model_config
-    if refused := [*_flags(config), *_features(model.hf_text_config, config.parallel_config)]:
+    model, ranks = config.model_config, config.parallel_config.tensor_parallel_size
+    if refused := [*_refused_flags(arguments, config), *_refused_config(model, ranks)]:
         raise ValueError(f"patcher's Qwen3.5 model can't run with {'; '.join(refused)}.")
     if arguments.dtype == "auto":
-        logger.info("Qwen3.5 runs in float16, which this card's matmul is made for.")
-        model.dtype = torch.float16
+        model.dtype = platform.DEFAULT_DTYPE
+        name = str(model.dtype).removeprefix("torch.")
+        logger.info("Qwen3.5 runs in %s, which this card's matmul is made for.", name)
     model.use_async_output_proc = False  # The scheduler must know how a step ended.
 
 
-def _flags(config: EngineConfig) -> Iterator[str]:
-    scheduler, cache, model = config.scheduler_config, config.cache_config, config.model_config
-    used = {
-        f"a quantised checkpoint ({model.quantization})": model.quantization,
-        "--enable-lora": config.lora_config,
-        "--enable-prompt-adapter": config.prompt_adapter_config,
-        "--pipeline-parallel-size": config.parallel_config.pipeline_parallel_size > 1,
-        "--num-scheduler-steps": scheduler.is_multi_step,
-        "--speculative-model (use --speculative-config)": config.speculative_config,
-        "--scheduling-policy priority": scheduler.policy == "priority",
-        "--kv-cache-dtype": cache.cache_dtype != "auto",
-        "--cpu-offload-gb": cache.cpu_offload_gb,
-        "the old block manager": not scheduler.use_v2_block_manager,
-        "VLLM_USE_RAY_SPMD_WORKER": scheduler.send_delta_data,
-        "this --load-format": config.load_config.load_format not in ("auto", "safetensors"),
-    }
-    return (name for name, is_used in used.items() if is_used)
+def _refused_flags(arguments: EngineArgs, config: EngineConfig) -> Iterator[str]:
+    values = {f"--{name.replace('_', '-')}": value for name, value in vars(arguments).items()}
+    values["--quantization"] = config.model_config.quantization  # Or config.json's.
+    values["--load-format"] = config.load_config.load_format
+    values["--use-v2-block-manager"] = config.scheduler_config.use_v2_block_manager
+    values["VLLM_USE_RAY_SPMD_WORKER"] = config.scheduler_config.send_delta_data
+    for name, rule in {**rules.FLAGS, **rules.SWITCHES}.items():
+        if not rule.allows(values[name]):
+            yield rule.refused.format(name=name, value=values[name])
 
 
-def _features(text: Any, parallel: ParallelConfig) -> Iterator[str]:
+def _refused_config(model: Any, ranks: int) -> Iterator[str]:
+    text = model.hf_text_config
     if not text.model_type.startswith("qwen3_5"):  # A kit may have given Qwen3's names to Qwen3.5.
         yield f"config.json's model_type {text.model_type!r}"
         return
-    if text.attention_bias:
-        yield "config.json's attention_bias"
-    if text.hidden_act != "silu":
-        yield f"config.json's hidden_act {text.hidden_act!r}"
-    for kind in sorted(set(text.layer_types) - {"full_attention", "linear_attention"}):
-        yield f"config.json's layer type {kind!r}"
-    if "full_attention" not in text.layer_types:
-        yield "no full_attention among config.json's layer_types"
-    ranks, key_heads = parallel.tensor_parallel_size, text.num_key_value_heads
-    uneven = [name for name in _DIVIDED if (getattr(text, name, None) or 0) % ranks]
-    if key_heads % ranks and ranks % key_heads:
-        uneven.append("num_key_value_heads")
-    for name in uneven:
-        yield f"tensor parallel {ranks}, which doesn't divide {name} of {getattr(text, name)}"
+    for key, rule in rules.CONFIG.items():
+        # vLLM has made quantization_config the value of --quantization.
+        if key != "quantization_config" and not rule.allows(value := getattr(text, key)):
+            yield rule.refused.format(name=f"config.json's {key}", value=value)
+    sharded = ["linear_num_key_heads", "linear_num_value_heads", *rules.SHARDED_WIDTHS]
+    if ranks % text.num_key_value_heads:  # Otherwise, several ranks hold each KV head.
+        sharded.append("num_key_value_heads")
+    for key in sharded:
+        if (size := getattr(text, key, None) or 0) % ranks:
+            yield f"tensor parallel {ranks}, which doesn't divide {key} of {size}"

@@ -1,4 +1,4 @@
-"""The hooks for --speculative-config. Without that flag, nothing else here is imported."""
+"""The hooks for --speculative-config. Without that flag, the head is never imported."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ import functools
 import json
 from typing import Any, Callable
 
+from . import rules
+
 
 def read_speculative_config(text: str) -> Any:
-    from .settings import Speculation
-
     try:
-        fields = json.loads(text)
-        Speculation.read(fields)
+        rules.check(fields := json.loads(text))
     except json.JSONDecodeError as error:
         raise argparse.ArgumentTypeError(f"expected a JSON object: {error}") from None
     except ValueError as error:
@@ -26,9 +25,9 @@ def with_speculation(create_config: Callable[..., Any]) -> Callable[..., Any]:
     def create(arguments: Any, *args: Any, **options: Any) -> Any:
         config = create_config(arguments, *args, **options)
         if arguments.speculative_config is not None:
-            from .settings import Speculation
+            from .config import MTPConfig
 
-            Speculation.read(arguments.speculative_config).add_to(config)
+            MTPConfig(*rules.check(arguments.speculative_config)).add_to(config)
         return config
 
     return create

@@ -1,87 +1,82 @@
-"""The MTP head: from a token and the model's output before it, a guess of the token after it.
+"""The MTP head: from a token and the hidden state before it, a guess of the token after it.
 
-Its keys and values for a token are kept at that token's own position. They then depend on no
-later token, so prefix caching may share them with the rest of their block. Position 0 has no
-output before it, and is never attended to.
+The head's keys and values for a token are kept at that token's own position. They then depend on
+no later token, so prefix caching may share them with the rest of their block. Position 0 has no
+hidden state before it, and is never attended to.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
-from vllm._overlays.qwen3_5_model.network.batch import Batch, Memory, Places, places_of
-from vllm._overlays.qwen3_5_model.network.stack import Norm, Stack
-from vllm._overlays.qwen3_5_model.network.tensors import upload
-from vllm.distributed import broadcast_tensor_dict
+from vllm._overlays.qwen3_5_model import platform
+from vllm._overlays.qwen3_5_model.model.attention import Attention
+from vllm._overlays.qwen3_5_model.model.decoder import Decoder, RMSNorm
+from vllm._overlays.qwen3_5_model.model.embedding import VocabParallelEmbedding
+from vllm._overlays.qwen3_5_model.model.forward_batch import Caches, ForwardBatch, Positions
+from vllm._overlays.qwen3_5_model.model.linear import Linear
+from vllm._overlays.qwen3_5_model.model.ops import upload
+from vllm._overlays.qwen3_5_model.model.weights import Weights
+from vllm._overlays.qwen3_5_model.step import Decode, Step
 
 
-class Head:
-    def __init__(self, config: Any, weights: Any, vocabulary: Any, count: int) -> None:
-        self.count, self._vocabulary = count, vocabulary
-        hidden = config.hidden_size
-        self._token_norm = Norm(config, weights / "pre_fc_norm_embedding")
-        self._hidden_norm = Norm(config, weights / "pre_fc_norm_hidden")
-        self._project = weights.load(weights.stored("fc.weight", hidden, 2 * hidden))
-        cache_layer = config.layer_types.count("full_attention")
-        self._stack = Stack(config, weights, ["full_attention"], cache_layer)
+class MTPHead:
+    def __init__(
+        self, config: Any, weights: Weights, embedding: VocabParallelEmbedding, num_drafts: int
+    ) -> None:
+        self._embedding, self._num_drafts, hidden = embedding, num_drafts, config.hidden_size
+        self._embeds_norm = RMSNorm(config, weights / "pre_fc_norm_embedding")
+        self._hidden_norm = RMSNorm(config, weights / "pre_fc_norm_hidden")
+        self._fc = Linear(weights.load(weights.whole("fc.weight", hidden, 2 * hidden)))
+        kv_layer = config.layer_types.count("full_attention")
+        self._decoder = Decoder(config, weights, ["full_attention"], kv_layer)
+        self._attention = cast(Attention, next(iter(self._decoder.sublayers.values())))
 
-    def draft(self, step: Any, newest: Tensor, memory: Memory) -> Tensor:
-        self._catch_up(step.decodes, memory)
+    def propose(self, step: Step, newest: Tensor, caches: Caches) -> Tensor:
+        self._recache_accepted(step.decodes, caches)
         drafts, tokens, hidden = [], newest, None
-        for offset in range(self.count):
-            batch = Batch(memory, step.decodes, [], range(offset, offset + 1), first=1)
+        for offset in range(self._num_drafts):
+            batch = ForwardBatch(caches, step.decodes, [], range(offset, offset + 1), first=1)
             if hidden is None:
-                hidden = batch.slots.read(memory.states.hidden)
-            hidden, _ = self._stack(self._input(tokens, hidden), batch)
-            logits = self._vocabulary.logits(hidden)
-            best = None if logits is None else logits.argmax(1)
-            tokens = broadcast_tensor_dict({"drafts": best}, src=0)["drafts"]
+                hidden = batch.state_indices.read(caches.states.hidden_state)
+            hidden, _ = self._decoder(self._input(self._embedding(tokens), hidden), batch)
+            logits = self._embedding.compute_logits(hidden)
+            tokens = platform.broadcast(None if logits is None else logits.argmax(1))
             drafts.append(tokens)
         return torch.stack(drafts)
 
-    def follow(self, batch: Batch, hidden: Tensor, memory: Memory) -> None:
-        """Keep the model's output with each state, and fill the cache for the prompts."""
-        outputs, block_size = memory.states.hidden, memory.cache.geometry.block_size
-        if batch.decodes:
-            batch.slots.write(outputs, batch.decoding(hidden).view(*batch.slots.shape, -1))
-        for chunk, rows in batch.chunks:
-            before = torch.cat([outputs[chunk.source, None], hidden[rows]])
-            for position, slot in chunk.saves:
-                outputs[slot] = before[position - chunk.start]
-            [tokens] = upload(memory.device, chunk.tokens)
-            self._remember(
-                tokens, before[:-1], Places(memory, *places_of(chunk, block_size)), memory
-            )
+    def update(self, batch: ForwardBatch, embeds: Tensor, hidden: Tensor) -> None:
+        """Keep the hidden state in each slot that was written, and cache the prefills' tokens."""
+        pool, slots = batch.caches.states.hidden_state, batch.state_indices
+        if batch.num_decode_tokens:
+            slots.write(pool, batch.decode_rows(hidden).view(*slots.shape, -1))
+        for rows, prefill in batch.prefills:
+            before = torch.cat([pool[prefill.src_slot, None], hidden[rows]])
+            for position, slot in prefill.saves:
+                pool[slot] = before[position - prefill.start]
+            self._write_kv(embeds[rows], before[:-1], Positions.of(batch.caches, prefill))
 
-    def _catch_up(self, decodes: list[Any], memory: Memory) -> None:
-        """Accepted drafts were cached from the head's own output. Now the model's is known."""
-        size = memory.cache.geometry.block_size
+    def _recache_accepted(self, decodes: list[Decode], caches: Caches) -> None:
+        """Accepted drafts were cached from the head's hidden states. Now the model's are known."""
+        size = caches.kv_cache.spec.block_size
         accepted = [
-            (
-                decode.tokens[-1 - age],
-                decode.source - age,
-                position,
-                decode.blocks[position // size],
-            )
-            for decode in decodes
-            for age in range(1, len(decode.tokens))
-            for position in [decode.position - age]
+            (one.token_ids[-1 - age], one.src_slot - age, at, one.block_table[at // size])
+            for one in decodes
+            for age in range(1, len(one.token_ids))
+            for at in [one.position - age]
         ]
         if accepted:
             ids, slots, positions, blocks = np.array(accepted).T
-            tokens, sources = upload(memory.device, ids, slots)
-            hidden = memory.states.hidden.index_select(0, sources)
-            self._remember(tokens, hidden, Places(memory, positions, blocks), memory)
+            tokens, src_slots = upload(caches.device, ids, slots)
+            hidden = caches.states.hidden_state.index_select(0, src_slots)
+            self._write_kv(self._embedding(tokens), hidden, Positions(caches, positions, blocks))
 
-    def _remember(self, tokens: Tensor, hidden: Tensor, places: Places, memory: Memory) -> None:
-        """With one layer, keys and values need neither attention nor the feed-forward part."""
-        normed = self._stack.norms[0](self._input(tokens, hidden))
-        self._stack.parts[0].remember(normed, places, memory.cache)
+    def _write_kv(self, embeds: Tensor, hidden: Tensor, positions: Positions) -> None:
+        """The head has one layer, so its keys and values need neither attention nor the MLP."""
+        self._attention.write_kv(self._decoder.norms[0](self._input(embeds, hidden)), positions)
 
-    def _input(self, tokens: Tensor, hidden: Tensor) -> Tensor:
-        embedded = self._token_norm(self._vocabulary.embed(tokens))
-        return functional.linear(torch.cat([embedded, self._hidden_norm(hidden)], 1), self._project)
+    def _input(self, embeds: Tensor, hidden: Tensor) -> Tensor:
+        return self._fc(torch.cat([self._embeds_norm(embeds), self._hidden_norm(hidden)], 1))

@@ -11,8 +11,8 @@ from typing import Any
 from vllm import EngineArgs, LLMEngine
 from vllm.utils import FlexibleArgumentParser
 
-from .dictation import Dictation
 from .records import BadInput, Trace, read_sequences
+from .teacher_forcing import TeacherForcing
 
 _FAILED, _BAD_INPUT, _UNFINISHED = 1, 2, 5  # As patcher's own commands exit.
 
@@ -38,23 +38,23 @@ def main() -> int:
 
 
 def _replay(options: Any, deadline: float) -> int:
-    """The number of sequences that are still to do."""
+    """Replay until the deadline, and return the number of sequences that are still to do."""
     arguments = EngineArgs.from_cli_args(options)
     model = arguments.create_engine_config().model_config
     sequences = read_sequences(options.sequences, model.get_vocab_size(), model.max_model_len)
     drafter = {
         "format": 1,
         "model": _named(model.model),
-        "head": _named(model.speculation.source or model.model),
-        "tokens": model.speculation.count,
+        "head": _named(model.mtp_config.model or model.model),
+        "tokens": model.mtp_config.num_speculative_tokens,
     }
     trace = Trace(options.trace, drafter)
     lacking = trace.lacking(sequences)
     left = len(lacking)
     if left and time.monotonic() < deadline:
-        dictation = Dictation(LLMEngine.from_engine_args(arguments), lacking)
-        while dictation and time.monotonic() < deadline:
-            for sequence, drafts in dictation.step():
+        forcing = TeacherForcing(LLMEngine.from_engine_args(arguments), lacking)
+        while forcing and time.monotonic() < deadline:
+            for sequence, drafts in forcing.step():
                 trace.add(sequence, drafts)
                 left -= 1
                 print(f"Replayed {len(sequences) - left} of {len(sequences)}", file=sys.stderr)

@@ -73,7 +73,7 @@ class Trace:
         for number, line in enumerate(self._file, 1):
             if self._is_torn(line):
                 break
-            if not self._is_of(line, left):
+            if not self._is_own(line, left):
                 raise BadInput(
                     f"{self._path}, line {number} is not from a replay of these sequences with "
                     "this model and head. Name another file, or remove this one."
@@ -96,8 +96,8 @@ class Trace:
         opening = self._line({})[:-1]
         return not line.endswith(b"\n") and opening.startswith(line[: len(opening)])
 
-    def _is_of(self, line: bytes, left: dict[Any, dict[str, Any]]) -> bool:
-        """If so, its sequence is taken from `left`."""
+    def _is_own(self, line: bytes, left: dict[Any, dict[str, Any]]) -> bool:
+        """Whether this replay wrote the line. If so, its sequence is taken out of `left`."""
         try:
             found = json.loads(line)
             expected = {

@@ -9,6 +9,10 @@ from typing import Any
 from .speaker import Speaker, ranking
 
 _WINDOWS = 8  # How many full windows the cache that isn't there has room for.
+_OUR_OUTPUTS = (
+    ("vllm._overlays.qwen3_5_model.core.output_processor", "GroupOutput"),
+    ("vllm._overlays.qwen3_5_model.engine.outputs", "Outcome"),  # An earlier release's.
+)
 
 
 def script_executor(module: Any, replies: list[dict[str, str]]) -> None:
@@ -38,8 +42,8 @@ class ScriptedExecutor:
 
         groups = execute_model_req.seq_group_metadata_list
         # Where our Qwen3.5 model is in charge, the engine expects what its worker returns.
-        ours = sys.modules.get("vllm._overlays.qwen3_5_model.engine.outputs")
-        output = ours.Outcome if ours else CompletionSequenceGroupOutput
+        loaded = (getattr(sys.modules.get(module), name, None) for module, name in _OUR_OUTPUTS)
+        output = next(filter(None, loaded), CompletionSequenceGroupOutput)
         outputs = [output(self._samples(group), None) for group in groups]
         if execute_model_req.async_callback:
             execute_model_req.async_callback()

@@ -1,0 +1,150 @@
+"""vLLM's scheduler, which also decides where each recurrent state lives.
+
+Only the scheduler knows of forks, preemptions and aborts, so the workers keep no books: each step
+tells them which slot to read and which to write.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from vllm.core.interfaces import AllocStatus
+from vllm.core.scheduler import ScheduledSequenceGroup, Scheduler, SchedulingBudget
+from vllm.sequence import Sequence, SequenceGroup, SequenceGroupState, SequenceStatus
+
+from ..step import Decode, Prefill
+from .block_view import BlockView
+from .branch_points import BranchPoints
+from .request_state import RequestState
+from .state_cache import PrefixStateCache, SlotLayout
+
+_PROMPT_LOGPROBS_CHUNK = 128  # With `prompt_logprobs`, each token takes megabytes of logits.
+
+
+class GroupStep(SequenceGroupState):
+    """A request's part of a step, which reaches the worker as `SequenceGroupMetadata.state`."""
+
+    prefill: Prefill | None = None
+    decodes: Collection[Decode] = ()
+    seq_ids: tuple[int, ...] = ()  # Of all the request's sequences, the finished too.
+    states_to_copy: Collection[tuple[int, int]] = ()
+    blocks_to_zero: Collection[int] = ()
+
+
+class StatefulScheduler(Scheduler):
+    def __init__(self, *args: Any, layout: SlotLayout, tokenizer: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._blocks, self._branch_points = BlockView(self.block_manager), BranchPoints(tokenizer)
+        self._state_cache = PrefixStateCache(layout.saved_slots)
+        self._free_slots = list(reversed(layout.running_slots))
+        self._requests: dict[SequenceGroup, RequestState] = {}
+        self._num_new_tokens: dict[SequenceGroup, int] = {}  # What the step's budget allows.
+        self._blocks_to_zero: list[int] = []  # A failed step wrote these, and the next zeroes them.
+        self._outputs: Any = None
+        self._steps: list[GroupStep] = []
+        self._can_allocate_blocks = self.block_manager.can_allocate
+        self.block_manager.can_allocate = self._can_allocate
+        # A kit's scheduler skips the prefixes whose states its own model would have saved.
+        self.block_manager.get_common_computed_block_ids = lambda *args, **options: []
+
+    def schedule(self, *args: Any, **options: Any) -> Any:
+        scheduled = super().schedule(*args, **options)
+        for index, step in enumerate(self._steps):
+            scheduled[0][index].state = step
+        return scheduled
+
+    def count_extra_token(self) -> None:
+        """The engine's statistics take a step's size for the number of tokens that it gave."""
+        self._outputs.num_batched_tokens += 1
+
+    def fail(self, group: SequenceGroup) -> None:
+        """End a request whose last step was not finite, and uncache what that step wrote."""
+        request = self._requests[group]
+        for key in request.written_states:
+            self._state_cache.discard(key)
+        self._blocks.mark(request.written_blocks, computed=False)
+        for seq in group.get_unfinished_seqs():
+            seq.status = SequenceStatus.FINISHED_ABORTED
+            self.free_seq(seq)
+        self._blocks_to_zero += filter(self._blocks.is_free, request.written_blocks)
+
+    def _schedule(self, *args: Any, **options: Any) -> Any:
+        self._state_cache.begin_step()
+        self._num_new_tokens.clear()
+        for group in [group for group in self._requests if group.is_finished()]:
+            self._free_slots += self._requests.pop(group).slots
+        outputs = self._outputs = super()._schedule(*args, **options)
+        self._steps = [self._plan(scheduled) for scheduled in outputs.scheduled_seq_groups]
+        outputs.num_batched_tokens = sum(
+            len(step.decodes) or outputs.scheduled_seq_groups[index].token_chunk_size
+            for index, step in enumerate(self._steps)
+        )
+        if self._steps:
+            self._steps[0].blocks_to_zero, self._blocks_to_zero = self._blocks_to_zero, []
+        return outputs
+
+    def _plan(self, scheduled: ScheduledSequenceGroup) -> GroupStep:
+        group = scheduled.seq_group
+        request, running = self._requests[group], group.get_seqs(SequenceStatus.RUNNING)
+        request.begin_step()
+        if not group.is_prefill():
+            copies: list[tuple[int, int]] = []
+            decodes = [request.decode(seq, copies) for seq in running]
+            seq_ids = tuple(seq.seq_id for seq in group.seqs)
+            return GroupStep(decodes=decodes, seq_ids=seq_ids, states_to_copy=copies)
+        [seq] = running
+        # Only our count says how far the state has come, whatever a kit has skipped or added.
+        done = request.num_computed_tokens
+        seq.data.update_num_computed_tokens(done - seq.data.get_num_computed_tokens())
+        size = min(scheduled.token_chunk_size, self._num_new_tokens.get(group, seq.get_len()))
+        if not done:
+            self._skip_cached_prefix(group, seq)
+        end = min(request.num_computed_tokens + size, seq.get_len())
+        scheduled.token_chunk_size = end - done  # To the engine, skipped tokens are in the chunk.
+        return GroupStep(prefill=request.prefill(seq, end))
+
+    def _skip_cached_prefix(self, group: SequenceGroup, seq: Sequence) -> None:
+        request, metrics = self._requests[group], vars(group.metrics)
+        if self._blocks.is_caching and group.sampling_params.prompt_logprobs is None:
+            request.skip_cached_prefix(seq, self._branch_points(seq.data.prompt_token_ids))
+        metrics.setdefault("cached_tokens", request.num_computed_tokens)  # Recomputing is no hit.
+        if "num_cached_tokens" in metrics:  # A kit's own chat handler reads this name.
+            metrics["num_cached_tokens"] = metrics["cached_tokens"]
+
+    def _can_allocate(self, group: SequenceGroup, *args: Any, **options: Any) -> Any:
+        """Requests that are swapped out keep their slots, so slots can run short."""
+        status = self._can_allocate_blocks(group, *args, **options)
+        if status == AllocStatus.OK and group.get_max_num_running_seqs() > len(self._free_slots):
+            return AllocStatus.LATER
+        return status
+
+    def _allocate_and_set_running(
+        self, seq_group: SequenceGroup, *args: Any, **options: Any
+    ) -> None:
+        super()._allocate_and_set_running(seq_group, *args, **options)
+        slots = [self._free_slots.pop() for _ in range(seq_group.get_max_num_running_seqs())]
+        self._requests[seq_group] = RequestState(slots, self._blocks, self._state_cache)
+
+    def _get_num_new_tokens(
+        self,
+        seq_group: SequenceGroup,
+        status: SequenceStatus,
+        enable_chunking: bool,
+        budget: SchedulingBudget,
+        *args: Any,
+        **options: Any,
+    ) -> int:
+        count: int = super()._get_num_new_tokens(
+            seq_group, status, enable_chunking, budget, *args, **options
+        )
+        if enable_chunking and seq_group.is_prefill():
+            count = min(count, budget.remaining_token_budget())
+            if seq_group.sampling_params.prompt_logprobs is not None:
+                count = min(count, _PROMPT_LOGPROBS_CHUNK)
+        self._num_new_tokens[seq_group] = max(count, self._num_new_tokens.get(seq_group, 0))
+        return count
+
+    def _preempt_by_recompute(self, seq_group: SequenceGroup, *args: Any, **options: Any) -> None:
+        super()._preempt_by_recompute(seq_group, *args, **options)
+        self._free_slots += self._requests.pop(seq_group).slots

@@ -1,0 +1,79 @@
+"""The slots that hold recurrent states, and a step's indices into them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from vllm.distributed import get_tp_group
+
+from ..step import ZERO_SLOT, Decode
+from .ops import upload
+
+
+class StatePool:
+    def __init__(self, config: Any, slots: int, dtype: torch.dtype, device: torch.device) -> None:
+        ranks, layers = get_tp_group().world_size, config.layer_types.count("linear_attention")
+        key_heads, heads = config.linear_num_key_heads, config.linear_num_value_heads
+        key_size, size = config.linear_key_head_dim, config.linear_value_head_dim
+        channels = (2 * key_heads * key_size + heads * size) // ranks
+
+        def pool(layers: int, *shape: int, dtype: torch.dtype = dtype) -> Tensor:
+            tensor = torch.empty(layers, slots, *shape, dtype=dtype, device=device)
+            tensor[:, ZERO_SLOT] = 0
+            return tensor
+
+        self._pools = ssm, conv, hidden = (
+            pool(layers, heads // ranks, key_size, size, dtype=torch.float32),
+            pool(layers, channels, config.linear_conv_kernel_dim - 1),
+            pool(1, config.hidden_size),
+        )
+        self.ssm_state = ssm.unbind()  # By layer and slot: the delta rule's S for each head.
+        self.conv_state = conv.unbind()  # By layer and slot: the convolution's last inputs.
+        self.hidden_state = hidden[0]  # By slot: the model's last output, which MTP drafts from.
+        self.nbytes = sum(pool.numel() * pool.element_size() for pool in self._pools)
+
+    def copy(self, pairs: Sequence[tuple[int, int]]) -> None:
+        for source, destination in pairs:
+            for pool in self._pools:
+                pool[:, destination] = pool[:, source]
+
+
+class StateIndices:
+    """The decodes' slots. States are read as [decode, ...], and written as [row, decode, ...]."""
+
+    def __init__(self, decodes: Sequence[Decode], decode_len: int, device: torch.device) -> None:
+        self.shape = decode_len, len(decodes)
+        # A lone decode's slots are a slice, which costs no copy and no launch.
+        self._lone = decodes[0] if len(decodes) == 1 else None
+        if len(decodes) > 1:
+            written = np.arange(decode_len)[:, None] + [decode.dst_slot for decode in decodes]
+            self._src, self._dst = upload(device, [one.src_slot for one in decodes], written)
+
+    def read(self, pool: Tensor) -> Tensor:
+        if self._lone:
+            return pool.narrow(0, self._lone.src_slot, 1)
+        return pool.index_select(0, self._src)
+
+    def write(self, pool: Tensor, states: Tensor) -> None:
+        if self._lone:
+            self._view(pool, self._lone).copy_(states)
+        else:
+            pool.index_put_((self._dst,), states)
+
+    @contextlib.contextmanager
+    def writing(self, pool: Tensor) -> Iterator[Tensor]:
+        """Yield a tensor whose contents end up in the decodes' slots."""
+        if self._lone:
+            yield self._view(pool, self._lone)
+        else:
+            states = pool.new_empty(*self.shape, *pool.shape[1:])
+            yield states
+            self.write(pool, states)
+
+    def _view(self, pool: Tensor, decode: Decode) -> Tensor:
+        return pool.narrow(0, decode.dst_slot, self.shape[0]).unsqueeze(1)

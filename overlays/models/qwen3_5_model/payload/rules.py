@@ -1,0 +1,64 @@
+"""What the model refuses. patcher's launch checks read this too, so it imports no vLLM or torch."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Callable, NamedTuple
+
+
+class Rule(NamedTuple):
+    expected: str
+    allows: Callable[[Any], bool] = lambda value: not value
+    hint: str = "Leave the flag out."
+    refused: str = "{name}"  # Ends "The model can't run with", and may hold `{value}`.
+
+
+_UNQUANTISED = Rule(
+    "no quantisation",
+    hint="Use the fp16 or bf16 checkpoint.",
+    refused="a quantised checkpoint ({value})",
+)
+_AS_PUBLISHED = "It serves the architecture as Qwen published it. Use such a checkpoint."
+_LAYERS = ("full_attention", "linear_attention")
+
+FLAGS = {
+    "--quantization": _UNQUANTISED,
+    "--enable-lora": Rule("no LoRA", hint="Merge the adapter into the checkpoint."),
+    "--enable-prompt-adapter": Rule("no prompt adapter"),
+    "--pipeline-parallel-size": Rule("1", lambda size: size <= 1, "Use -tp."),
+    "--num-scheduler-steps": Rule("1", lambda steps: steps <= 1),
+    "--speculative-model": Rule(
+        "no draft model",
+        hint="Use --speculative-config.",
+        refused="{name} (use --speculative-config)",
+    ),
+    "--scheduling-policy": Rule("fcfs", lambda it: it == "fcfs", refused="{name} {value}"),
+    "--kv-cache-dtype": Rule("auto", lambda dtype: dtype == "auto"),
+    "--cpu-offload-gb": Rule("0"),
+    "--load-format": Rule(
+        "auto or safetensors", lambda it: it in ("auto", "safetensors"), refused="this {name}"
+    ),
+}
+# These have a value, on or off, even where a launch doesn't name them.
+SWITCHES = {
+    "--use-v2-block-manager": Rule("it on", bool, "Pass the flag.", "the old block manager"),
+    "VLLM_USE_RAY_SPMD_WORKER": Rule("it unset", hint="Unset it."),
+}
+CONFIG = {
+    "quantization_config": _UNQUANTISED,
+    "attention_bias": Rule("false", hint=_AS_PUBLISHED),
+    "hidden_act": Rule("silu", lambda name: name == "silu", _AS_PUBLISHED, "{name} {value!r}"),
+    "layer_types": Rule(
+        "full_attention, with or without linear_attention",
+        lambda it: isinstance(it, list) and _LAYERS[0] in it and all(k in _LAYERS for k in it),
+        _AS_PUBLISHED,
+        "{name}, which must be full_attention, with or without linear_attention",
+    ),
+}
+# Besides its heads, each rank takes an equal shard of these.
+SHARDED_WIDTHS = ("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size")
+
+
+def weight_name(stored_name: str) -> str:
+    """The name that the model looks a tensor up by, whichever class saved the checkpoint."""
+    return re.sub(r"^model\.(language_model\.)?", "", stored_name)

@@ -1,0 +1,1 @@
+"""What runs on each rank around the model: the worker, the model runner and sampling."""

@@ -1,0 +1,133 @@
+"""One rank's model and caches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from vllm import config as configs
+from vllm.logger import init_logger
+from vllm.sampling_params import SamplingParams
+from vllm.sequence import ExecuteModelRequest, SequenceData, SequenceGroupMetadata
+
+from ..core.output_processor import GroupOutput
+from ..core.scheduler import GroupStep
+from ..core.state_cache import SlotLayout
+from ..model.attention_backend import paged_kernel_works, workspace_bytes
+from ..model.forward_batch import Caches
+from ..model.kv_cache import KVCache, KVCacheSpec
+from ..model.qwen3_5 import ModelOutput, Qwen3_5Model
+from ..model.rotary import RotaryEmbedding
+from ..model.state_pool import StatePool
+from ..model.weights import Weights, open_checkpoint
+from ..step import ZERO_SLOT, Decode, Prefill, Step
+from .input_batch import InputBatch
+from .nan_check import drafts_and_failures
+from .sampler import DraftSampler
+
+logger = init_logger(__name__)
+
+
+class ModelRunner:
+    lora_manager = None  # vLLM's worker reads this.
+
+    def __init__(
+        self,
+        model_config: configs.ModelConfig,
+        parallel_config: configs.ParallelConfig,
+        scheduler_config: configs.SchedulerConfig,
+        device_config: configs.DeviceConfig,
+        cache_config: configs.CacheConfig,
+        *,
+        load_config: configs.LoadConfig,
+        **unused: Any,
+    ) -> None:
+        self._model_config, self._device_config = model_config, device_config
+        self._load_config, self._config = load_config, model_config.hf_text_config
+        self._mtp: Any = getattr(model_config, "mtp_config", None)
+        self._max_chunk = min(scheduler_config.max_num_batched_tokens, model_config.max_model_len)
+        self._num_heads = model_config.get_num_attention_heads(parallel_config)
+        self.vocab_size = self._config.vocab_size
+        self.layout = SlotLayout.of(model_config, scheduler_config, cache_config)
+        self.kv_spec = KVCacheSpec(
+            self._config.layer_types.count("full_attention") + bool(self._mtp),
+            model_config.get_num_kv_heads(parallel_config),
+            self._config.head_dim,
+            cache_config.block_size,
+            model_config.dtype,
+        )
+
+    @torch.inference_mode()
+    def load_model(self) -> None:
+        config, device = self._config, self._device_config.device
+        layout, spec = self.layout, self.kv_spec
+        weights = self._open(self._model_config.model, self._model_config.revision)
+        # The MTP head is looked for first, so that its absence is reported before a long load.
+        head_weights = self._mtp and self._mtp.find_head(weights, self._open)
+        self.model = Qwen3_5Model(config, weights)
+        if head_weights:
+            self.model.drafter = self._mtp.drafter(config, head_weights, self.model.embedding)
+        self._sampler = DraftSampler(device)
+        try:
+            states = StatePool(config, layout.saved_slots.stop, spec.dtype, device)
+        except torch.cuda.OutOfMemoryError:
+            message = f"Qwen3.5's recurrent states don't fit. {layout.memory_advice}"
+            raise ValueError(message) from None
+        kv_cache = KVCache(spec, 1, 0, device)  # Until profiling has sized the real one.
+        length = self._model_config.max_model_len + layout.decode_len
+        rotary = RotaryEmbedding(config, length, device)
+        use_kernel = paged_kernel_works(spec, self._num_heads, device)
+        self.caches = Caches(kv_cache, states, rotary, device, use_kernel)
+        logger.info(
+            "Qwen3.5: recurrent states take %.0f MiB, for %d sequences and %d saved prefixes. "
+            "The KV cache has %d layers.",
+            *(states.nbytes / 2**20, layout.max_num_seqs, layout.num_saved, spec.num_layers),
+        )
+
+    @torch.inference_mode()
+    def profile_run(self) -> None:
+        """Run the largest step, beside the room that attention takes at the longest context."""
+        room = workspace_bytes(self.kv_spec, self._model_config.max_model_len)
+        reserved = torch.empty(room, dtype=torch.uint8, device=self.caches.device)
+        batch = InputBatch(self._largest_request(), self.layout.decode_len)
+        output = self.run_step(batch.step)
+        if output.logits is not None:
+            self.sample(batch, output)
+        del reserved
+
+    def allocate_kv_cache(self, gpu_blocks: int, cpu_blocks: int) -> None:
+        self.caches.kv_cache = KVCache(self.kv_spec, gpu_blocks, cpu_blocks, self.caches.device)
+
+    def apply_cache_ops(self, step: Step) -> None:
+        self.caches.kv_cache.apply(step.cache_ops)
+        self.caches.states.copy(step.cache_ops.states_to_copy)
+
+    def run_step(self, step: Step) -> ModelOutput:
+        return self.model.forward(step, self.caches)
+
+    def sample(self, batch: InputBatch, output: ModelOutput) -> list[GroupOutput]:
+        """Only rank 0 has the logits to sample from."""
+        drafts, failures = drafts_and_failures(batch, output)
+        outputs = self._sampler(batch, output.logits, drafts)
+        for group, failure in failures.items():
+            outputs[group] = GroupOutput(failure=failure)
+        return outputs
+
+    def _open(self, source: str, revision: str | None = None) -> Weights:
+        dtype, device = self.kv_spec.dtype, self._device_config.device
+        return open_checkpoint(source, revision, self._load_config, dtype, device)
+
+    def _largest_request(self) -> ExecuteModelRequest:
+        """A full chunk and `max_num_seqs` decodes, which all use one block and one slot."""
+        params = SamplingParams(top_p=0.9, presence_penalty=1.0, repetition_penalty=1.1)
+        tokens = [token % self.vocab_size for token in range(self._max_chunk)]
+        table = np.zeros((len(tokens) + self.layout.decode_len) // self.kv_spec.block_size + 1, int)
+        slot, data = self.layout.running_slots[0], {0: SequenceData.from_seqs([0])}
+        prefill = GroupStep(prefill=Prefill(tokens, 0, table, ZERO_SLOT, [(len(tokens), slot)]))
+        decode = GroupStep(decodes=[Decode([0], 1, table, ZERO_SLOT, slot)], seq_ids=(0,))
+        groups = [
+            SequenceGroupMetadata("profile", step is prefill, data, params, {}, state=step)
+            for step in [prefill, *[decode] * self.layout.max_num_seqs]
+        ]
+        return ExecuteModelRequest(groups)

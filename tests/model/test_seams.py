@@ -1,0 +1,104 @@
+"""Where the model is meant to be extended: Linear, the platform module and inputs_embeds."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from tests.model.scenarios import CROWDED, prompt, speculating
+
+PAYLOAD = "vllm._overlays.qwen3_5_model"
+MODELS = Path(__file__).parents[2] / "overlays/models"
+# A layer type that holds its weights in another form, as a quantised one does: here, halved.
+DOUBLING_LINEAR = f"""
+from {PAYLOAD}.model.linear import Linear
+call = Linear.__call__
+patch(Linear, "__call__", lambda *args, **options: call(*args, **options).mul_(2))
+"""
+# A card that has none of the vendor's kernels.
+ANOTHER_CARD = f"""
+import torch
+from vllm import _custom_ops
+from {PAYLOAD} import platform
+def rms_norm(x, weight, epsilon):
+    return x * (x.square().mean(1, keepdim=True) + epsilon).rsqrt() * weight
+def fused_add_rms_norm(x, residual, *args):
+    x.copy_(rms_norm(residual.add_(x), *args))
+for name in ("rms_norm", "fused_add_rms_norm", "paged_attention_v1"):
+    patch(_custom_ops, name, None)
+patch(platform, "rms_norm", rms_norm)
+patch(platform, "fused_add_rms_norm", fused_add_rms_norm)
+patch(platform, "PAGED_MAX_KV_HEADS", 0)
+patch(platform, "MATMUL_ALIGNMENT", 5)
+patch(platform, "DEFAULT_DTYPE", torch.float32)
+"""
+# As for an image: the prompt holds placeholders, and the model is given other embeddings.
+EMBEDS = """
+import torch
+model, forward = runner.model, runner.model.forward
+def with_embeds(step, caches):
+    ids = [{tokens}[p.start + n] for p in step.prefills for n in range(len(p.token_ids))]
+    return forward(step, caches, model.embedding(torch.tensor(ids)) if ids else None)
+model.forward = with_embeds
+"""
+
+
+def said(seen):
+    """The tokens and their log-probabilities, and what the MTP head drafted."""
+    choices = [answer["choices"][0] for answer in seen["answers"]]
+    logprobs = [logprob for choice in choices for logprob in choice["logprobs"]]
+    return [choice["tokens"] for choice in choices], logprobs, seen["drafts"]
+
+
+def assert_same(found, expected):
+    tokens, logprobs, drafts = said(expected)
+    assert said(found) == (tokens, pytest.approx(logprobs, abs=1e-3), drafts)
+
+
+@pytest.mark.parametrize("kind", ["dense", "moe"])
+def test_every_weight_matmul_goes_through_linear(start, checkpoints, tmp_path, kind):
+    original = checkpoints(kind, letters="")
+    halved = shutil.copytree(original, tmp_path / "halved")
+    for file in halved.glob("*.safetensors"):
+        weights = load_file(file)
+        for name, weight in weights.items():
+            if weight.ndim > 1 and not name.endswith(("embed_tokens.weight", "conv1d.weight")):
+                weight /= 2
+        save_file(weights, file, {"format": "pt"})
+    # The prefill runs by expert, where the repeated token overflows some; decodes run by token.
+    requests = [{"prompt": prompt(40, 0) + [65] * 40, "max_tokens": 12}]
+    expected = start(original, **speculating(2)).run(*requests)
+    found = start(halved, before=DOUBLING_LINEAR, **speculating(2)).engine.run(requests)
+    assert_same(found, expected)
+
+
+def test_another_card_needs_only_another_platform(start):
+    one_kv_head = {"num_key_value_heads": 1}
+    trial = start("moe", one_kv_head, before=ANOTHER_CARD, dtype="auto", **speculating(2))
+    trial.run({"prompt": prompt(70, 0)})
+    assert trial.engine.evaluate("result = str(runner.kv_spec.dtype)") == "torch.float32"
+
+
+def test_only_the_platform_names_a_cards_kernels():
+    kernels = re.compile(r"_custom_ops|vllm\.attention|ixformer|broadcast_tensor_dict|\.float16")
+    files = [file for file in MODELS.glob("*/payload/**/*.py") if kernels.search(file.read_text())]
+    assert files == [MODELS / "qwen3_5_model/payload/platform.py"]
+
+
+def test_inputs_embeds_replace_the_prefills_tokens_for_the_model_and_the_head(start):
+    """The second request's chunks share their steps with the first one's decodes."""
+    tokens, options = prompt(150, 0), {**CROWDED, "enable_prefix_caching": False, **speculating(2)}
+
+    def requests(ids):
+        return [
+            {"prompt": ids[:20], "max_tokens": 16},
+            {"prompt": ids, "arrive": 2, "max_tokens": 9},
+        ]
+
+    trial = start("dense", {"letters": ""}, **options)
+    expected = trial.run(*requests(tokens))
+    assert expected["mixed"]
+    trial.engine.evaluate(EMBEDS.format(tokens=tokens))
+    assert_same(trial.engine.run(requests([0] * len(tokens))), expected)
