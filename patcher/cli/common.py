@@ -16,9 +16,18 @@ from patcher.errors import PatcherError, Unavailable
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
+PATH = click.Path(path_type=Path)
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def stacked(*options: Decorator) -> Decorator:
+    """Several options as one decorator."""
+    return lambda command: functools.reduce(lambda inner, add: add(inner), options[::-1], command)
+
+
 root_option = click.option(
     "--root",
-    type=click.Path(path_type=Path),
+    type=PATH,
     default="/",
     show_default=True,
     metavar="DIR",

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from patcher.cli import offers
-from patcher.cli.common import Console, console, extension_option, json_option, terminable
+from patcher.cli.common import PATH, Console, console, extension_option, json_option, terminable
 from patcher.cli.sources import access_for, image_options, no_cache_option
 from patcher.errors import BadInput
 from patcher.image.recipe import NEWLINE, Recipe
@@ -115,7 +115,7 @@ def build(
 
 @command.command()
 @click.argument("wanted", metavar="RECIPE", shell_complete=offers.recipes)
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=PATH)
 @_base_option
 @click.option("--from", "name", metavar="NAME", help="The base's name where the build will run.")
 @click.option("--unseen", is_flag=True, help="Don't read the base: take it to be the target's own.")
@@ -179,8 +179,8 @@ def copy(
 
 
 @command.command("plan-layer", hidden=True)
-@click.argument("home", type=click.Path(path_type=Path))
-@click.argument("folder", type=click.Path(path_type=Path))
+@click.argument("home", type=PATH)
+@click.argument("folder", type=PATH)
 def plan_layer(home: Path, folder: Path) -> None:
     """The first step of a rendered Dockerfile: plan on the root of the build's container."""
     from patcher.cli.building import printer

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from patcher.cli.common import console, json_option
+from patcher.cli.common import PATH, console, json_option
 from patcher.outputs import parse_output, read_outputs
 
 
@@ -23,7 +23,7 @@ from patcher.outputs import parse_output, read_outputs
 )
 @click.option(
     "--tools",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE",
     help="For plain text: a request's tools, as JSON. Without it, all values are strings.",
 )

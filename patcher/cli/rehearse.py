@@ -5,6 +5,7 @@ import click
 
 from patcher.cli.common import (
     FILE,
+    PATH,
     console,
     device_option,
     engine_option,
@@ -25,7 +26,7 @@ from patcher.cli.common import (
 )
 @click.option(
     "--model",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="DIR",
     help="The model's folder. Default: a tiny model with random weights.",
 )

@@ -5,7 +5,7 @@ import click
 from click.core import ParameterSource
 
 from patcher.cli import offers
-from patcher.cli.common import FILE, console, device_option, terminable
+from patcher.cli.common import FILE, PATH, console, device_option, terminable
 from patcher.cli.numbers import Seconds
 
 
@@ -14,17 +14,11 @@ from patcher.cli.numbers import Seconds
 @click.argument("trace", type=click.Path(dir_okay=False, path_type=Path))
 @click.option(
     "--root",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="DIR",
     help="Rehearse this root's engine on stand-in kernels, without the card.",
 )
-@click.option(
-    "--model",
-    type=click.Path(path_type=Path),
-    required=True,
-    metavar="DIR",
-    help="The model's folder.",
-)
+@click.option("--model", type=PATH, required=True, metavar="DIR", help="The model's folder.")
 @click.option(
     "--mtp",
     "count",

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import click
 
-from patcher.cli.common import console, json_option
+from patcher.cli.common import PATH, console, json_option
 
 
 @click.command("sandbox")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=PATH)
 @click.option("--kernels", is_flag=True, help="Add placeholder kernels and a placeholder model.")
 @click.option(
     "--kit", is_flag=True, help="Add those, and change its API, parsers and engine as kits do."

@@ -1,14 +1,11 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from patcher.cli.common import Console, console, json_option
 from patcher.cli.numbers import Finite, shares, shown
 from patcher.errors import BadInput, CheckFailed, Inconclusive
-
-if TYPE_CHECKING:
-    from patcher.score.scoring import Request
 
 _PATH = click.Path(path_type=Path, allow_dash=True)
 _COLOURS = {"PASS": "green", "FAIL": "red", "INCONCLUSIVE": "yellow"}
@@ -65,31 +62,14 @@ def command(as_json: bool, check: bool, **given: Any) -> None:
 
     request = scoring.Request(**given)
     with console(as_json) as out:
-        _check_usage(request, check)
         if check:
+            if request != scoring.Request(request.trace):
+                raise BadInput("--check takes a trace and nothing else")
             out.result.update(scoring.check(request.trace))
             _show_check(out, out.result)
         else:
             out.result.update(scoring.score(request))
             _show_score(out, out.result)
-
-
-def _check_usage(request: "Request", check: bool) -> None:
-    if check and request != type(request)(request.trace):
-        raise BadInput("--check takes a trace and nothing else")
-    if (request.expect is None) != (request.tolerance is None):
-        raise BadInput("--expect and --tolerance need each other")
-    if request.live and request.reference:
-        raise BadInput("Give either --live or --reference")
-    if not request.live and (request.save_reference or request.own_tokens is not None):
-        raise BadInput("--own-tokens and --save-reference go with --live")
-    if str(request.save_reference) == "-":
-        raise BadInput("--save-reference needs a file", "--json prints the reference, as `live`.")
-    read = [
-        path.resolve() for path in (request.trace, request.against, *(request.live or ())) if path
-    ]
-    if request.save_reference and request.save_reference.resolve() in read:
-        raise BadInput(f"--save-reference would overwrite {request.save_reference}")
 
 
 def _show_check(out: Console, result: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ import click
 from patcher.cli import offers
 from patcher.cli.common import (
     FILE,
+    PATH,
     Console,
     console,
     engine_option,
@@ -22,7 +23,6 @@ from patcher.smoke.options import Options
 if TYPE_CHECKING:
     from patcher.smoke.gate import SmokeGate
 
-_PATH = click.Path(path_type=Path)
 _LIMIT = Seconds(0, min_open=True)
 
 
@@ -30,7 +30,7 @@ _LIMIT = Seconds(0, min_open=True)
 @click.option("--url", metavar="URL", help="A running server, with or without /v1.")
 @click.option("--image", metavar="IMAGE", help="Start a container, with the target's devices.")
 @click.option("--rehearse", is_flag=True, help="Run --root's or --image's tree on a CPU instead.")
-@click.option("--root", type=_PATH, metavar="DIR", help="The top of the image's filesystem.")
+@click.option("--root", type=PATH, metavar="DIR", help="The top of the image's filesystem.")
 @click.option(
     "--model",
     metavar="NAME|DIR",
@@ -73,7 +73,7 @@ _LIMIT = Seconds(0, min_open=True)
 @click.option("--log", type=FILE, help="The server's log, to be read after the requests.")
 @click.option(
     "--keep-log",
-    type=_PATH,
+    type=PATH,
     metavar="FILE",
     help="Where the container's log goes. Default: a new temporary file.",
 )
@@ -112,7 +112,7 @@ _LIMIT = Seconds(0, min_open=True)
     show_default=True,
     help="The limit for all checks, from when the server is up.",
 )
-@click.option("--junit", type=_PATH, metavar="FILE", help="Also write JUnit XML.")
+@click.option("--junit", type=PATH, metavar="FILE", help="Also write JUnit XML.")
 @click.option("--mtp", type=click.IntRange(1, 256), metavar="N", help="Judge MTP with N tokens.")
 @click.option(
     "--floor",
@@ -127,7 +127,7 @@ _LIMIT = Seconds(0, min_open=True)
 )
 @click.option(
     "--checkpoint",
-    type=_PATH,
+    type=PATH,
     metavar="DIR",
     help="With --mtp: where the MTP depth is read. Default: the served model's folder.",
 )

@@ -1,57 +1,52 @@
 """Where a command reads a tree from: --root or --image."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
-from patcher.cli.common import Console
+from patcher.cli.common import PATH, Console, stacked
 from patcher.errors import BadInput
 from patcher.tree.filesystem import Filesystem
 
 if TYPE_CHECKING:
     from patcher.image.rootfs import ImageFiles
-    from patcher.image.stored import StoredImage
-    from patcher.image.transfer import Access
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+    from patcher.image.stored import Access, StoredImage
 
 no_cache_option = click.option(
     "--no-cache", "fresh", is_flag=True, help="Read every layer anew, even if it is cached."
 )
-
-
-def image_options(command: _Command) -> _Command:
-    platform = click.option(
+image_options = stacked(
+    click.option(
         "--platform",
         metavar="OS/ARCH",
         help="Which to take of an image that has several. Default: this machine's.",
-    )
-    plain_http = click.option(
+    ),
+    click.option(
         "--plain-http", multiple=True, metavar="HOST", help="Reach this registry without TLS."
-    )
-    return platform(plain_http(command))
-
-
-def source_options(command: _Command) -> _Command:
-    root = click.option(
+    ),
+)
+source_options = stacked(
+    click.option(
         "--root",
-        type=click.Path(path_type=Path),
+        type=PATH,
         metavar="DIR",
         help="The top of the image's filesystem. Links resolve inside it.  [default: /]",
-    )
-    image = click.option(
+    ),
+    click.option(
         "--image", metavar="IMAGE", help="Read an image in place of a root, without unpacking it."
-    )
-    return root(image(image_options(no_cache_option(command))))
+    ),
+    image_options,
+    no_cache_option,
+)
 
 
 def access_for(out: Console, platform: str | None, plain_http: tuple[str, ...] = ()) -> "Access":
     from patcher.image.formats import parse_platform
-    from patcher.image.transfer import Access
+    from patcher.image.stored import Access
 
     hosts = [host.lower() for host in plain_http]
     return Access(out.line, parse_platform(platform) if platform else None, hosts)

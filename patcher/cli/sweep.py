@@ -1,14 +1,15 @@
-import dataclasses
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+import msgspec
 
 from patcher.cli import offers
-from patcher.cli.common import Console, console, extension_option, json_option, terminable
+from patcher.cli.common import PATH, Console, console, extension_option, json_option, terminable
 from patcher.cli.numbers import Seconds, shares
-from patcher.errors import BadInput, CheckFailed, Inconclusive
+from patcher.progress import Phase
 
 if TYPE_CHECKING:
     from patcher.sweep.records import Run
@@ -17,23 +18,6 @@ if TYPE_CHECKING:
     from patcher.sweep.store import Store
 
 _COLOURS = {"GAIN": "green", "FAIL": "red", "INCONCLUSIVE": "yellow"}
-
-
-@dataclasses.dataclass(frozen=True)
-class _Options:
-    plan: str
-    model: str | None
-    draft_model: str | None
-    prompts: str | None
-    image: str | None
-    rehearse: bool
-    root: str | None
-    settings: tuple[str, ...]
-    output: Path | None
-    dry_run: bool
-    deadline: float | None
-    retry: bool
-    arguments: tuple[str, ...]
 
 
 @click.command("sweep")
@@ -69,10 +53,7 @@ class _Options:
     help="Set any key of the plan, such as workload.count=8.",
 )
 @click.option(
-    "--output",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="Where the results go. Default: sweeps/PLAN.",
+    "--output", type=PATH, metavar="DIR", help="Where the results go. Default: sweeps/PLAN."
 )
 @click.option("--dry-run", is_flag=True, help="Print the commands, and start no server.")
 @click.option(
@@ -82,46 +63,31 @@ class _Options:
 @extension_option
 @json_option
 @click.argument("arguments", nargs=-1, metavar="[-- SERVER ARGS]")
-def command(as_json: bool, **given: Any) -> None:
+def command(
+    plan: str, arguments: tuple[str, ...], output: Path | None, as_json: bool, **given: Any
+) -> None:
     """Measure whether speculation pays. PLAN is a file, `mtp` or `draft`.
 
     SERVER ARGS are added to every server's arguments. Run the same command again to resume.
     """
-    from patcher.sweep.loading import find_plan, load_plan
+    from patcher.sweep.loading import find_plan, load_plan, overrides
     from patcher.sweep.setup import set_up
     from patcher.sweep.store import Store
+    from patcher.sweep.sweeping import Sweep
 
-    options, start = _Options(**given), time.monotonic()
+    dry_run, deadline, retry = map(given.pop, ("dry_run", "deadline", "retry"))
+    until = None if deadline is None else time.monotonic() + deadline
     with console(as_json) as out, terminable():
-        path = find_plan(options.plan)
-        setup = set_up(load_plan(path, _settings(options), options.arguments), out.line)
-        store = Store(options.output or Path("sweeps", path.stem))
-        if options.dry_run:
+        path = find_plan(plan)
+        setup = set_up(load_plan(path, overrides(**given), arguments), out.line)
+        store = Store(output or Path("sweeps", path.stem))
+        if dry_run:
             _show_commands(out, setup, store)
-        else:
-            spent = time.monotonic() - start
-            left = None if options.deadline is None else options.deadline - spent
-            _sweep(out, setup, store, left, options.retry)
-
-
-def _settings(options: _Options) -> dict[str, Any]:
-    from patcher.sweep.loading import parse_setting
-
-    if (options.root and not options.rehearse) or (options.image and options.rehearse):
-        raise BadInput("Give either --image IMAGE or --rehearse --root DIR")
-    settings: dict[str, Any] = {}
-    if options.rehearse:  # A plan for the card can be rehearsed as it is.
-        settings = {"server.rehearse": options.root or "/", "server.image": None}
-        settings |= {"server.command": [], "server.volumes": []}
-    elif options.image:
-        settings = {"server.image": options.image, "server.rehearse": None, "server.python": None}
-    named = {
-        "server.model": options.model,
-        "server.draft_model": options.draft_model,
-        "workload.prompts": options.prompts,
-    }
-    settings |= {key: value for key, value in named.items() if value is not None}
-    return settings | dict(map(parse_setting, options.settings))
+            return
+        report, failure = Sweep(setup, store, partial(_show_event, out)).run(until, retry=retry)
+        _show_report(out, report, store)
+        if failure:
+            raise failure
 
 
 def _show_commands(out: Console, setup: "Setup", store: "Store") -> None:
@@ -136,50 +102,25 @@ def _show_commands(out: Console, setup: "Setup", store: "Store") -> None:
     out.conclude(f"Each run would send {len(setup.prompts.measured)} prompts. Nothing was started.")
 
 
-def _sweep(out: Console, setup: "Setup", store: "Store", left: float | None, retry: bool) -> None:
-    import msgspec
-
-    from patcher.sweep.page import as_html
-    from patcher.sweep.report import make_report
-    from patcher.sweep.store import write_json
-    from patcher.sweep.sweeping import Sweep
-    from patcher.wholefiles import write_whole
-
-    inputs = setup.inputs()
-    sweep = Sweep(setup, store, out.line, lambda run: _show_run(out, run))
-    with store.opened(inputs) as mark:
-        if retry:
-            sweep.forget_failures()
-        done = len(store.runs())
-        out.phase("Sweep", f"into {store.folder}" + (f", which holds {done} runs" if done else ""))
-        stopped = sweep.run(mark, left)
-        report = make_report(setup, store, inputs)
-        write_json(store.folder / "report.json", report)
-        write_whole(store.folder / "report.html", [as_html(report).encode(errors="replace")])
-    out.result.update(msgspec.to_builtins(report), output=str(store.folder))
-    _show_report(out, report, store)
-    if stopped:
-        raise stopped
-    if report.status in ("FAIL", "INCONCLUSIVE"):
-        again = any(run.failure or run.doubt for run in report.runs)
-        hint = "--retry makes the runs again that failed or were doubted." if again else ""
-        raise (CheckFailed if report.status == "FAIL" else Inconclusive)(report.conclusion, hint)
-
-
-def _show_run(out: Console, run: "Run") -> None:
-    if run.failure:
-        out.item("failed", f"{run.name}: {run.failure}", "red")
-        for line in run.cause:
+def _show_event(out: Console, event: "str | Phase | Run") -> None:
+    if isinstance(event, str):
+        out.line(event)
+    elif isinstance(event, Phase):
+        out.phase(*event)
+    elif event.failure:
+        out.item("failed", f"{event.name}: {event.failure}", "red")
+        for line in event.cause:
             out.item("", line)
-    elif run.doubt:
-        out.item("doubted", f"{run.name}: {run.doubt}", "yellow")
+    elif event.doubt:
+        out.item("doubted", f"{event.name}: {event.doubt}", "yellow")
     else:
-        out.item("measured", f"{run.name} in {run.seconds:.1f} s", "green")
+        out.item("measured", f"{event.name} in {event.seconds:.1f} s", "green")
 
 
 def _show_report(out: Console, report: "Report", store: "Store") -> None:
     from patcher.sweep import table
 
+    out.result.update(msgspec.to_builtins(report), output=str(store.folder))
     out.phase("Report", f"{store.folder / 'report.html'}, and report.json beside it")
     lines = [list(table.HEADINGS), *table.lines(report)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

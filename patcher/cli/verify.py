@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from patcher.cli.common import Console, console, extension_option, json_option
+from patcher.cli.common import PATH, Console, console, extension_option, json_option
 from patcher.cli.phases import show_detect, show_own_faults, show_verify, verdict
 from patcher.cli.sources import Source, access_for, source_options
 from patcher.errors import BadInput, CheckFailed, DoesNotFit
@@ -47,7 +47,7 @@ _Further = Callable[[System, Receipt | None], Check]
 )
 @click.option(
     "--model",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="DIR",
     help="Also check this model's config, template and weights, for --launch or for the command"
     " of --image.",

@@ -38,12 +38,12 @@ class Endpoint:
         return options
 
 
-def parse_endpoint(text: str, key: str | None) -> Endpoint:
+def parse_endpoint(text: str, key: str | None, option: str = "--url") -> Endpoint:
     """Its errors quote nothing: in a broken URL there is no telling which part is the password."""
     key = (key or "").strip()
     if not re.fullmatch(r"[ -~]*", key):
         raise BadInput("The API key has a character that an HTTP header can't hold")
-    url = _parse_url(text.strip())
+    url = _parse_url(text.strip(), option)
     secrets, authorization = [key], f"Bearer {key}" if key else ""
     if url.userinfo:
         login = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
@@ -53,7 +53,7 @@ def parse_endpoint(text: str, key: str | None) -> Endpoint:
     return Endpoint(f"{url.scheme}://{url.netloc.decode()}{path}", authorization, tuple(secrets))
 
 
-def _parse_url(text: str) -> httpx.URL:
+def _parse_url(text: str, option: str) -> httpx.URL:
     try:
         url = httpx.URL(text if "://" in text else f"http://{text}")
         is_valid = (
@@ -66,7 +66,7 @@ def _parse_url(text: str) -> httpx.URL:
         is_valid = False
     if not is_valid:
         raise BadInput(
-            "--url is not like http://HOST:PORT or https://HOST/v1",
+            f"{option} is not like http://HOST:PORT or https://HOST/v1",
             "It takes no query. In a password, write / ? # and @ as %2F %3F %23 and %40.",
         )
     return url

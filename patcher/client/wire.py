@@ -86,6 +86,10 @@ class Token(Struct):
     logprob: float
     top_logprobs: list[Rival] | None = None
 
+    @property
+    def alternatives(self) -> list[tuple[str, float]]:
+        return [(it.token, it.logprob) for it in self.top_logprobs or () if it.logprob is not None]
+
 
 class Logprobs(Struct):
     content: list[Token] | None = None  # Of a chat.

@@ -14,6 +14,12 @@ def cache_home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "patcher"
 
 
+def image_cache() -> Path:
+    """The folder of what is known of images. Its name ends with the number of its format."""
+    chosen = os.environ.get("PATCHER_IMAGE_CACHE")
+    return (Path(chosen).expanduser() if chosen else cache_home()) / "images-1"
+
+
 def cached(name: str, recipe: str, build: Callable[[Path], None]) -> Path:
     """The folder for this recipe, built if no earlier run finished it."""
     folder = cache_home() / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"

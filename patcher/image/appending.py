@@ -14,9 +14,9 @@ import msgspec
 
 import patcher
 from patcher import extensions
+from patcher.downloads.cache import image_cache
 from patcher.errors import BadInput
 from patcher.image import formats, labels
-from patcher.image.cache import image_cache
 from patcher.image.events import LayerReport
 from patcher.image.recipe import Recipe
 from patcher.image.stored import Blob, StoredImage

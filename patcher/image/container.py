@@ -9,23 +9,23 @@ import socket
 import tarfile
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any, NamedTuple
 
 import msgspec
 
 from patcher.errors import BadInput, Unavailable
 from patcher.image import cards, daemon
+from patcher.image.formats import Settings
 from patcher.image.reference import Reference
-from patcher.image.transfer import Access, in_engine
+from patcher.image.stored import Access
+from patcher.image.transfer import in_engine
 from patcher.patching.receipt import RECEIPT, Receipt
 from patcher.progress import Progress
 from patcher.targets import Target
-
-if TYPE_CHECKING:
-    from docker import APIClient
 
 _GRACE_S = 10
 
@@ -44,7 +44,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Container:
-    client: "APIClient"
+    client: daemon.Client
     id: str
     url: str
     command: list[str] = field(repr=False)
@@ -75,9 +75,9 @@ def started(run: Run, progress: Progress) -> Iterator[Container]:
         if not client.base_url.startswith("http+docker://localhost"):
             raise BadInput("DOCKER_HOST is not a socket of this machine", "Run patcher beside it.")
         image = stack.enter_context(in_engine(client, run.image, Access(progress)))
-        config = image.get("Config") or {}
-        command = [*(run.command or config.get("Cmd") or ()), *run.arguments]
-        whole = [*(config.get("Entrypoint") or ()), *command]
+        config = daemon.settings_of(image)
+        command = [*(run.command or config.cmd or ()), *run.arguments]
+        whole = [*(config.entrypoint or ()), *command]
         port = port_of(whole, needs.port)
 
         # Only the card needs the privileges, so a machine without one grants none.
@@ -111,12 +111,12 @@ def started(run: Run, progress: Progress) -> Iterator[Container]:
         state = client.inspect_container(name)
         published = (state["NetworkSettings"]["Ports"] or {}).get(f"{port}/tcp")
         url = f"http://127.0.0.1:{published[0]['HostPort'] if published else port}"
-        environment = dict(pair.partition("=")[::2] for pair in state["Config"]["Env"] or ())
+        environment = daemon.settings_of(state).environment
         yield Container(client, name, url, whole, environment, devices, receipt, logger)
 
 
 @contextlib.contextmanager
-def created(client: "APIClient", image: str, **settings: Any) -> Iterator[str]:
+def created(client: daemon.Client, image: str, **settings: Any) -> Iterator[str]:
     """A container's name. It is chosen first, so that an interrupted creation is undone too."""
     from docker.errors import NotFound
 
@@ -129,7 +129,7 @@ def created(client: "APIClient", image: str, **settings: Any) -> Iterator[str]:
             client.remove_container(name, v=True, force=True)
 
 
-def file_in(client: "APIClient", container: str, path: str) -> bytes | None:
+def file_in(client: daemon.Client, container: str, path: str) -> bytes | None:
     """None if nothing is there, and empty if it is no plain file."""
     from docker.errors import NotFound
 
@@ -143,18 +143,31 @@ def file_in(client: "APIClient", container: str, path: str) -> bytes | None:
         return stream.read() if stream else b""
 
 
-def receipt_in(client: "APIClient", container: str) -> Receipt | None:
+def receipt_in(client: daemon.Client, container: str) -> Receipt | None:
     try:
         return msgspec.json.decode(file_in(client, container, RECEIPT) or b"", type=Receipt)
     except msgspec.DecodeError:
         return None
 
 
-def target_in(client: "APIClient", image: dict[str, Any]) -> Target | None:
-    """The one that the receipt names. `image` is the engine's description."""
-    with created(client, image["Id"], entrypoint=["true"]) as container:
-        receipt = receipt_in(client, container)
-    return receipt.its_target() if receipt else None
+class InspectedImage(NamedTuple):
+    id: str
+    tags: list[str]
+    settings: Settings
+    receipt: Receipt | None
+    read: Callable[[str], bytes | None]  # Gives the content of a file, as `file_in` does.
+
+
+@contextlib.contextmanager
+def inspected(reference: Reference, progress: Progress) -> Iterator[InspectedImage]:
+    """An image, read through a container that is never started."""
+    with (
+        daemon.connect() as client,
+        in_engine(client, reference, Access(progress)) as image,
+        created(client, image["Id"], entrypoint=["true"]) as name,
+    ):
+        described = image["Id"], image.get("RepoTags") or [], daemon.settings_of(image)
+        yield InspectedImage(*described, receipt_in(client, name), partial(file_in, client, name))
 
 
 def new_log() -> Path:
@@ -181,7 +194,7 @@ def _binds(run: Run) -> list[str]:
     return binds
 
 
-def _network(client: "APIClient", port: int) -> dict[str, Any]:
+def _network(client: daemon.Client, port: int) -> dict[str, Any]:
     if any(network["Name"] == "bridge" for network in client.networks()):
         return {"port_bindings": {port: ("127.0.0.1", None)}}
     with socket.socket() as probe:  # Or another server would be taken for the container's.
@@ -200,7 +213,7 @@ def _open_log(path: Path) -> IO[bytes]:
         raise BadInput(f"Can't keep the log in {path}: {error.strerror}") from None
 
 
-def _follow(client: "APIClient", name: str, log: IO[bytes]) -> None:
+def _follow(client: daemon.Client, name: str, log: IO[bytes]) -> None:
     # Whatever breaks this stream also reaches the thread that owns the container.
     with contextlib.suppress(OSError, ValueError):
         for chunk in client.logs(name, stream=True, follow=True):

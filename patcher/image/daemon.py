@@ -3,22 +3,25 @@
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import msgspec
 
 from patcher.errors import Unavailable
-from patcher.image.formats import Platform
+from patcher.image.formats import Platform, Settings
 from patcher.image.reference import RegistryImage, parse_name
 from patcher.progress import Progress
 
 if TYPE_CHECKING:
     from docker import APIClient
 
+Client: TypeAlias = "APIClient"  # The SDK is slow to import, so it is loaded on first use.
 Event = dict[str, Any]
 _PATIENCE_S = 3600  # The engine is silent while it gathers a large image.
 
 
 @contextlib.contextmanager
-def connect() -> Iterator["APIClient"]:
+def connect() -> Iterator[Client]:
     """The engine that `docker` would use. Its errors become ours."""
     import docker
     from docker.errors import APIError, DockerException
@@ -44,7 +47,7 @@ def connect() -> Iterator["APIClient"]:
         client.close()
 
 
-def inspect(client: "APIClient", name: str) -> dict[str, Any] | None:
+def inspect(client: Client, name: str) -> dict[str, Any] | None:
     from docker.errors import NotFound
 
     try:
@@ -53,10 +56,14 @@ def inspect(client: "APIClient", name: str) -> dict[str, Any] | None:
         return None
 
 
-def require(client: "APIClient", name: str) -> dict[str, Any]:
+def require(client: Client, name: str) -> dict[str, Any]:
     if found := inspect(client, name):
         return found
     raise Unavailable(f"The Docker engine has no image {name}", "`docker images` lists its own.")
+
+
+def settings_of(inspected: dict[str, Any]) -> Settings:
+    return msgspec.convert(inspected.get("Config") or {}, Settings)
 
 
 def platform_of(image: dict[str, Any]) -> Platform:
@@ -74,7 +81,7 @@ def digest_of(image: dict[str, Any], name: str) -> str:
 
 
 def pull(
-    client: "APIClient", image: RegistryImage, platform: str | None, progress: Progress
+    client: Client, image: RegistryImage, platform: str | None, progress: Progress
 ) -> dict[str, Any]:
     progress(f"Pulling {image.name}")
     repository = f"{image.host}/{image.repository}"
@@ -85,7 +92,7 @@ def pull(
     return require(client, f"{repository}@{image.digest}" if image.digest else image.name)
 
 
-def push(client: "APIClient", name: str, place: RegistryImage) -> str:
+def push(client: Client, name: str, place: RegistryImage) -> str:
     """The manifest's digest. The engine can push only a name that it has, so it keeps that one."""
     repository = f"{place.host}/{place.repository}"
     client.tag(name, repository, place.tag)

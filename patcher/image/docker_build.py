@@ -7,7 +7,7 @@ import re
 import tarfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -15,15 +15,11 @@ from patcher.errors import CheckFailed, DoesNotFit, PatcherError, Unavailable, b
 from patcher.image import context, daemon, labels, tool, transfer
 from patcher.image.container import created, receipt_in
 from patcher.image.events import ImportCheck
-from patcher.image.formats import Settings
 from patcher.image.recipe import NEWLINE, Recipe
 from patcher.image.reference import EngineImage, Reference, RegistryImage
-from patcher.image.transfer import Access
+from patcher.image.stored import Access
 from patcher.progress import Progress
 from patcher.targets import load_target
-
-if TYPE_CHECKING:
-    from docker import APIClient
 
 _PROBE = """
 import json, os, sys
@@ -42,7 +38,7 @@ class ImportReport(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Built:
-    client: "APIClient"
+    client: daemon.Client
     name: str  # A passing one.
     recipe: Recipe
     base: context.Base
@@ -85,19 +81,14 @@ def built(recipe: Recipe, place: Reference, access: Access, *, fresh: bool) -> I
         base = context.Base(
             found["Id"],
             _probe(client, found, load_target(recipe.target).python.interpreter),
-            msgspec.convert(found.get("Config") or {}, Settings),
+            daemon.settings_of(found),
             _lineage(place, found, access),
         )
         files = context.render(recipe, base, "", name, access.progress)
         arguments = {NEWLINE: "\n"} if recipe.needs_newline else {}
         options = {"tag": name, "buildargs": arguments, "nocache": fresh}
-        _build(
-            client,
-            {key: files[key] for key in ("Dockerfile", context.TOOL)},
-            access.progress,
-            options,
-        )
-
+        needed = {key: files[key] for key in ("Dockerfile", context.TOOL)}
+        _build(client, needed, access.progress, options)
         # Only the plan, which ran inside, could tell which overlays the base needs.
         with _job(client, name, ["none"]) as container:
             receipt = receipt_in(client, container)
@@ -115,7 +106,7 @@ def _lineage(place: Reference, found: dict[str, Any], access: Access) -> labels.
         return labels.Lineage(image.name, image.digest, layers)
 
 
-def _probe(client: "APIClient", image: dict[str, Any], preferred: str) -> tool.Runtime:
+def _probe(client: daemon.Client, image: dict[str, Any], preferred: str) -> tool.Runtime:
     from docker.errors import APIError
 
     for interpreter in (preferred, "python3"):
@@ -134,14 +125,14 @@ def _probe(client: "APIClient", image: dict[str, Any], preferred: str) -> tool.R
 
 
 def _job(
-    client: "APIClient", image: str, command: list[str]
+    client: daemon.Client, image: str, command: list[str]
 ) -> contextlib.AbstractContextManager[str]:
     """Past the base's ENTRYPOINT, and as root, who can read every file that is checked."""
     host_config = {"NetworkMode": "none", "LogConfig": {"Type": "json-file"}}
     return created(client, image, entrypoint=command, user="0", host_config=host_config)
 
 
-def _run(client: "APIClient", container: str) -> tuple[int, str, str]:
+def _run(client: daemon.Client, container: str) -> tuple[int, str, str]:
     client.start(container)
     status = client.wait(container)["StatusCode"]
     out, err = (
@@ -151,7 +142,7 @@ def _run(client: "APIClient", container: str) -> tuple[int, str, str]:
 
 
 def _build(
-    client: "APIClient", files: Mapping[str, bytes], progress: Progress, options: dict[str, Any]
+    client: daemon.Client, files: Mapping[str, bytes], progress: Progress, options: dict[str, Any]
 ) -> None:
     events = client.build(
         fileobj=io.BytesIO(tool.archived(files)),

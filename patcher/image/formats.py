@@ -121,10 +121,6 @@ def digest_of(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
-def describe(media_type: str, data: bytes) -> Descriptor:
-    return Descriptor(media_type, digest_of(data), len(data))
-
-
 def short(digest: str) -> str:
     return digest.removeprefix("sha256:")[:12]
 

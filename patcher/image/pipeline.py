@@ -20,9 +20,8 @@ from patcher.image.lineage import check_against_base
 from patcher.image.recipe import Recipe
 from patcher.image.reference import ArchiveImage, EngineImage, Reference, parse_reference
 from patcher.image.rootfs import files_of, with_top_layer
-from patcher.image.stored import StoredImage
+from patcher.image.stored import Access, StoredImage
 from patcher.image.stores import engine
-from patcher.image.transfer import Access
 from patcher.patching.outcome import unservable, why_unservable
 from patcher.patching.summary import require_verified
 from patcher.progress import Phase

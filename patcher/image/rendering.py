@@ -19,8 +19,9 @@ from patcher.image.reference import (
     parse_reference,
 )
 from patcher.image.rootfs import files_of
+from patcher.image.stored import Access
 from patcher.image.tool import Runtime, runtime_of
-from patcher.image.transfer import Access, opened
+from patcher.image.transfer import opened
 from patcher.targets import load_target
 
 

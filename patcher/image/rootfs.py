@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from patcher.downloads.cache import image_cache
 from patcher.errors import DoesNotFit
 from patcher.image import tar
-from patcher.image.cache import image_cache
 from patcher.image.index import LayerIndex, Row
 from patcher.image.stored import StoredImage
 from patcher.image.tar import WHITEOUT

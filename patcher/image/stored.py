@@ -1,6 +1,6 @@
 """An image, wherever it is kept: its config, and a way to read each layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,8 +21,16 @@ from patcher.image.formats import (
 )
 from patcher.image.reference import RegistryImage
 from patcher.image.streams import Chunks, verified
+from patcher.progress import Progress
 
 _MAX_NESTED_INDEXES = 4
+
+
+@dataclass(frozen=True)
+class Access:
+    progress: Progress
+    platform: Platform | None = None
+    plain_http: Collection[str] = ()  # Hosts. Loopback needs no leave.
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,7 @@ class Blob:
 
     @classmethod
     def of(cls, media_type: str, data: bytes) -> "Blob":
-        return cls(formats.describe(media_type, data), lambda: iter([data]))
+        return cls(Descriptor(media_type, formats.digest_of(data), len(data)), lambda: iter([data]))
 
     def __str__(self) -> str:
         return f"Blob {formats.short(self.descriptor.digest)} of {self.home or 'the new image'}"
@@ -91,9 +99,8 @@ class StoredImage:
             return self
 
         def renamed(old: Descriptor) -> Descriptor:
-            return msgspec.structs.replace(
-                old, media_type=names.get(old.media_type, old.media_type)
-            )
+            media_type = names.get(old.media_type, old.media_type)
+            return msgspec.structs.replace(old, media_type=media_type)
 
         layers = [replace(blob, descriptor=renamed(blob.descriptor)) for blob in self.layers]
         return replace(self, layers=layers, family=OCI, original_manifest=b"")

@@ -25,6 +25,13 @@ def chunks_of(stream: IO[bytes], size: int | None = None) -> Chunks:
         yield chunk
 
 
+def sha256_of(chunks: Iterable[bytes]) -> str:
+    hasher = hashlib.sha256()
+    for chunk in chunks:
+        hasher.update(chunk)
+    return hasher.hexdigest()
+
+
 def verified(chunks: Iterable[bytes], digest: str, what: str, size: int | None = None) -> Chunks:
     """The last chunk is held back until the digest is known, so a bad copy is never whole."""
     hasher, count, held = hashlib.sha256(), 0, b""

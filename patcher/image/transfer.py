@@ -2,34 +2,15 @@
 
 import contextlib
 import secrets
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from os.path import realpath  # Path.resolve raises on a loop of links.
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from patcher.errors import BadInput
 from patcher.image import daemon
-from patcher.image.formats import Platform
-from patcher.image.reference import (
-    ArchiveImage,
-    EngineImage,
-    LayoutImage,
-    Reference,
-    RegistryImage,
-)
-from patcher.image.stored import StoredImage
+from patcher.image.reference import ArchiveImage, EngineImage, LayoutImage, Reference, RegistryImage
+from patcher.image.stored import Access, StoredImage
 from patcher.image.stores import archive, engine, layout
-from patcher.progress import Progress
-
-if TYPE_CHECKING:
-    from docker import APIClient
-
-
-@dataclass(frozen=True)
-class Access:
-    progress: Progress
-    platform: Platform | None = None
-    plain_http: Collection[str] = ()  # Hosts. Loopback needs no leave.
 
 
 @contextlib.contextmanager
@@ -38,12 +19,10 @@ def opened(reference: Reference, access: Access) -> Iterator[StoredImage]:
         case RegistryImage():
             from patcher.image.stores import registry
 
-            with registry.read(
-                reference, access.platform, access.plain_http, access.progress
-            ) as image:
+            with registry.read(reference, access) as image:
                 yield image
         case EngineImage():
-            with engine.read(reference, access.platform, access.progress) as image:
+            with engine.read(reference, access) as image:
                 yield image
         case ArchiveImage():
             yield archive.read(reference, access.platform)
@@ -83,7 +62,7 @@ def publish(
         case RegistryImage():
             from patcher.image.stores import registry
 
-            return registry.write(image, output, access.plain_http, access.progress)
+            return registry.write(image, output, access)
         case EngineImage():
             with daemon.connect() as client:
                 return engine.load(client, image, output.name, base_layers)
@@ -95,7 +74,7 @@ def publish(
 
 @contextlib.contextmanager
 def in_engine(
-    client: "APIClient", reference: Reference, access: Access
+    client: daemon.Client, reference: Reference, access: Access
 ) -> Iterator[dict[str, Any]]:
     """The engine's description of the image. One from a file stays there only meanwhile."""
     if isinstance(reference, EngineImage):
@@ -114,7 +93,7 @@ def in_engine(
 
 
 @contextlib.contextmanager
-def passing_name(client: "APIClient") -> Iterator[str]:
+def passing_name(client: daemon.Client) -> Iterator[str]:
     """A tag for an image that isn't published. The image goes with it, unless it has another."""
     from docker.errors import APIError
 

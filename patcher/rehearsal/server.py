@@ -1,11 +1,7 @@
 """Start a root's own API server without the card, and stop all of it again."""
 
 import contextlib
-import fcntl
 import http.client
-import os
-import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -15,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from patcher.errors import BadInput, CheckFailed, Unavailable
+from patcher.processes import Process, probe_port, process_group, try_lock
 from patcher.progress import Progress
 from patcher.rehearsal.engines import Engine
 from patcher.rehearsal.replies import Reply
@@ -46,7 +43,7 @@ class Rehearsal:
 
 @dataclass(frozen=True)
 class Server:
-    process: "subprocess.Popen[bytes]"
+    process: Process
     port: int
     engine: Engine
 
@@ -95,19 +92,6 @@ def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) 
         yield server
 
 
-@contextlib.contextmanager
-def launch(
-    plan: Rehearsal,
-    module: str,
-    last: Sequence[str],
-    progress: Progress,
-    log: IO[bytes] | None = None,
-) -> Iterator["subprocess.Popen[bytes]"]:
-    """Any module of the tree that takes the engine's arguments, followed by `last`."""
-    with staged(plan, progress) as launcher, launcher.run(module, last, log) as process:
-        yield process
-
-
 @dataclass(frozen=True)
 class Launcher:
     """Starts one process after another on a stage, which keeps their bytecode."""
@@ -125,10 +109,10 @@ class Launcher:
         with self.run("vllm.entrypoints.openai.api_server", last, log) as process:
             yield Server(process, port, self.engine)
 
-    @contextlib.contextmanager
     def run(
-        self, module: str, last: Sequence[str], log: IO[bytes] | None
-    ) -> Iterator["subprocess.Popen[bytes]"]:
+        self, module: str, last: Sequence[str], log: IO[bytes] | None = None
+    ) -> contextlib.AbstractContextManager[Process]:
+        """Start a module of the tree that takes the engine's arguments, followed by `last`."""
         plan, stage = self.plan, self.stage
         command = [
             *(str(self.python.absolute()), "-m", module),
@@ -139,20 +123,21 @@ class Launcher:
             *plan.arguments,
             *last,
         ]
-        process = subprocess.Popen(
+        return process_group(
             command,
+            _GRACE_S,
+            self._wait_for_group,
             env={**stage.environment(), **(plan.environment or {})},
             # What an image's launch writes under a bare name stays in the scratch folder.
             cwd=None if plan.environment is None else stage.folder,
-            stdin=subprocess.DEVNULL,
             stdout=log or 2,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
         )
-        try:
-            yield process
-        finally:
-            _stop(process, stage.folder / "presence")
+
+    def _wait_for_group(self) -> None:
+        """Each live process holds the presence lock. The group would also count zombies."""
+        with contextlib.suppress(FileNotFoundError), open(self.stage.folder / "presence") as lock:
+            try_lock(lock.fileno(), _GRACE_S)
 
 
 @contextlib.contextmanager
@@ -205,36 +190,7 @@ def _check(plan: Rehearsal) -> None:
 
 def _claim(port: int) -> int:
     """Fail now, and not after the model has loaded, or by taking another server for ours."""
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", port))
-        except OSError as error:
-            raise Unavailable(f"Port {port}: {error.strerror}", "Choose another --port.") from None
-        return int(probe.getsockname()[1])
-
-
-def _stop(process: "subprocess.Popen[bytes]", presence: Path) -> None:
-    """Ask the server first, since it ends its workers in good order. Then end the group we made."""
     try:
-        process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_S)
-        # Python's resource tracker ignores this signal, and frees the others' shared memory.
-        _signal_group(process, signal.SIGTERM, presence)
-    finally:
-        _signal_group(process, signal.SIGKILL, presence)
-        process.wait()
-
-
-def _signal_group(process: "subprocess.Popen[bytes]", number: int, presence: Path) -> None:
-    """Wait until none holds the presence lock. The group would also count the unreaped dead."""
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, number)
-    deadline = time.monotonic() + _GRACE_S
-    with contextlib.suppress(FileNotFoundError), open(presence) as lock:
-        while time.monotonic() < deadline:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
-            time.sleep(0.05)
+        return probe_port(port, reuse=True)
+    except OSError as error:
+        raise Unavailable(f"Port {port}: {error.strerror}", "Choose another --port.") from None

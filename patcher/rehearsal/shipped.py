@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from patcher.argv import groups, values_in
 from patcher.errors import CheckFailed
 from patcher.launch import Launch, LaunchCheck
 from patcher.launch.checks import resolve_launch
@@ -21,7 +22,6 @@ from patcher.launch.flags import Flags
 from patcher.launch.hazards import imported_vllm
 from patcher.launch.places import Places
 from patcher.patching.detect import detect
-from patcher.rehearsal.flags import groups, values_in
 from patcher.tree.filesystem import Filesystem
 from patcher.tree.modules import Unknowable
 

@@ -56,12 +56,8 @@ class Stage:
         # Settings meant for another Python, or another vLLM's network, must not reach this one.
         # Without bytecode, each of the server's processes would compile everything anew.
         unwanted = ("PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "VLLM_PORT", "HOST_IP")
-        direct = ",".join(
-            filter(
-                None,
-                ("127.0.0.1,localhost", os.environ.get("no_proxy"), os.environ.get("NO_PROXY")),
-            )
-        )
+        exempt = "127.0.0.1,localhost", os.environ.get("no_proxy"), os.environ.get("NO_PROXY")
+        direct = ",".join(filter(None, exempt))
         return {
             "OMP_WAIT_POLICY": "passive",  # Spinning threads starve the server's other processes.
             **{name: value for name, value in os.environ.items() if name not in unwanted},
@@ -113,9 +109,15 @@ def set_stage(
     return Stage(folder, vllm, transformers, has_kernels)
 
 
-def best_engine(root: Path) -> Engine:
+@contextlib.contextmanager
+def vllm_of_root(root: Path) -> Iterator[Installation]:
     with init(root, writing=False) as run:
-        return engine_for(detect(run.root).installed("vllm")[0])
+        yield detect(run.root).installed("vllm")[0]
+
+
+def best_engine(root: Path) -> Engine:
+    with vllm_of_root(root) as vllm:
+        return engine_for(vllm)
 
 
 def _copy(root: Directory, installation: Installation, destination: Path) -> None:

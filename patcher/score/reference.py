@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from patcher.errors import BadInput
-from patcher.speculation.metrics import Snapshot, Window, between
+from patcher.speculation.metrics import Snapshot, Window
 from patcher.textfiles import read_text
 
 
@@ -27,10 +27,6 @@ class Reference(msgspec.Struct, frozen=True):
 
 def sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-def measure_reference(before: Snapshot, after: Snapshot, own_tokens: int) -> Reference:
-    return Reference.of(before, after, between(before, after, own_tokens))
 
 
 def read_snapshot(path: Path) -> Snapshot:

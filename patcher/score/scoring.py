@@ -11,15 +11,11 @@ import msgspec
 from patcher.errors import BadInput
 from patcher.score.comparison import Comparison, paired
 from patcher.score.gates import Gate, fixed_reference, overall, tripwire
-from patcher.score.reference import (
-    Reference,
-    measure_reference,
-    read_reference,
-    read_snapshot,
-)
+from patcher.score.reference import Reference, read_reference, read_snapshot
 from patcher.score.rounds import Player
 from patcher.score.tally import Tally, Total
 from patcher.score.trace import DEFAULT_SPLIT, Flaw, Trace
+from patcher.speculation.metrics import between
 
 FORMAT = 1
 _SHOWN = 100
@@ -63,7 +59,22 @@ def check(path: Path) -> dict[str, Any]:
     }
 
 
+def _check_usage(request: Request) -> None:
+    if (request.expect is None) != (request.tolerance is None):
+        raise BadInput("--expect and --tolerance need each other")
+    if request.live and request.reference:
+        raise BadInput("Give either --live or --reference")
+    if not request.live and (request.save_reference or request.own_tokens is not None):
+        raise BadInput("--own-tokens and --save-reference go with --live")
+    if str(request.save_reference) == "-":
+        raise BadInput("--save-reference needs a file", "--json prints the reference, as `live`.")
+    read = [it.resolve() for it in (request.trace, request.against, *(request.live or ())) if it]
+    if request.save_reference and request.save_reference.resolve() in read:
+        raise BadInput(f"--save-reference would overwrite {request.save_reference}")
+
+
 def score(request: Request) -> dict[str, Any]:
+    _check_usage(request)
     # These are small, so a mistake in them shows before the trace has been read.
     snapshots = [read_snapshot(path) for path in request.live or ()]
     stored = read_reference(request.reference) if request.reference else None
@@ -73,7 +84,8 @@ def score(request: Request) -> dict[str, Any]:
     live: Reference | None = None
     if request.live:
         own = reading.generated if request.own_tokens is None else request.own_tokens
-        live = measure_reference(snapshots[0], snapshots[1], own)
+        before, after = snapshots
+        live = Reference.of(before, after, between(before, after, own))
         inputs["before"] = _input(request.live[0], live.before_sha256)
         inputs["after"] = _input(request.live[1], live.after_sha256)
         if request.save_reference:

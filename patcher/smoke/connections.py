@@ -1,18 +1,17 @@
 """The steps that are about connections: several at once, and one that is dropped."""
 
 import asyncio
-import re
 
 from patcher.client.faults import Fault, Skip
-from patcher.client.http import Client, Request
+from patcher.client.http import Client
 from patcher.smoke.answers import Answer
 from patcher.smoke.expectations import judge_text
 from patcher.smoke.session import Conversation
 from patcher.smoke.suite import Expect, Step
+from patcher.speculation.watching import METRICS, take_snapshot
 
 # vLLM looks for a closed connection once a second.
 POLLS, POLL_SECONDS = 16, 0.25
-_RUNNING = re.compile(r"^vllm:num_requests_running(?:\{.*\})? (\d+)", re.M)
 
 
 async def take_together(conversation: Conversation, step: Step, before: Answer | None) -> None:
@@ -59,8 +58,6 @@ async def drop(conversation: Conversation, step: Step, seconds: float) -> None:
 
 
 async def _running(client: Client) -> int | None:
-    request = Request("/metrics")
-    with client.blaming(request):
-        response = await client.send(request)
-    gauges = _RUNNING.findall(response.text) if response.status == 200 else []
-    return sum(map(int, gauges)) if gauges else None
+    with client.blaming(METRICS):
+        gauges = (await take_snapshot(client)).each("vllm:num_requests_running")
+    return int(sum(gauges)) if gauges else None

@@ -34,9 +34,9 @@ PROBES: dict[Feature, Step] = {
 
 async def require_feature(session: Session, feature: Feature) -> None:
     probes = {"thinking": _require_thinking, "tools": _require_tools, "images": _require_images}
-    if feature in session.lacks:
-        raise Skip("run", session.lacks[feature])
-    if feature == "engine" and not session.has_engine:
+    if feature in session.server.lacks:
+        raise Skip("run", session.server.lacks[feature])
+    if feature == "engine" and not session.server.has_engine:
         raise Skip("run", "it needs a real engine, and this one is scripted")
     if feature in probes:
         await probes[feature](session)

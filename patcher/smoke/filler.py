@@ -23,10 +23,10 @@ _SENTENCES = [
 
 async def make_filler(session: Session, tokens: int, places: int) -> str:
     """Text that comes to about so many tokens when it is put in so many places."""
-    if session.window:
-        if session.window < SMALLEST_WINDOW:
-            raise Skip("run", f"a window of {session.window} tokens is too small")
-        tokens = min(tokens, session.window * 3 // 8)  # Half is kept for the answer.
+    if window := session.model.max_model_len:
+        if window < SMALLEST_WINDOW:
+            raise Skip("run", f"a window of {window} tokens is too small")
+        tokens = min(tokens, window * 3 // 8)  # Half is kept for the answer.
     sentences = tokens / places / await tokens_a_sentence(session)
     # A new beginning each time, so that nothing from an earlier run is in the prefix cache.
     return f"Diary {secrets.randbelow(10**9)}. {_text(max(round(sentences), 1))}"

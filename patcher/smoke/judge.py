@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from patcher.client import wire
-from patcher.client.endpoint import KEY_VARIABLE, Endpoint
+from patcher.client.endpoint import KEY_VARIABLE
 from patcher.client.faults import Fault, Owner, Silence
 from patcher.client.http import MODELS, Client, Request, Response, connect
 from patcher.client.logs import Findings, read_log
@@ -17,32 +17,16 @@ from patcher.errors import BadInput, PatcherError, Unavailable
 from patcher.image.rootfs import ImageFiles
 from patcher.image.stored import StoredImage
 from patcher.progress import Phase
-from patcher.rehearsal.replies import Reply
 from patcher.smoke.comparison import Comparison
 from patcher.smoke.logs import judge_log
 from patcher.smoke.options import Options
 from patcher.smoke.results import Result
 from patcher.smoke.runner import Probe, Runner
-from patcher.smoke.session import Session
-from patcher.smoke.suite import Check, Feature, Suite
+from patcher.smoke.session import Session, Subject
+from patcher.smoke.suite import Check, Suite
 from patcher.targets import Target
 
 _STARTING = (502, 503, 504)
-
-
-@dataclass(frozen=True)
-class Subject:
-    """A server, and what is known of it beforehand."""
-
-    endpoint: Endpoint
-    model: str | None = None
-    log: Path | None = None
-    no_kernels: str = ""  # Why its log won't show the vendor's kernels, if it won't.
-    required: Collection[Owner] = ()  # Whose lack of a feature is a failure.
-    script: Sequence[Reply] | None = None
-    exit_status: Callable[[], int | None] | None = None  # Only of a server that we started.
-    has_engine: bool = True
-    lacks: Mapping[Feature, str] = field(default_factory=dict)  # Known beforehand, with reasons.
 
 
 @dataclass(frozen=True)
@@ -125,7 +109,10 @@ class _Judge:
                 return set()
             report.model = self._redact.excerpt(model.id)
             report.notify(f"{report.url} serves {report.model}")
-            runner = self._runner(client, model)
+            session = Session(client, subject, model, plan.suite, plan.suite.hints)
+            runner = Runner(
+                session, {*subject.required, *plan.required}, plan.deadline, report.notify
+            )
             if plan.greets and (unfit := await runner.unfit(plan.timeout)):
                 self._fail_to_start(unfit)
                 return set()
@@ -138,16 +125,6 @@ class _Judge:
         if findings and findings.has_errors and any(r.status == "failed" for r in report.results):
             report.cause = list(map(self._redact.excerpt, findings.cause))
         return set()
-
-    def _runner(self, client: Client, model: wire.Model) -> Runner:
-        subject, plan, suite = self._subject, self._plan, self._plan.suite
-        session = Session(
-            client, model.id, model.max_model_len, suite.defaults, suite.hints, subject.script
-        )
-        session.folder, session.has_engine = model.root or "", subject.has_engine
-        session.lacks = subject.lacks
-        required = {*subject.required, *plan.required}
-        return Runner(session, suite, required, plan.deadline, self._report.notify)
 
     async def _run_checks(self, runner: Runner) -> set[str]:
         plan = self._plan

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from patcher.argv import groups, value_of, values_of, without
 from patcher.launch.declarations import read_flags
 from patcher.launch.model import Model
 from patcher.patching.detect import detect
 from patcher.progress import Progress
 from patcher.rehearsal.engines import Engine
-from patcher.rehearsal.flags import groups
 from patcher.rehearsal.server import Rehearsal, choose_engine
 from patcher.rehearsal.shipped import TEMPLATE, Shipped
 from patcher.rehearsal.shrink.config import Architecture
@@ -19,7 +19,6 @@ from patcher.rehearsal.shrink.folder import Folder
 from patcher.rehearsal.tiny_model import WINDOW
 from patcher.rehearsal.traits import IN_PROCESS, Traits, traits_of
 from patcher.smoke.options import Options
-from patcher.speculation.arguments import value_of, values_of, without
 from patcher.speculation.dialect import CONFIG
 from patcher.traps.known import known_traps
 from patcher.tree import abilities

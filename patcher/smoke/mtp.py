@@ -143,7 +143,7 @@ class Mtp:
 
     def _read_depth(self, session: Session) -> str:
         """From the folder that the server names, if it is here. Returns why it has no MTP."""
-        folder = Path(session.folder)
+        folder = Path(session.model.root or "")
         is_here = session.client.endpoint.is_local and folder.is_absolute()
         if self.depth is None and is_here and os.path.isfile(folder / "config.json"):
             try:
@@ -181,11 +181,7 @@ class Mtp:
         with session.client.blaming(narrow.answer.request):
             for index, token in enumerate(narrow.speech.tokens):
                 least = token.logprob + 1e-3
-                ahead = [
-                    r.token
-                    for r in token.top_logprobs or ()
-                    if r.logprob is not None and r.logprob > least
-                ]
+                ahead = [it for it, logprob in token.alternatives if logprob > least]
                 if len(ahead) >= 2:
                     came = (
                         f"token {index} is {token.token!r}, behind {ahead}: {narrow.speech.text!r}"
@@ -208,7 +204,7 @@ class Mtp:
 
 
 async def _hear(session: Session, fields: Json) -> _Heard:
-    request = Request(CHAT, {"model": session.model, **fields})
+    request = Request(CHAT, {"model": session.model.id, **fields})
     with session.client.blaming(request):
         response = await session.client.send(request)
         judge_status(Expect(), response)

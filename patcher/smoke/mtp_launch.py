@@ -5,16 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from patcher.argv import value_of, without
 from patcher.errors import BadInput
-from patcher.image import daemon
-from patcher.image.reference import Reference
-from patcher.image.transfer import Access, in_engine
-from patcher.progress import Progress
-from patcher.speculation.arguments import value_of, without
 from patcher.speculation.checkpoint import mtp_depth
 from patcher.speculation.dialect import CONFIG, SPECULATING, TOKEN_IDS, Dialect, Speculation
-from patcher.speculation.sources import dialect_in_image
-from patcher.targets import Target
 
 
 @dataclass(frozen=True)
@@ -41,14 +35,6 @@ def launches(
     bare = without(command, SPECULATING)
     head = Path(str(options["model"])) if options.get("model") else None
     return Launches(plain, (*plain, *flags), None if bare == list(command) else bare, head)
-
-
-def launches_of_image(
-    image: Reference, target: Target, tokens: int, arguments: Sequence[str], progress: Progress
-) -> Launches:
-    with daemon.connect() as client, in_engine(client, image, Access(progress)) as found:
-        dialect = dialect_in_image(client, found, str(image), target)
-    return launches(dialect, tokens, arguments, (found.get("Config") or {}).get("Cmd") or ())
 
 
 def depth_of(checkpoint: Path | None, must_be_here: bool) -> int | None:

@@ -11,8 +11,8 @@ from patcher.image.extracting import rehearsable
 from patcher.image.reference import parse_reference
 from patcher.image.rootfs import files_of
 from patcher.image.starting import own_launch
-from patcher.image.stored import StoredImage
-from patcher.image.transfer import Access, opened
+from patcher.image.stored import Access, StoredImage
+from patcher.image.transfer import opened
 from patcher.progress import Phase
 from patcher.rehearsal.shipped import shipped
 from patcher.smoke.comparison import require_no_worse

@@ -3,11 +3,11 @@
 import contextlib
 
 from patcher.errors import PatcherError
-from patcher.image import daemon
-from patcher.image.container import target_in
+from patcher.image.container import inspected
 from patcher.image.reference import ArchiveImage, LayoutImage, Reference, parse_reference
 from patcher.image.rootfs import files_of
-from patcher.image.transfer import Access, in_engine, opened
+from patcher.image.stored import Access
+from patcher.image.transfer import opened
 from patcher.patching.detect import detect
 from patcher.patching.init import init
 from patcher.patching.receipt import read_receipt
@@ -71,10 +71,10 @@ def _target(options: Options, progress: Progress) -> Target:
 
 
 def _patched_for(image: Reference, progress: Progress) -> Target | None:
-    access = Access(progress)
-    if isinstance(image, ArchiveImage | LayoutImage):  # The engine would have to load it twice.
-        with opened(image, access) as stored, files_of(stored, progress) as files:
+    if isinstance(image, ArchiveImage | LayoutImage):  # The daemon would have to load it twice.
+        with opened(image, Access(progress)) as stored, files_of(stored, progress) as files:
             receipt = read_receipt(files)
-        return receipt.its_target() if receipt else None
-    with daemon.connect() as client, in_engine(client, image, access) as found:
-        return target_in(client, found)
+    else:
+        with inspected(image, progress) as found:
+            receipt = found.receipt
+    return receipt.its_target() if receipt else None

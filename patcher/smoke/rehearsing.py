@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from patcher.argv import value_of, without
 from patcher.client.endpoint import parse_endpoint
 from patcher.client.faults import Owner
 from patcher.errors import BadInput
@@ -22,15 +23,13 @@ from patcher.rehearsal.engines import Engine
 from patcher.rehearsal.server import Rehearsal, choose_engine, staged
 from patcher.rehearsal.traits import traits_of
 from patcher.smoke.comparison import compare
-from patcher.smoke.judge import Plan, Report, Subject, judge
-from patcher.smoke.lacks import lacks_of
+from patcher.smoke.judge import Plan, Report, judge
 from patcher.smoke.launching import CACHING, as_it_was, rehearsal_for
 from patcher.smoke.options import Options
-from patcher.smoke.subjects import script_for
-from patcher.speculation.arguments import value_of, without
+from patcher.smoke.session import Subject
+from patcher.smoke.subjects import API_KEY, lacks_of, script_for
 from patcher.targets import Target
 
-_KEY = "--api-key"
 # The old tree may hang on a check that the new one doesn't fail. It gets this many times as long.
 _SLOWER, _LEAST_S = 10, 30
 _KERNEL = re.compile(r"[\w.-]+\.so\b|ixformer[\w.]*' has no attribute '(\w+)")
@@ -88,7 +87,7 @@ def _scripted(options: Options, plan: Plan, report: Report) -> Rehearsal:
     for note in notes:
         report.notify(note)
     # Anyone can read a command line, so the user's own key is not put there.
-    own_key = [_KEY, secrets.token_hex(16)] if options.api_key else []
+    own_key = [API_KEY, secrets.token_hex(16)] if options.api_key else []
     return replace(rehearsal, arguments=[*own_key, *rehearsal.arguments])
 
 
@@ -125,7 +124,7 @@ def _judge(
     The server is ours, so it may lack nothing that `promised` asks for; a real model may.
     """
     lacks = lacks_of(promised or rehearsal, options.shipped)
-    key = os.environ.get("VLLM_API_KEY") or value_of(rehearsal.arguments, _KEY)
+    key = os.environ.get("VLLM_API_KEY") or value_of(rehearsal.arguments, API_KEY)
     with (
         tempfile.NamedTemporaryFile(prefix="patcher-", suffix=".log") as log,
         staged(rehearsal, report.notify) as launcher,

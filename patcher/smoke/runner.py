@@ -14,7 +14,7 @@ from patcher.smoke.features import require_feature, settle_hints
 from patcher.smoke.filler import make_filler
 from patcher.smoke.results import DOUBTED, Doubt, Result, Status
 from patcher.smoke.session import GREETING, Conversation, Session
-from patcher.smoke.suite import FILLER, Check, Feature, Suite
+from patcher.smoke.suite import FILLER, Check, Feature
 
 _TOO_LATE = "the deadline has passed"
 
@@ -29,14 +29,9 @@ class Probe(NamedTuple):
 
 class Runner:
     def __init__(
-        self,
-        session: Session,
-        suite: Suite,
-        required: Collection[Owner],
-        seconds: float,
-        progress: Progress,
+        self, session: Session, required: Collection[Owner], seconds: float, progress: Progress
     ) -> None:
-        self._session, self._suite, self._progress = session, suite, progress
+        self._session, self._progress = session, progress
         self._required = required  # Whose lack of a feature is a failure.
         self._deadline = time.monotonic() + seconds
         self._features: dict[Feature, Skip | None] = {}
@@ -123,7 +118,7 @@ class Runner:
                 self._progress(f"The server refuses {names}, so requests go without")
         for feature in check.needs:
             await self._require(feature)
-        tools = [self._suite.tools[name].offered_as(name) for name in check.tools]
+        tools = [session.suite.tools[name].offered_as(name) for name in check.tools]
         fields = ({"tools": tools} if tools else {}) | check.request
         placeholders = {}
         if check.filler:

@@ -4,21 +4,21 @@ import dataclasses
 
 from patcher.client.endpoint import parse_endpoint
 from patcher.errors import BadInput
-from patcher.image.container import Run, new_log, started
+from patcher.image.container import Run, inspected, new_log, started
 from patcher.image.reference import parse_reference
 from patcher.progress import Phase, Progress
 from patcher.rehearsal.engines import Engine, no_engine
 from patcher.rehearsal.server import choose_engine
-from patcher.smoke.judge import Plan, Report, StartedContainer, Subject, judge
-from patcher.smoke.lacks import lacks_of_tree
+from patcher.smoke.judge import Plan, Report, StartedContainer, judge
 from patcher.smoke.launching import plain_rehearsal
 from patcher.smoke.mtp import BASELINE, Mtp
-from patcher.smoke.mtp_launch import Launches, depth_of, launches, launches_of_image
+from patcher.smoke.mtp_launch import Launches, depth_of, launches
 from patcher.smoke.options import Options
 from patcher.smoke.rehearsing import judge_rehearsal
-from patcher.smoke.subjects import contained, why_no_kernels
+from patcher.smoke.session import Subject
+from patcher.smoke.subjects import contained, lacks_of_tree, why_no_kernels
 from patcher.speculation.dialect import RECENT
-from patcher.speculation.sources import dialect_of_root
+from patcher.speculation.sources import dialect_in_image, dialect_of_root
 from patcher.targets import Target
 
 
@@ -55,7 +55,8 @@ def _judge_mtp(options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
         plain = replace(options, arguments=launches.baseline)
         options = replace(options, arguments=launches.speculating)
     else:
-        _check_baseline(options.baseline)
+        if options.baseline is not None:  # An empty URL, from an unset variable, is refused.
+            parse_endpoint(options.baseline, None, "--baseline")
         mtp.depth = depth_of(options.checkpoint, must_be_here=bool(options.checkpoint))
         plain = replace(options, url=options.baseline, log=None)
     if options.rehearse and choose_engine(plain_rehearsal(options)) is Engine.SCRIPTED:
@@ -69,20 +70,12 @@ def _judge_mtp(options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
         report.mtp = mtp.facts
 
 
-def _check_baseline(url: str | None) -> None:
-    """An empty one, as from an unset variable, must not pass for none."""
-    if url is not None:
-        try:
-            parse_endpoint(url, None)
-        except BadInput as error:
-            raise BadInput(error.message.replace("--url", "--baseline"), error.hint) from None
-
-
 def _launches(notify: Progress, options: Options, target: Target, tokens: int) -> Launches:
     """Fails if the tree has no MTP."""
     if options.image:
-        image = parse_reference(options.image)
-        return launches_of_image(image, target, tokens, options.arguments, notify)
+        with inspected(reference := parse_reference(options.image), notify) as image:
+            dialect = dialect_in_image(image, str(reference), target)
+        return launches(dialect, tokens, options.arguments, image.settings.cmd or ())
     dialect = dialect_of_root(options.root) if options.root else RECENT
     return launches(dialect, tokens, options.arguments)
 

@@ -1,34 +1,47 @@
 """A server that is up: turn a step into its request, send it, and judge what comes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from patcher.client import wire
-from patcher.client.faults import Fault, Skip
+from patcher.client.endpoint import Endpoint
+from patcher.client.faults import Fault, Owner, Skip
 from patcher.client.http import CHAT, COMPLETIONS, MODELS, Client, Request, Response
 from patcher.client.wire import Json
 from patcher.rehearsal.replies import Reply
 from patcher.smoke.answers import Answer, read_answer
 from patcher.smoke.expectations import judge_answer, judge_prose, judge_status, judge_text
 from patcher.smoke.results import REFUSED
-from patcher.smoke.suite import NULL, WINDOW, Feature, Step, fill
+from patcher.smoke.suite import NULL, WINDOW, Feature, Step, Suite, fill
 
 GREETING = Step(ask="Say hello.", request={"max_tokens": 8})
 _PROMPT = Step(prompt="The days of the week are", request={"max_tokens": 8})
 
 
+@dataclass(frozen=True)
+class Subject:
+    """A server, and what is known of it beforehand."""
+
+    endpoint: Endpoint
+    model: str | None = None
+    log: Path | None = None
+    no_kernels: str = ""  # Why its log won't show the vendor's kernels, if it won't.
+    required: Collection[Owner] = ()  # Whose lack of a feature is a failure.
+    script: Sequence[Reply] | None = None  # None: the model's own output is judged.
+    exit_status: Callable[[], int | None] | None = None  # Only of a server that we started.
+    has_engine: bool = True  # False: a script stands where the model would run.
+    lacks: Mapping[Feature, str] = field(default_factory=dict)  # Known beforehand, with reasons.
+
+
 @dataclass
 class Session:
     client: Client
-    model: str
-    window: int | None
-    defaults: Json
-    hints: Json
-    script: Sequence[Reply] | None  # None: the model speaks for itself.
-    folder: str = ""  # The model's, as the server sees it.
-    has_engine: bool = True  # False: a script stands where the model would run.
-    lacks: Mapping[Feature, str] = field(default_factory=dict)  # Known beforehand, with reasons.
+    server: Subject
+    model: wire.Model
+    suite: Suite
+    hints: Json  # The suite's, until the server refuses them.
 
 
 @dataclass
@@ -58,10 +71,10 @@ class Conversation:
     async def answer(self, step: Step, before: Answer | None = None) -> Answer:
         request = self.request_for(step, before)
         is_scripted = self._is_scripted(step, request)
-        is_noise = self.session.script is not None and not is_scripted
+        is_noise = self.session.server.script is not None and not is_scripted
         if is_noise and _needs_sense(step, request):
             raise Skip("run", "the model isn't real, and the step has no `say`")
-        self.was_scripted |= is_scripted or not self.session.has_engine
+        self.was_scripted |= is_scripted or not self.session.server.has_engine
         with self.session.client.blaming(request):
             response = await self.session.client.send(request)
             self.judge_status(step, request, response)
@@ -86,17 +99,17 @@ class Conversation:
             return Request(step.get)
         if step.body is not None:
             return Request(CHAT, step.body)
-        session = self.session
+        session, window = self.session, self.session.model.max_model_len
         hints = session.hints if step.prompt is None else {}
-        fields: Json = {"model": session.model}
-        fields |= session.defaults | hints | self.fields | step.request
+        fields: Json = {"model": session.model.id}
+        fields |= session.suite.defaults | hints | self.fields | step.request
         fields = {key: value for key, value in fields.items() if key not in step.without}
         limit = fields.get("max_tokens")
-        if session.window and isinstance(limit, int) and step.expect.status == 200:
-            fields["max_tokens"] = min(limit, session.window // 2)
-        if step.mentions(WINDOW) and not session.window:
+        if window and isinstance(limit, int) and step.expect.status == 200:
+            fields["max_tokens"] = min(limit, window // 2)
+        if step.mentions(WINDOW) and not window:
             raise Skip("server", "the list of models doesn't give the window's size")
-        meanings = {NULL: None, WINDOW: session.window, **self.placeholders}
+        meanings = {NULL: None, WINDOW: window, **self.placeholders}
         if step.prompt is not None:
             return Request(COMPLETIONS, fill(fields | {"prompt": step.prompt}, meanings))
         if step.ask or step.tool_result:
@@ -114,11 +127,11 @@ class Conversation:
         judge_status(step.expect, response)
 
     def _is_scripted(self, step: Step, request: Request) -> bool:
-        if self.session.script is None:
+        if self.session.server.script is None:
             return False
         # Another step's cue may be in this prompt too.
         texts = _strings([request.fields.get("messages"), request.fields.get("prompt")])
-        cues = (reply.when for reply in self.session.script)
+        cues = (reply.when for reply in self.session.server.script)
         return step.say is not None or any(cue in text for cue in cues for text in texts)
 
 

@@ -5,18 +5,43 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
+from patcher.argv import value_of, values_of
 from patcher.client.endpoint import parse_endpoint
 from patcher.errors import BadInput
 from patcher.image.container import Container, Run
 from patcher.patching.detect import any_part_matches, detect
 from patcher.patching.init import init
 from patcher.rehearsal.replies import Reply
+from patcher.rehearsal.server import Rehearsal
+from patcher.rehearsal.shipped import Shipped
+from patcher.rehearsal.stage import vllm_of_root
 from patcher.smoke.features import PROBES
-from patcher.smoke.judge import Subject
-from patcher.smoke.suite import Check, Step
-from patcher.speculation.arguments import value_of
+from patcher.smoke.launching import CACHING, REASONING, TOOLS
+from patcher.smoke.session import Subject
+from patcher.smoke.suite import Check, Feature, Step
+from patcher.tree.layout import has_v063_server
 
-_KEY = "--api-key"
+API_KEY = "--api-key"
+_FLAGS: dict[Feature, str] = {"thinking": REASONING[0], "tools": TOOLS[0], "prefix-cache": CACHING}
+
+
+def lacks_of(rehearsal: Rehearsal, shipped: Shipped | None) -> dict[Feature, str]:
+    lacks = lacks_of_tree(rehearsal.root)
+    for feature, flag in _FLAGS.items():
+        if values_of(rehearsal.arguments, flag) is None:
+            lacks[feature] = f"the launch has no {flag}"
+    if shipped and shipped.template is not None and "raise_exception" not in shipped.template:
+        lacks["raising-template"] = "the image's chat template raises nothing"
+    return lacks
+
+
+def lacks_of_tree(root: Path | None) -> dict[Feature, str]:
+    if root is None:
+        return {}
+    with vllm_of_root(root) as vllm:
+        if has_v063_server(vllm):
+            return {}
+        return {"early-server": f"patcher adds this only to vLLM 0.6.3, and this is {vllm.version}"}
 
 
 def why_no_kernels(root: Path | None) -> str:
@@ -31,7 +56,7 @@ def contained(container: Container, run: Run, key: str | None) -> Subject:
     protected = container.receipt.protected if container.receipt else ()
     names = (os.path.basename(record.path) for record in protected)
     has_kernels = any(any_part_matches(name, run.target.protect.kernels) for name in names)
-    key = key or container.environment.get("VLLM_API_KEY") or value_of(container.command, _KEY)
+    key = key or container.environment.get("VLLM_API_KEY") or value_of(container.command, API_KEY)
     return Subject(
         parse_endpoint(container.url, key),
         log=run.log,

@@ -30,7 +30,7 @@ def compare(baseline: Speech, other: Speech, near_tie: float, penalty: float = 0
         )
         return Agreement("same" if baseline.text == other.text and are_as_long else "differs")
     ours, theirs = baseline.tokens[at], other.tokens[at].token
-    rivals = {r.token: r.logprob for r in ours.top_logprobs or () if r.logprob is not None}
+    rivals = dict(ours.alternatives)
     if not rivals.keys() - {ours.token}:
         return Agreement("differs", at)
     # A token that isn't listed was at least as far behind as the last that is.

@@ -1,20 +1,17 @@
 """Run a patched tree's own replay command: on this machine's installation, or in a rehearsal."""
 
-import contextlib
 import json
 import os
 import shutil
-import signal
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from patcher.errors import DoesNotFit, Inconclusive, Unavailable, by_status
-from patcher.patching.detect import detect
-from patcher.patching.init import init
+from patcher.processes import process_group
 from patcher.progress import Progress
-from patcher.rehearsal.server import Rehearsal, launch
+from patcher.rehearsal.server import Rehearsal, staged
+from patcher.rehearsal.stage import vllm_of_root
 from patcher.speculation.sources import vllm_of_python
 
 _MODULE = "vllm._overlays.qwen3_5_mtp.replay"
@@ -42,19 +39,15 @@ class Replay:
             raise _unpatched(vllm)
         progress(f"vllm from {vllm}")
         command = [program, "-m", _MODULE, "--model", str(model), *arguments, *self._words()]
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=2, start_new_session=True
-        )
-        try:
+        # A worker that outlived the engine would hold its card, so the whole group is ended.
+        with process_group(command, _GRACE_S, stdout=2) as process:
             self._conclude(process.wait())
-        finally:
-            _stop(process)
 
     def rehearse(self, plan: Rehearsal, progress: Progress) -> None:
-        with init(plan.root, writing=False) as run:
-            if not detect(run.root).installed("vllm")[0].file_of(_MODULE):
+        with vllm_of_root(plan.root) as vllm:
+            if not vllm.file_of(_MODULE):
                 raise _unpatched(plan.root)
-        with launch(plan, _MODULE, self._words(), progress) as process:
+        with staged(plan, progress) as launcher, launcher.run(_MODULE, self._words()) as process:
             self._conclude(process.wait())
 
     def _words(self) -> list[str]:
@@ -75,15 +68,3 @@ class Replay:
 
 def _unpatched(place: Path) -> DoesNotFit:
     return DoesNotFit(f"{place} lacks the overlay qwen3-5-mtp", "Run patcher apply.")
-
-
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """A worker that outlived the engine would hold its card, so the whole group is ended."""
-    try:
-        process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_S)
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()

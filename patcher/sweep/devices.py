@@ -4,12 +4,12 @@ import asyncio
 import os
 import re
 import shutil
-import socket
 import subprocess
 import time
 from collections.abc import Sequence
 
 from patcher.errors import BadInput, Unavailable
+from patcher.processes import probe_port
 from patcher.sweep.plan import Lane, Plan, spelt
 from patcher.targets import GENERIC, Target, load_target
 
@@ -113,20 +113,13 @@ async def free_port(port: int) -> int:
     """0 takes any. vLLM 0.6.3 can't bind a port whose last connections are still closing."""
     deadline = time.monotonic() + _TIME_WAIT_S
     try:
-        chosen = _bind(port, is_reused=bool(port))
+        chosen = probe_port(port, reuse=bool(port))
     except OSError as error:
         hint = "patcher stops nobody else's process. Free it, or give the lane another `port`."
         raise Unavailable(f"Port {port}: {error.strerror}", hint) from None
     while time.monotonic() < deadline:
         try:
-            return _bind(chosen, is_reused=False)
+            return probe_port(chosen, reuse=False)
         except OSError:
             await asyncio.sleep(0.25)
     return chosen
-
-
-def _bind(port: int, *, is_reused: bool) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, is_reused)
-        probe.bind(("127.0.0.1", port))
-        return int(probe.getsockname()[1])

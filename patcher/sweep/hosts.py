@@ -1,21 +1,24 @@
 """Where servers run: as a local command, in a container, or in a rehearsal."""
 
-import hashlib
 import os
 import shutil
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from patcher.argv import values_of
 from patcher.errors import BadInput, Unavailable
 from patcher.image import cards
+from patcher.image.container import inspected
+from patcher.image.reference import parse_reference
+from patcher.image.streams import sha256_of
 from patcher.progress import Progress
 from patcher.rehearsal.engines import Engine, engine_for, no_engine
-from patcher.speculation.arguments import values_of
+from patcher.rehearsal.stage import vllm_of_root
 from patcher.speculation.dialect import Dialect
-from patcher.speculation.sources import dialect_in_image, vllm_of_python, vllm_of_root
+from patcher.speculation.sources import dialect_in_image, vllm_of_python
 from patcher.sweep.plan import Server, spelt
 from patcher.sweep.processes import Command
 from patcher.targets import ASSUMED, Target, load_target
@@ -55,7 +58,7 @@ class Local(Host):
         self.program = _with_model(words, server.model)
         if vllm := _locate(Path(program), words, environment):
             self.dialect = Dialect.of_source(str(vllm), lambda name: _content(vllm / name))
-            self.identity = _hash_all(map(_content, sorted(vllm.rglob("*.py"))))
+            self.identity = sha256_of(map(_content, sorted(vllm.rglob("*.py"))))
         else:
             self.dialect = _ask_for_help(words, environment)
             self.identity = f"{self.dialect.has_config} {self.dialect.has_separate}"
@@ -70,25 +73,18 @@ class Contained(Host):
     """Through the `docker` command, so that what is printed is what runs."""
 
     def __init__(self, server: Server, models: Sequence[str], progress: Progress) -> None:
-        from patcher.image import daemon
-        from patcher.image.container import target_in
-        from patcher.image.reference import parse_reference
-        from patcher.image.transfer import Access, in_engine
-
         if not shutil.which("docker"):
             raise Unavailable("A sweep of an image needs the `docker` command")
         reference = parse_reference(server.image or "")
-        with daemon.connect() as client, in_engine(client, reference, Access(progress)) as image:
-            patched_for = None if server.target else target_in(client, image)
+        with inspected(reference, progress) as image:
+            patched_for = (
+                image.receipt.its_target() if image.receipt and not server.target else None
+            )
             self.target = patched_for or load_target(server.target or ASSUMED)
-            self.identity = image["Id"]
-            self.dialect = dialect_in_image(client, image, str(reference), self.target)
-        self._image = next(iter(image.get("RepoTags") or ()), self.identity)
-        config = image.get("Config") or {}
-        words = spelt(server.command) or [
-            *(config.get("Entrypoint") or ()),
-            *(config.get("Cmd") or ()),
-        ]
+            self.dialect = dialect_in_image(image, str(reference), self.target)
+        self.identity, self._image = image.id, next(iter(image.tags), image.id)
+        own = [*(image.settings.entrypoint or ()), *(image.settings.cmd or ())]
+        words = spelt(server.command) or own
         if not _takes_flags(words):
             raise BadInput(
                 f"{reference} starts {words or 'nothing'}, to which no flag can be added",
@@ -129,7 +125,7 @@ class Rehearsed(Host):
             if engine_for(vllm) is Engine.SCRIPTED:
                 raise no_engine("A sweep")
             files = sorted(path for path in vllm.files.walk(vllm.path) if path.endswith(".py"))
-            self.identity = _hash_all(map(vllm.read, files))
+            self.identity = sha256_of(map(vllm.read, files))
         self._options = ["--root", root]
         self._options += ["--model", server.model] if server.model else []
         self._options += ["--python", server.python] if server.python else []
@@ -207,10 +203,3 @@ def _ask_for_help(words: Sequence[str], environment: Mapping[str, str]) -> Diale
 
 def _content(path: Path) -> bytes:
     return path.read_bytes() if path.is_file() else b""
-
-
-def _hash_all(contents: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for content in contents:
-        digest.update(content)
-    return digest.hexdigest()

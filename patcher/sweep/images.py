@@ -1,13 +1,16 @@
 """Images in prompts, as the URLs that a chat request takes."""
 
 import base64
-import struct
-import zlib
 from pathlib import Path
 
 from patcher.errors import BadInput
 from patcher.textfiles import MAX_BYTES
 
+# A black square, to ask a server whether it takes images without caching one of the user's.
+BLANK_IMAGE = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAAAAACPAi4CAAAAG0lEQVR4"
+    "nO3BgQAAAADDoPlT3+AEVQEAAAB8AxBAAAFGOA0dAAAAAElFTkSuQmCC"
+)
 _PNG = b"\x89PNG\r\n\x1a\n"
 _KINDS = {_PNG: "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp", b"BM": "bmp"}
 
@@ -39,14 +42,3 @@ def _read(path: Path, place: str) -> bytes:
     if len(data) > MAX_BYTES:
         raise BadInput(f"{place}: {path} is larger than the limit of {MAX_BYTES >> 20} MiB")
     return data
-
-
-def blank_png(side: int = 64) -> bytes:
-    """To ask a server whether it takes images, without warming it to one of the user's."""
-
-    def chunk(body: bytes) -> bytes:
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0)
-    pixels = b"IDAT" + zlib.compress(bytes((side + 1) * side))
-    return _PNG + b"".join(map(chunk, (header, pixels, b"IEND")))

@@ -1,6 +1,7 @@
 """The load generator: stream chat requests, a fixed number at a time, and time them."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -85,8 +86,7 @@ class Load:
         client, pending, size = self._client, b"", 0
         request = client.build(Request(CHAT, body))
         start = time.perf_counter()
-        response = await client.http.send(request, stream=True)
-        try:
+        async with contextlib.aclosing(await client.http.send(request, stream=True)) as response:
             answer.status = response.status_code
             async for piece in response.aiter_bytes():
                 seconds, size = time.perf_counter() - start, size + len(piece)
@@ -98,8 +98,6 @@ class Load:
                 for line in lines:
                     if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":
                         _add(answer, data, seconds)
-        finally:
-            await response.aclose()
         if answer.finish is None or answer.first_token is None:
             raise ValueError(f"HTTP {answer.status}, but no whole stream of tokens")
         answer.completion_tokens = answer.completion_tokens or len(answer.speech.tokens)

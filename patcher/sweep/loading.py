@@ -47,7 +47,29 @@ def load_plan(path: Path, settings: Mapping[str, Any], arguments: Sequence[str] 
     return plan
 
 
-def parse_setting(text: str) -> tuple[str, Any]:
+def overrides(
+    settings: Sequence[str],
+    rehearse: bool,
+    root: str | None,
+    image: str | None,
+    **paths: str | None,
+) -> dict[str, Any]:
+    """The command's options as dotted keys. `paths` has `model`, `draft_model` and `prompts`."""
+    if (root and not rehearse) or (image and rehearse):
+        raise BadInput("Give either --image IMAGE or --rehearse --root DIR")
+    keys: dict[str, Any] = {}
+    if rehearse:  # A plan for the card can be rehearsed as it is.
+        keys = {"server.rehearse": root or "/", "server.image": None}
+        keys |= {"server.command": [], "server.volumes": []}
+    elif image:
+        keys = {"server.image": image, "server.rehearse": None, "server.python": None}
+    for name, path in paths.items():
+        if path is not None:
+            keys[f"{'workload' if name == 'prompts' else 'server'}.{name}"] = path
+    return keys | dict(map(_parse_setting, settings))
+
+
+def _parse_setting(text: str) -> tuple[str, Any]:
     """KEY=VALUE, with a value as in TOML. A string needs no quotes."""
     key, equals, value = map(str.strip, text.partition("="))
     if not (key and equals):

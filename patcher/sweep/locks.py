@@ -1,14 +1,13 @@
 """flock, which ends with the last process that holds it, and so is never stale."""
 
 import contextlib
-import fcntl
 import os
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from patcher.errors import PatcherError
+from patcher.processes import try_lock
 
 
 def machine_lock(name: str) -> Path:
@@ -21,19 +20,8 @@ def hold(path: Path, refusal: PatcherError, patience: float = 0) -> Iterator[int
     # Linux lets nobody pass O_CREAT for another user's file in /tmp.
     descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o644)
     try:
-        deadline = time.monotonic() + patience
-        while not _take(descriptor):
-            if time.monotonic() >= deadline:
-                raise refusal
-            time.sleep(0.02)
+        if not try_lock(descriptor, patience):
+            raise refusal
         yield descriptor
     finally:
         os.close(descriptor)
-
-
-def _take(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -13,7 +13,7 @@ from patcher.client.http import Client, Request
 from patcher.score.reference import Reference
 from patcher.score.trace import Record
 from patcher.speculation.watching import settled, take_snapshot, window_of
-from patcher.sweep.images import as_url, blank_png
+from patcher.sweep.images import BLANK_IMAGE
 from patcher.sweep.load import Load
 from patcher.sweep.plan import Workload
 from patcher.sweep.prompts import Prompt
@@ -105,7 +105,7 @@ class Bench:
 
 
 async def _takes_images(load: Load) -> bool:
-    image = {"type": "image_url", "image_url": {"url": as_url(blank_png(), Path(), "")}}
+    image = {"type": "image_url", "image_url": {"url": BLANK_IMAGE}}
     question = {"role": "user", "content": [image, {"type": "text", "text": "What is this?"}]}
     return not (await load.ask(Prompt("image", "", [question]))).error
 

@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from patcher.argv import values_of
 from patcher.client.wire import Json
 from patcher.speculation.agreement import NEAR_TIE
-from patcher.speculation.arguments import values_of
 from patcher.speculation.dialect import SPECULATING, Method
 
 BASELINE = "baseline"
@@ -192,7 +192,8 @@ class Plan(_Table, frozen=True):
 
     def __post_init__(self) -> None:
         groups = [group.name for group in self.groups if isinstance(group.tokens, tuple)]
-        _require_unique("variants have the name", [BASELINE, *groups, *self._names()])
+        names = [BASELINE, *groups, *(variant.name for variant in self.variants)]
+        _require_unique("variants have the name", names)
         _require_unique("gates have the name", (gate.name for gate in self.gates))
         _require_unique("lanes have the name", (lane.name for lane in self.lanes))
         _require_unique("lanes have the port", (lane.port for lane in self.lanes if lane.port))
@@ -223,9 +224,6 @@ class Plan(_Table, frozen=True):
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"there is no variant {unknown[0]!r}, only {', '.join(known)}")
         return [variant for name in names for variant in known[name]]
-
-    def _names(self) -> list[str]:
-        return [variant.name for variant in self.variants]
 
 
 TABLES = (Plan, Server, Variant, Gate, Lane, Devices, Workload)

@@ -14,8 +14,9 @@ from pathlib import Path
 
 import psutil
 
+from patcher.argv import mentions
 from patcher.client.redaction import HIDDEN
-from patcher.speculation.arguments import mentions
+from patcher.processes import Process
 from patcher.sweep import keeper
 
 MARK = "PATCHER_SWEEP"  # In the environment of all that a sweep starts.
@@ -68,7 +69,7 @@ def _without_password(text: str) -> str:
 @contextlib.asynccontextmanager
 async def kept(
     command: Command, log: Path, mark: str, locks: Sequence[int], grace: float
-) -> AsyncIterator["subprocess.Popen[bytes]"]:
+) -> AsyncIterator[Process]:
     """The keeper, which ends with the command's status. It holds the locks until all has ended."""
     order = {
         "words": command.words,

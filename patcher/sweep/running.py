@@ -3,20 +3,20 @@
 import asyncio
 import contextlib
 import os
-import subprocess
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
+from patcher.argv import value_of
 from patcher.client import wire
 from patcher.client.endpoint import KEY_VARIABLE, parse_endpoint
 from patcher.client.faults import Fault
 from patcher.client.http import MODELS, Client, Request, connect
 from patcher.client.logs import read_log
 from patcher.client.redaction import Redactor
-from patcher.speculation.arguments import value_of
+from patcher.processes import Process
 from patcher.sweep.measuring import Bench, Failure
 from patcher.sweep.plan import Lane, spelt
 from patcher.sweep.processes import Command, kept
@@ -62,11 +62,10 @@ class Runner:
                 await bench.measure(
                     run, prompts.measured[:count], prompts.warmup, step.variant.depth
                 )
-            except (Failure, Fault) as error:
-                came = (
-                    f"expected {error}, found {error.came}" if isinstance(error, Fault) else error
-                )
-                run.failure = redact.excerpt(str(came))
+            except Failure as failure:
+                run.failure = redact.excerpt(str(failure))
+            except Fault as fault:
+                run.failure = redact.excerpt(f"expected {fault}, found {fault.came}")
             # Before the stop, since a clean one may log a traceback too.
             lines = Log(self.setup.host.target.log.bad, {"eager": (_FORCED_EAGER,)})
             findings = read_log(folder / LOG, lines)
@@ -89,7 +88,7 @@ class Runner:
     ) -> Bench:
         plan = self.setup.plan
 
-        async def start(command: Command, log: str) -> "subprocess.Popen[bytes]":
+        async def start(command: Command, log: str) -> Process:
             grace = plan.server.stop_timeout
             return await stack.enter_async_context(
                 kept(command, folder / log, self.name, self.locks, grace)
@@ -115,7 +114,7 @@ class Runner:
         return Bench(server, front, model, plan.workload, folder)
 
     async def _wait(
-        self, what: str, process: "subprocess.Popen[bytes]", is_up: Callable[[], Awaitable[bool]]
+        self, what: str, process: Process, is_up: Callable[[], Awaitable[bool]]
     ) -> None:
         start, patience = time.monotonic(), self.setup.plan.server.start_timeout
         while not await is_up():

@@ -11,10 +11,10 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from patcher.argv import values_of, without
 from patcher.client.endpoint import parse_endpoint
 from patcher.errors import BadInput
 from patcher.progress import Progress
-from patcher.speculation.arguments import values_of, without
 from patcher.speculation.checkpoint import mtp_depth
 from patcher.speculation.dialect import SPECULATING, TOKEN_IDS, Speculation
 from patcher.sweep.devices import variable_of

@@ -7,17 +7,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from patcher.errors import Inconclusive, PatcherError, Unavailable
-from patcher.progress import Progress
+from patcher.errors import CheckFailed, Inconclusive, PatcherError, Unavailable
+from patcher.progress import Phase
 from patcher.sweep.devices import Cards, free_port
 from patcher.sweep.locks import hold, machine_lock
+from patcher.sweep.page import as_html
 from patcher.sweep.plan import Lane
 from patcher.sweep.processes import end_strays
 from patcher.sweep.records import Run
+from patcher.sweep.report import Report, make_report
 from patcher.sweep.running import Runner
 from patcher.sweep.schedule import Step, all_steps, baseline_name, opening
 from patcher.sweep.setup import Setup
-from patcher.sweep.store import Store
+from patcher.sweep.store import Store, write_json
+from patcher.wholefiles import write_whole
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _AGAIN = "Run the same command again to resume."
@@ -34,20 +37,36 @@ class _Claim:
 
 class Sweep:
     def __init__(
-        self, setup: Setup, store: Store, progress: Progress, on_run: Callable[[Run], None]
+        self, setup: Setup, store: Store, notify: Callable[[str | Phase | Run], None]
     ) -> None:
-        self._setup, self._plan, self._store = setup, setup.plan, store
-        self._progress, self._on_run = progress, on_run
+        self._setup, self._plan, self._store, self._notify = setup, setup.plan, store, notify
         self._cards = Cards(self._plan, setup.host.target)
 
-    def run(self, mark: str, deadline: float | None) -> PatcherError | None:
-        """Returns what stopped it early. The store must be open, and have given `mark`."""
-        if not self._waiting():
-            return None
-        with self._claimed(mark) as claims:
-            return asyncio.run(self._run_until(claims, deadline))
+    def run(self, until: float | None, *, retry: bool) -> tuple[Report, PatcherError | None]:
+        """Make the missing runs and write the report. `until` is by the monotonic clock.
 
-    def forget_failures(self) -> None:
+        Returns the report, and the error that stopped the sweep or that its status stands for.
+        """
+        store, inputs, failure = self._store, self._setup.inputs(), None
+        with store.opened(inputs) as mark:
+            if retry:
+                self._forget_failures()
+            held = f", which holds {done} runs" if (done := len(store.runs())) else ""
+            self._notify(Phase("Sweep", f"into {store.folder}{held}"))
+            if self._waiting():
+                with self._claimed(mark) as claims:
+                    failure = asyncio.run(self._run_until(claims, until))
+            report = make_report(self._setup, store, inputs)
+            write_json(store.folder / "report.json", report)
+            write_whole(store.folder / "report.html", [as_html(report).encode(errors="replace")])
+        if not failure and report.status in ("FAIL", "INCONCLUSIVE"):
+            again = any(run.failure or run.doubt for run in report.runs)
+            hint = "--retry makes the runs again that failed or were doubted." if again else ""
+            kind = CheckFailed if report.status == "FAIL" else Inconclusive
+            failure = kind(report.conclusion, hint)
+        return report, failure
+
+    def _forget_failures(self) -> None:
         """A lane's last baseline must still come last, so it is measured again too."""
         runs = self._store.runs()
         failed = [run for run in runs.values() if run.failure or run.doubt]
@@ -84,7 +103,7 @@ class Sweep:
             yield claims
 
     async def _run_until(
-        self, claims: Sequence[_Claim], deadline: float | None
+        self, claims: Sequence[_Claim], until: float | None
     ) -> PatcherError | None:
         loop, work = asyncio.get_running_loop(), asyncio.create_task(self._run_lanes(claims))
         reasons: list[str] = []
@@ -93,13 +112,13 @@ class Sweep:
             if not reasons:  # A second Ctrl-C must not cut the stopping short.
                 reasons.append(reason)
                 work.cancel()
-                self._progress(f"Stopping the servers: {reason}")
+                self._notify(f"Stopping the servers: {reason}")
 
         for number in _SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves SIGHUP.
                 loop.add_signal_handler(number, stop, "the sweep was interrupted")
-        if deadline is not None:
-            loop.call_later(deadline, stop, "the deadline has passed")
+        if until is not None:
+            loop.call_at(until, stop, "the deadline has passed")
         try:
             return await work
         except asyncio.CancelledError:
@@ -124,9 +143,9 @@ class Sweep:
         for step in steps:
             await cards.require_idle(lane, claim.devices)
             port = await free_port(lane.port)
-            self._progress(f"{step.name}: starting on port {port}")
+            self._notify(f"{step.name}: starting on port {port}")
             try:
-                self._on_run(await claim.runner.run(step, port))
+                self._notify(await claim.runner.run(step, port))
             finally:
                 await cards.require_idle(lane, claim.devices, self._plan.devices.release_timeout)
 

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from patcher.image.formats import Damaged
 from patcher.image.reference import parse_reference
 from patcher.image.rootfs import files_of
-from patcher.image.stored import Blob, StoredImage
+from patcher.image.stored import Access, Blob, StoredImage
 from patcher.image.tar import TarReader
-from patcher.image.transfer import Access, opened
+from patcher.image.transfer import opened
 from patcher.tree.filesystem import BrokenLink, Directory, Kind
 from tests.image import making
 from tests.image.making import file, folder, hard_link, layer, link

@@ -8,7 +8,8 @@ from patcher.image.pipeline import Build, build_with_layer, copy_image, outputs_
 from patcher.image.recipe_file import load_recipe
 from patcher.image.reference import parse_reference
 from patcher.image.rootfs import files_of
-from patcher.image.transfer import Access, opened
+from patcher.image.stored import Access
+from patcher.image.transfer import opened
 from patcher.patching.receipt import read_receipt
 from tests.image.small import SERVER
 

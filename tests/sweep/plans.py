@@ -1,5 +1,6 @@
 """Sweeps of the fake server."""
 
+import base64
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import psutil
 from click.testing import CliRunner
 
 from patcher.cli import main
+from patcher.smoke.features import RED_SQUARE
 from tests.speculation import fake_vllm
 
 FAKE = [sys.executable, "-S", fake_vllm.__file__]
@@ -103,3 +105,6 @@ def ixsmi(*used):
     Path("table.new").write_text("".join(lines))
     Path("table.new").replace("table")
     return '[devices]\ncommand = ["cat", "table"]\n'
+
+
+PNG = base64.b64decode(RED_SQUARE.partition(",")[2])

@@ -5,9 +5,9 @@ import pyarrow.parquet
 import pytest
 
 from patcher.errors import BadInput
-from patcher.sweep.images import blank_png
 from patcher.sweep.plan import Workload
 from patcher.sweep.prompts import select
+from tests.sweep.plans import PNG
 
 TEXTS = [f"Question {number}" for number in range(30)]
 
@@ -108,7 +108,7 @@ def test_warm_up_shares_no_prefix_with_what_is_measured(count):
 
 def test_parquet_as_data_sets_are_published():
     chat = [{"role": "user", "content": "What is it?"}, {"role": "assistant", "content": "A dot."}]
-    image = {"bytes": blank_png(), "path": None}
+    image = {"bytes": PNG, "path": None}
     table = pyarrow.table({"messages": [chat], "image": [image], "family": ["vision"]})
     pyarrow.parquet.write_table(table, "a.parquet")
     found = chosen("a.parquet")

@@ -9,10 +9,19 @@ import pytest
 
 from patcher.score.trace import Record
 from patcher.speculation import watching
-from patcher.sweep.images import blank_png
 from tests.image.services import free_port
 from tests.support import patcher_json
-from tests.sweep.plans import ixsmi, journal, names, rows, survivors, sweep, variant, write_plan
+from tests.sweep.plans import (
+    PNG,
+    ixsmi,
+    journal,
+    names,
+    rows,
+    survivors,
+    sweep,
+    variant,
+    write_plan,
+)
 
 pytestmark = pytest.mark.slow
 RUNS = Path("sweeps/plan/runs")
@@ -126,7 +135,7 @@ def test_gates_choose_their_ladders_for_lanes_that_run_side_by_side():
 
 
 def test_requests_go_through_the_front_and_images_only_to_a_model_that_takes_them():
-    Path("dot.png").write_bytes(blank_png(1))
+    Path("dot.png").write_bytes(PNG)
     prompts = [{"prompt": "What is it?", "image": "dot.png"}, {"prompt": "Hi"}]
     Path("prompts.jsonl").write_text("\n".join(map(json.dumps, prompts)))
     port = free_port()

@@ -28,13 +28,10 @@ class Repository:
         what = f"The manifest of {self._name}:{tag}"
         if len(response.content) > MAX_DOCUMENT_BYTES:
             raise Damaged(what, "it is too large")
-        if (stated := response.headers.get("Docker-Content-Digest", "")).startswith("sha256:"):
-            is_signed = "prettyjws" in response.headers.get("Content-Type", "")  # Schema 1.
-            return (
-                response.content
-                if is_signed
-                else b"".join(verified([response.content], stated, what))
-            )
+        stated = response.headers.get("Docker-Content-Digest", "")
+        is_signed = "prettyjws" in response.headers.get("Content-Type", "")  # Schema 1.
+        if stated.startswith("sha256:") and not is_signed:
+            return b"".join(verified([response.content], stated, what))
         return response.content
 
     def digest_of(self, tag: str) -> str | None:

@@ -39,9 +39,7 @@ class Session:
         )
         self._authorization = ""
         self._secrets: list[str] = []
-        self._scopes: list[
-            str
-        ] = []  # What a token must allow. Some registries read only the first.
+        self._scopes: list[str] = []  # For the token. Some registries read only the first.
 
     def __enter__(self) -> "Session":
         return self

@@ -1,6 +1,5 @@
 """The archive of `docker save` and `docker load`, in its old layout or its new one."""
 
-import hashlib
 import posixpath
 import re
 import tarfile
@@ -16,7 +15,7 @@ from patcher.image.formats import OCI, ZSTD, Damaged, Descriptor, Manifest, Plat
 from patcher.image.reference import ArchiveImage, parse_name
 from patcher.image.stored import Blob, StoredImage
 from patcher.image.stores.layout import MARKER, TAG, blob_name
-from patcher.image.streams import Chunks, chunks_of, compression
+from patcher.image.streams import Chunks, chunks_of, compression, sha256_of
 from patcher.wholefiles import write_whole
 
 _MEDIA_TYPES = {"gzip": OCI.gzip, "zstd": ZSTD, None: OCI.plain}
@@ -63,12 +62,8 @@ class _Archive:
         return Blob(descriptor, partial(self.fetch, name), str(self.path))
 
     def _digest(self, name: str) -> str:
-        if named := re.search("[0-9a-f]{64}", posixpath.basename(name)):
-            return f"sha256:{named[0]}"
-        hasher = hashlib.sha256()
-        for chunk in self.fetch(name):
-            hasher.update(chunk)
-        return f"sha256:{hasher.hexdigest()}"
+        named = re.search("[0-9a-f]{64}", posixpath.basename(name))
+        return f"sha256:{named[0] if named else sha256_of(self.fetch(name))}"
 
 
 def read(place: ArchiveImage, platform: Platform | None) -> StoredImage:

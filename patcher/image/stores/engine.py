@@ -5,23 +5,18 @@ import functools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
+from patcher.downloads.cache import image_cache
 from patcher.errors import Unavailable
 from patcher.image import daemon
-from patcher.image.cache import image_cache
-from patcher.image.formats import Descriptor, Platform
+from patcher.image.formats import Descriptor
 from patcher.image.reference import ArchiveImage, EngineImage
-from patcher.image.stored import Blob, StoredImage
+from patcher.image.stored import Access, Blob, StoredImage
 from patcher.image.stores import archive
 from patcher.image.streams import CHUNK_BYTES, Chunks
-from patcher.progress import Progress
 from patcher.wholefiles import write_whole
-
-if TYPE_CHECKING:
-    from docker import APIClient
 
 
 class _Outline(msgspec.Struct):
@@ -32,15 +27,13 @@ class _Outline(msgspec.Struct):
 
 
 @contextlib.contextmanager
-def read(
-    place: EngineImage, platform: Platform | None, progress: Progress
-) -> Iterator[StoredImage]:
+def read(place: EngineImage, access: Access) -> Iterator[StoredImage]:
     with daemon.connect() as client, tempfile.TemporaryDirectory(prefix="patcher-") as folder:
         found = daemon.require(client, place.name)
 
         @functools.cache
         def saved() -> StoredImage:
-            progress(f"Saving {place.name} from the engine to {folder}, to read it")
+            access.progress(f"Saving {place.name} from the engine to {folder}, to read it")
             path = Path(folder, "image.tar")
             write_whole(path, client.get_image(found["Id"], CHUNK_BYTES))
             return archive.read(ArchiveImage(path), None)
@@ -60,10 +53,10 @@ def read(
         ]
         digest = daemon.digest_of(found, place.name)
         image = StoredImage(outline.config, layers, digest=digest, name=place.name)
-        yield image.checked(str(place), platform)
+        yield image.checked(str(place), access.platform)
 
 
-def load(client: "APIClient", image: StoredImage, name: str, base_layers: int = 0) -> str:
+def load(client: daemon.Client, image: StoredImage, name: str, base_layers: int = 0) -> str:
     """The image's id. If the engine has the first `base_layers`, they are not sent."""
 
     def send(leave_out: int) -> str:

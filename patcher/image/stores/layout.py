@@ -8,13 +8,13 @@ from pathlib import Path
 
 import msgspec
 
+from patcher.downloads.cache import image_cache
 from patcher.errors import BadInput, Unavailable
 from patcher.image import formats
-from patcher.image.cache import image_cache
 from patcher.image.formats import OCI, Damaged, Descriptor, Manifest, Platform
 from patcher.image.reference import LayoutImage
 from patcher.image.stored import Blob, StoredImage, choose_platform, resolve
-from patcher.image.streams import Chunks, chunks_of, verified
+from patcher.image.streams import Chunks, chunks_of, sha256_of
 from patcher.wholefiles import write_whole
 
 TAG = "org.opencontainers.image.ref.name"
@@ -111,10 +111,7 @@ def _is_whole(path: Path, descriptor: Descriptor) -> bool:
     note, stamp = _note_and_stamp(path)
     if note.is_file() and note.read_bytes() == stamp:
         return True
-    try:
-        for _ in verified(_fetch(path), descriptor.digest, str(path)):
-            pass
-    except Damaged:
+    if f"sha256:{sha256_of(_fetch(path))}" != descriptor.digest:
         return False
     _note_as_whole(path)
     return True

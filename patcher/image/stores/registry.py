@@ -8,47 +8,44 @@ from urllib.parse import urlsplit
 
 from patcher.errors import BadInput, Unavailable
 from patcher.image import formats
-from patcher.image.formats import DOCKER, OCI, Descriptor, Platform
+from patcher.image.formats import DOCKER, OCI, Descriptor
 from patcher.image.reference import HUB, RegistryImage
 from patcher.image.registry.daemon_config import DaemonConfig
 from patcher.image.registry.repository import Repository
 from patcher.image.registry.session import Endpoint, Session
-from patcher.image.stored import Blob, StoredImage, resolve
+from patcher.image.stored import Access, Blob, StoredImage, resolve
 from patcher.image.streams import Chunks, regrouped, verified
 from patcher.progress import Progress
 
 
 @contextlib.contextmanager
-def read(
-    place: RegistryImage, platform: Platform | None, plain_http: Collection[str], progress: Progress
-) -> Iterator[StoredImage]:
+def read(place: RegistryImage, access: Access) -> Iterator[StoredImage]:
     """As Docker reads it: from each of Docker Hub's mirrors in turn, then from its own place."""
-    config = DaemonConfig(progress)
+    config, progress = DaemonConfig(access.progress), access.progress
     mirrors = config.mirrors if place.host == HUB else []
     endpoints = [Endpoint(urlsplit(url).netloc.lower(), mirror=url) for url in mirrors]
-    endpoints.append(_endpoint(place.host, plain_http, config))
+    endpoints.append(_endpoint(place.host, access.plain_http, config))
     with contextlib.ExitStack() as stack:
         sessions = [stack.enter_context(Session(endpoint, progress)) for endpoint in endpoints]
         sources = [Repository(session, place.repository, "pull") for session in sessions]
         for index, mirror in enumerate(endpoints[:-1]):
             try:
-                image = _image(sources[index:], place, platform, progress)
+                image = _image(sources[index:], place, access)
             except (Unavailable, BadInput) as error:
                 progress(f"Passing over the mirror {mirror.host}: {error.message}")
             else:
                 progress(f"Reading {place.name} from the mirror {mirror.host}")
                 break
         else:
-            image = _image(sources[-1:], place, platform, progress)
+            image = _image(sources[-1:], place, access)
         yield image
 
 
-def write(
-    image: StoredImage, place: RegistryImage, plain_http: Collection[str], progress: Progress
-) -> str:
+def write(image: StoredImage, place: RegistryImage, access: Access) -> str:
     """The manifest goes last, so a tag never leads to half an image."""
-    manifest = image.manifest_blob
-    with Session(_endpoint(place.host, plain_http, DaemonConfig(progress)), progress) as session:
+    manifest, progress = image.manifest_blob, access.progress
+    endpoint = _endpoint(place.host, access.plain_http, DaemonConfig(progress))
+    with Session(endpoint, progress) as session:
         repository = Repository(session, place.repository, "pull,push")
         if repository.digest_of(place.tag) != manifest.descriptor.digest:
             for blob in (*image.layers, image.config_blob):
@@ -66,19 +63,14 @@ def _endpoint(host: str, plain_http: Collection[str], config: DaemonConfig) -> E
     return Endpoint(host, "last" if config.is_insecure(host) else "never")
 
 
-def _image(
-    sources: Sequence[Repository],
-    place: RegistryImage,
-    platform: Platform | None,
-    progress: Progress,
-) -> StoredImage:
+def _image(sources: Sequence[Repository], place: RegistryImage, access: Access) -> StoredImage:
     """The first source says what the image is. The others supply the blobs that it fails to."""
     repository = sources[0]
 
     def fetch(descriptor: Descriptor) -> Chunks:
         if descriptor.media_type in (OCI.listing, OCI.manifest, DOCKER.listing, DOCKER.manifest):
             return iter([repository.manifest(descriptor.digest)])
-        return regrouped(_download(sources, descriptor, progress))
+        return regrouped(_download(sources, descriptor, access.progress))
 
     def blob(descriptor: Descriptor) -> Blob:
         return Blob(descriptor, partial(fetch, descriptor), place.name, origin=place)
@@ -86,7 +78,7 @@ def _image(
     data = repository.manifest(place.digest or place.tag)
     if place.digest:
         data = b"".join(verified([data], place.digest, f"The manifest of {place.name}"))
-    image = resolve(data, blob, place.name, platform)
+    image = resolve(data, blob, place.name, access.platform)
     return replace(image, name=replace(place, digest=image.digest).name)
 
 

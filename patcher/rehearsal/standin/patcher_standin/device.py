@@ -6,6 +6,7 @@ import functools
 import mmap
 import os
 from typing import Any
+from unittest import mock
 
 CARDS = 4
 CARD_BYTES = 32 << 30
@@ -64,27 +65,20 @@ def adapt_worker(module: Any) -> None:
 
     def count_blocks_on_cpu(self: Any) -> Any:
         used = int(CARD_BYTES * self.cache_config.gpu_memory_utilization) - _cache_bytes(self)
-        report = torch.cuda.mem_get_info
-        torch.cuda.mem_get_info = lambda device=None: (CARD_BYTES - max(used, 1), CARD_BYTES)
-        try:
+        free = CARD_BYTES - max(used, 1)
+        with mock.patch.object(torch.cuda, "mem_get_info", return_value=(free, CARD_BYTES)):
             return count_blocks(self)
-        finally:
-            torch.cuda.mem_get_info = report
 
     def initialize_lazily(self: Any, *args: Any, **options: Any) -> None:
         """A long window's cache is gigabytes of zeros. Let them take memory only once used."""
-        zeros = torch.zeros
 
         def untouched_zeros(*size: Any, **options: Any) -> Any:
             like = torch.empty(*size, **options)
             pages = mmap.mmap(-1, like.nbytes + like.element_size(), flags=mmap.MAP_PRIVATE)
             return torch.frombuffer(pages, dtype=like.dtype)[: like.numel()].view(like.shape)
 
-        torch.zeros = untouched_zeros
-        try:
+        with mock.patch.object(torch, "zeros", untouched_zeros):
             initialize_cache(self, *args, **options)
-        finally:
-            torch.zeros = zeros
 
     worker.init_device = init_on_cpu
     worker.initialize_cache = initialize_lazily

@@ -1,0 +1,65 @@
+"""Process groups, locks and ports, for the commands that start servers."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+Process: TypeAlias = "subprocess.Popen[bytes]"
+
+
+@contextlib.contextmanager
+def process_group(
+    command: Sequence[str],
+    grace: float,
+    wait_for_group: Callable[[], None] = lambda: None,
+    **options: Any,
+) -> Iterator[Process]:
+    """Run a command in a group of its own, and end the whole group afterwards.
+
+    The leader is asked first, since a server ends its workers in good order. Python's resource
+    tracker ignores the SIGTERM that follows, and frees the others' shared memory.
+    """
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
+
+    def signal_group(number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, number)
+        wait_for_group()
+
+    try:
+        yield process
+    finally:
+        try:
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(grace)
+            signal_group(signal.SIGTERM)
+        finally:
+            signal_group(signal.SIGKILL)
+            process.wait()
+
+
+def try_lock(descriptor: int, timeout: float) -> bool:
+    """Whether an exclusive flock could be taken in time."""
+    deadline = time.monotonic() + timeout
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.02)
+
+
+def probe_port(port: int, *, reuse: bool) -> int:
+    """Bind a loopback port and release it. 0 takes any. Raises OSError if the port is taken."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, reuse)
+        probe.bind(("127.0.0.1", port))
+        return int(probe.getsockname()[1])
