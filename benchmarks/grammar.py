@@ -5,10 +5,12 @@ grown from a tokenizer's own (--tokenizer, which needs transformers). Ratios com
 """
 
 import argparse
+import importlib
 import json
 import random
 import re
 import statistics
+import sys
 import sysconfig
 import time
 from collections.abc import Callable, Iterator
@@ -16,14 +18,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from overlays.lib.grammar.payload import (
-    JsonAnswer,
-    Matcher,
-    Spec,
-    ToolCalls,
-    Vocabulary,
-    token_bytes,
-)
+from overlays.lib.qwen3_output.payload import schema as parser_schema
+
+# The grammar imports this module by the name that it has in a patched tree.
+sys.modules["vllm._overlays.qwen3_output.schema"] = parser_schema
+grammar = importlib.import_module("overlays.lib.grammar.payload")
 
 SIZE = 248_320
 TEXT = "The quick brown fox jumps over the lazy dog, and 敏捷的狐狸 runs on. " * 4
@@ -42,7 +41,7 @@ def make_tokens(tokenizer: str | None) -> list[bytes]:
     if tokenizer:
         from transformers import AutoTokenizer
 
-        found += filter(None, token_bytes(AutoTokenizer.from_pretrained(tokenizer)))
+        found += filter(None, grammar.token_bytes(AutoTokenizer.from_pretrained(tokenizer)))
     else:
         for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
             found += re.findall(rb" ?[A-Za-z]+| ?[^\w\s]{1,128}\n?|\s{1,128}", path.read_bytes())
@@ -76,39 +75,36 @@ def schema(number: int) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": ["text"]}
 
 
-def cases() -> Iterator[tuple[str, Spec, str]]:
+def cases() -> Iterator[tuple[str, Any, str]]:
     value = {"text": TEXT, "title": TEXT, "day": "2024-02-29", "code": "ABC-7", "count": 42}
     document = json.dumps({**value, "share": 0.25, "tags": ["red"]}, indent=2, ensure_ascii=False)
     parameters = "".join(f"<parameter={k}>\n{v}\n</parameter>\n" for k, v in value.items())
     call = f"<tool_call>\n<function=tool_7>\n{parameters}</function>\n</tool_call>"
     tools = [{"name": f"tool_{n}", "parameters": schema(n), "strict": True} for n in range(100)]
-    yield "Any object", JsonAnswer(None), document
-    yield "A schema", JsonAnswer(schema(7)), document
-    yield "100 tools, required", ToolCalls(tools, True, True), call
-    yield "100 tools, auto", ToolCalls(tools, False, True), f"{TEXT}\n\n{call}"
+    yield "Any object", grammar.JsonAnswer(None), document
+    yield "A schema", grammar.JsonAnswer(schema(7)), document
+    yield "100 tools, required", grammar.ToolCalls(tools, True, True), call
+    yield "100 tools, auto", grammar.ToolCalls(tools, False, True), f"{TEXT}\n\n{call}"
 
 
-def replay(matcher: Matcher, output: list[int]) -> tuple[list[float], list[float]]:
+def replay(vocabulary: Any, state: Any, output: list[int]) -> tuple[list[float], list[float]]:
     """The times of the masks of new states, and of the same masks again."""
-    first, again, seen, state = [], [], set(), matcher.start
+    first, again, seen = [], [], set()
     for token in output:
         if state not in seen:
             seen.add(state)
-            first.append(timed(partial(matcher.allowed, state))[1])
-            again.append(timed(partial(matcher.allowed, state))[1])
-        following = matcher.advance(state, token)
-        assert following
-        state = following
-    assert matcher.can_end(state)
+            first.append(timed(partial(vocabulary.mask, state))[1])
+            again.append(timed(partial(vocabulary.mask, state))[1])
+        state = vocabulary.after(state, token)
+    assert state.can_end
     return first, again
 
 
-def one_by_one(matcher: Matcher, prefix: list[int]) -> float:
-    """The baseline: a mask from a call of `advance` for each token, after this prefix."""
-    state = matcher.start
+def one_by_one(vocabulary: Any, state: Any, prefix: list[int]) -> float:
+    """The baseline: a mask from a call of `after` for each token, after this prefix."""
     for token in prefix:
-        state = matcher.advance(state, token) or state
-    return timed(lambda: [matcher.advance(state, token) for token in range(SIZE)])[1]
+        state = vocabulary.after(state, token)
+    return timed(lambda: [vocabulary.after(state, token) for token in range(SIZE)])[1]
 
 
 def main() -> None:
@@ -116,15 +112,15 @@ def main() -> None:
     parser.add_argument("--tokenizer")
     tokens = make_tokens(parser.parse_args().tokenizer)
     ids = {token: index for index, token in enumerate(tokens)}
-    building = timed(partial(Vocabulary, tokens))[1]
+    building = timed(partial(grammar.Vocabulary, tokens))[1]
     print(f"{len(tokens)} tokens of {sum(map(len, tokens)) / SIZE:.1f} bytes: {building:.0f} ms\n")
     print("| Case | Check | New mask, median | Slowest | Cached | Mean a token | Loop / slowest |")
     print("|---|---|---|---|---|---|---|")
     for name, spec, text in cases():
         checking = timed(spec.check)[1]
-        matcher, output = Matcher(spec, Vocabulary(tokens)), list(encode(text, ids))
-        first, again = replay(matcher, output)
-        loop = one_by_one(matcher, output[: len(output) // 4])
+        vocabulary, output = grammar.Vocabulary(tokens), list(encode(text, ids))
+        first, again = replay(vocabulary, spec.grammar(), output)
+        loop = one_by_one(vocabulary, spec.grammar(), output[: len(output) // 4])
         print(
             f"| {name} | {checking:.0f} ms | {statistics.median(first):.1f} ms "
             f"| {max(first):.0f} ms | {statistics.median(again) * 1000:.0f} µs "

@@ -10,7 +10,8 @@ import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from overlays.api.chat_api.payload.answers import Rewriter
+from overlays.api.chat_api.payload.openai_chat import render_stream
+from overlays.api.chat_api.payload.response_reader import ResponseReader
 from overlays.api.chat_api.payload.usage import TokenCounter
 from overlays.lib.qwen3_output.payload import Parser
 
@@ -72,18 +73,18 @@ def as_chunk(piece: str) -> dict[str, Any]:
     return {**head, "model": "llm", "choices": [choice]}
 
 
-async def tenths(events: list[str]) -> list[float]:
-    """The time that the server's streaming hook takes for each tenth of the events."""
+async def tenths(lines: list[str]) -> list[float]:
+    """The time that the server's streaming hook takes for each tenth of the lines."""
     marks: list[float] = []
 
     async def vendors() -> AsyncIterator[str]:
-        for index, event in enumerate(events):
-            if index % (len(events) // 10) == 0:
+        for index, line in enumerate(lines):
+            if index % (len(lines) // 10) == 0:
                 marks.append(time.process_time())
-            yield event
+            yield line
 
-    rewriter = Rewriter(lambda: Parser(False, TOOLS), TokenCounter(None), parallel=True)
-    async for _ in rewriter.stream(vendors()):
+    reader = ResponseReader(lambda: Parser(False, TOOLS), TokenCounter(None))
+    async for _ in render_stream(reader.read_stream(vendors())):
         pass
     marks.append(time.process_time())
     return [marks[index + 1] - marks[index] for index in range(10)]
@@ -96,8 +97,8 @@ def main() -> None:
 
     pieces = chunks(OPEN + LINE * (160_000 // len(LINE)) + CLOSE)
     bodies = list(map(as_chunk, pieces))
-    events = [f"data: {json.dumps(body)}\n\n" for body in bodies]
-    runs = [asyncio.run(tenths(events)) for _ in range(RUNS)]
+    lines = [f"data: {json.dumps(body)}\n\n" for body in bodies]
+    runs = [asyncio.run(tenths(lines)) for _ in range(RUNS)]
     first, last = (min(run[index] for run in runs) for index in (0, 9))
     parsing, serialising = least_times(lambda: parse(pieces), lambda: list(map(json.dumps, bodies)))
     print(f"A 160 KB argument in {len(pieces)} chunks:")

@@ -13,6 +13,7 @@ from tests.overlays.conversations import (
     tokens_in,
     user,
 )
+from tests.overlays.test_events import check_another_protocol
 from tests.servers import assembled, parts
 
 
@@ -253,3 +254,7 @@ def test_anthropics_api_takes_a_call_that_is_cut(messages):
     response = messages("[two calls]", max_tokens=tokens_in(REPLIES["[two calls]"].split("7")[0]))
     assert response.status_code == 200, response.text
     assert response.json()["stop_reason"] == "max_tokens"
+
+
+def test_another_protocol_is_served_from_the_events(wheels, release, tmp_path):
+    check_another_protocol(wheels(release, patched=True), tmp_path)

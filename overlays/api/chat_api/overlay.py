@@ -16,6 +16,7 @@ from patcher.api import (
 
 OURS = "vllm._overlays.chat_api"
 SERVER = "entrypoints/openai/api_server.py"
+PROTOCOL = "entrypoints/openai/protocol.py"
 MESSAGES = "entrypoints/chat_utils.py"
 
 REASONING_IN_HISTORY = Insert(
@@ -27,14 +28,11 @@ REASONING_IN_HISTORY = Insert(
 
 
 def decorate(module: str, decorator: str, to: str) -> list[Edit]:
-    return [
-        AddImport(f"from {OURS}.v063.{module} import {decorator}"),
-        AddDecorator(decorator, to=to),
-    ]
+    return [AddImport(f"from {OURS}.{module} import {decorator}"), AddDecorator(decorator, to=to)]
 
 
 def in_place_of(name: str, module: str, ours: str) -> Edit:
-    """Under the tree's own name, so that every route and helper there takes it."""
+    """Import our class under the tree's name, so that the server's routes and helpers use it."""
     bound = name if ours == name else f"{ours} as {name}"
     return Insert(f"from {OURS}.v063.{module} import {bound}", before="router = ...")
 
@@ -49,30 +47,23 @@ V063: dict[str, list[Edit]] = {
         in_place_of("OpenAIServingTokenization", "serving_tokenization", "ServingTokenization"),
         in_place_of("OpenAIServingEmbedding", "serving_tokenization", "ServingEmbedding"),
         Replace("OpenAIServingCompletion", "completion_class(args)", within="init_app_state"),
-        *decorate("app", "extend_app", "build_app"),
+        *decorate("v063.app", "extend_app", "build_app"),
     ],
-    "entrypoints/openai/protocol.py": decorate(
-        "unknown_fields", "allow_unknown_fields", "OpenAIBaseModel"
-    ),
+    PROTOCOL: decorate("v063.unknown_fields", "allow_unknown_fields", "OpenAIBaseModel"),
     MESSAGES: [
-        *decorate("thread_pool", "parse_in_thread_pool", "parse_chat_messages_futures"),
-        *decorate("thread_pool", "render_in_thread_pool", "apply_hf_chat_template"),
-        *decorate("chat_utils", "refuse_unsupported_media", "parse_chat_messages_futures"),
-        *decorate("chat_utils", "note_rendered_prompt", "apply_hf_chat_template"),
+        *decorate("v063.chat_utils", "wrap_message_parsing", "parse_chat_messages_futures"),
+        *decorate("v063.chat_utils", "wrap_chat_template", "apply_hf_chat_template"),
     ],
-    "core/scheduler.py": decorate("usage", "record_cached_tokens", "Scheduler.schedule"),
-    "engine/llm_engine.py": decorate(
-        "reasoning", "track_reasoning", "LLMEngine._create_sequence_group_with_sampling"
-    ),
+    "core/scheduler.py": decorate("v063.usage", "record_cached_tokens", "Scheduler.schedule"),
     "engine/output_processor/stop_checker.py": decorate(
-        "reasoning", "stop_only_in_content", "StopChecker._check_stop_strings"
+        "v063.reasoning", "stop_only_in_content", "StopChecker._check_stop_strings"
     ),
-    "sequence.py": decorate("reasoning", "close_reasoning_on_eos", "Sequence.append_token_id"),
+    "sequence.py": decorate("v063.reasoning", "close_reasoning_on_eos", "Sequence.append_token_id"),
 }
 V064_PLUS = {
-    layout.APP_STATE: ("serving_chat", "read_server_args"),
-    layout.CHAT_REQUEST: ("request", "extend_chat_request"),
-    layout.CHAT_HANDLER: ("serving_chat", "with_chat_layer"),
+    layout.APP_STATE: ("v064_plus.serving_chat", "read_server_args"),
+    layout.CHAT_REQUEST: ("v064_plus.request", "extend_chat_request"),
+    layout.CHAT_HANDLER: ("v064_plus.serving_chat", "with_chat_layer"),
 }
 
 
@@ -82,23 +73,19 @@ def edits(vllm: Installation) -> Edits:
     if layout.has_v063_server(vllm):
         return {
             **V063,
-            SERVER: [*V063[SERVER], around_their_handler(vllm)],
+            SERVER: [*V063[SERVER], wrap_chat_handler(vllm)],
             MESSAGES: [*V063[MESSAGES], *reasoning_in_history(vllm).get(MESSAGES, ())],
         }
     hooks: dict[str, list[Edit]] = {}
     for place, (module, decorator) in V064_PLUS.items():
-        hooks.setdefault(file_of(place, vllm), []).extend(
-            [
-                AddImport(f"from {OURS}.v064_plus.{module} import {decorator}"),
-                AddDecorator(decorator, to=place.definition),
-            ]
-        )
-    require_a_reasoning_switch(vllm)
+        hook = decorate(module, decorator, place.definition)
+        hooks.setdefault(file_of(place, vllm), []).extend(hook)
+    require_parser_attribute(vllm)
     return {**hooks, **reasoning_in_history(vllm)}
 
 
-def around_their_handler(vllm: Installation) -> Edit:
-    """The server may make its chat handler from a subclass of the vendor's."""
+def wrap_chat_handler(vllm: Installation) -> Edit:
+    """Find which class the server makes its chat handler from: a kit's may be a subclass."""
     start = vllm.definition(SERVER, "init_app_state")
     nodes = list(ast.walk(start)) if start else []
     for node in nodes:
@@ -125,18 +112,16 @@ def file_of(place: layout.Place, vllm: Installation) -> str:
     return file
 
 
-def require_a_reasoning_switch(vllm: Installation) -> None:
-    """The layer clears these attributes, and the check of seams can't know that one must exist."""
+def require_parser_attribute(vllm: Installation) -> None:
+    """The layer clears these attributes, and the seam check can't know that one must exist."""
     handler = file_of(layout.CHAT_HANDLER, vllm)
-    switches = [
-        f"self.{name}" for name in ("reasoning_parser", "reasoning_parser_cls", "parser_cls")
-    ]
-    if layout.REASONING_PARSERS.find(vllm) and not any(vllm.holds(handler, s) for s in switches):
-        raise Unfit(f"{handler} keeps its reasoning parser in none of {', '.join(switches)}")
+    names = [f"self.{name}" for name in ("reasoning_parser", "reasoning_parser_cls", "parser_cls")]
+    if layout.REASONING_PARSERS.find(vllm) and not any(vllm.holds(handler, s) for s in names):
+        raise Unfit(f"{handler} keeps its reasoning parser in none of {', '.join(names)}")
 
 
 def payload(vllm: Installation) -> list[str]:
-    """Each form imports what only its own releases have."""
+    """Each of the two packages imports what only its own releases have."""
     return ["*.py", "v063/*" if layout.has_v063_server(vllm) else "v064_plus/*"]
 
 

@@ -1,3 +1,6 @@
 from patcher.api import Overlay
 
-OVERLAY = Overlay(summary="Grammars that hold an answer to a JSON schema or to valid tool calls")
+OVERLAY = Overlay(
+    summary="Grammars that hold an answer to a JSON schema or to valid tool calls",
+    requires=["qwen3-output"],
+)

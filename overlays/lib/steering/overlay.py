@@ -2,12 +2,12 @@ from patcher.api import AddDecorator, AddImport, Overlay
 
 OVERLAY = Overlay(
     summary="Hold sampling to a grammar, and reasoning to its budget",
-    requires=["grammar"],
+    requires=["grammar", "qwen3-output"],
     edits={
         "engine/llm_engine.py": [
-            AddImport("from vllm._overlays.steering import with_constraints_processor"),
+            AddImport("from vllm._overlays.steering import attach_engine_params"),
             AddDecorator(
-                "with_constraints_processor", to="LLMEngine._create_sequence_group_with_sampling"
+                "attach_engine_params", to="LLMEngine._create_sequence_group_with_sampling"
             ),
         ]
     },

@@ -3,8 +3,7 @@ import random
 
 import pytest
 
-from overlays.lib.grammar.payload import ToolCalls, Unsupported, readback
-from overlays.lib.qwen3_output.payload.schema import parameter_types
+from overlays.lib.grammar.payload import ToolCalls, Unsupported
 from tests.overlays.grammar.schemas import (
     CASES,
     INTEGER,
@@ -87,8 +86,6 @@ def test_a_random_tool_is_enforced_or_refused():
         if seed % 3 == 0:  # The parser pools the types of all branches.
             free = {"additionalProperties": random_schema(rng, 0)}
             schema["anyOf"] = [record(a=random_schema(rng, 0)), free]
-        for name in ("a", "b", "other"):
-            assert readback.Parameters(schema).types(name) == parameter_types(schema, name)
         tools = [tool("f", schema)]
         try:
             found = list(outputs(ToolCalls(tools, True, False), 3, seed))

@@ -7,8 +7,7 @@ from typing import Any
 import pytest
 from pydantic import BaseModel, Field
 
-from overlays.lib.grammar.payload import JsonAnswer, ToolCalls, Unsupported, readback
-from overlays.lib.qwen3_output.payload.schema import parameter_types
+from overlays.lib.grammar.payload import JsonAnswer, ToolCalls, Unsupported
 from tests.overlays.grammar.schemas import INTEGER, NULL, STRING, random_schema, record
 from tests.overlays.grammar.test_calls import as_qwen3_6, read_back, tool
 from tests.overlays.grammar.walking import admits, outputs
@@ -138,8 +137,6 @@ def test_no_schema_gets_a_tool_refused_unless_it_is_strict():
         parameters = record("a", a=random_schema(rng, 1), b=random_schema(rng, 0))
         for schema in (parameters, *parameters["properties"].values()):
             schema.update({key: rng.choice(values) for key in rng.sample(keywords, 2)})
-        for name in ("a", "b", "other"):
-            assert readback.Parameters(parameters).types(name) == parameter_types(parameters, name)
         for output in outputs(calls(parameters, strict=False), 1, seed):
             assert len(read_back(output, [tool("f", parameters, False)])["tool_calls"]) == 1
 

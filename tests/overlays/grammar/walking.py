@@ -1,10 +1,11 @@
-"""Drive a matcher as a sampler would."""
+"""Step through a grammar as a sampler would."""
 
 import random
 
 import numpy as np
 
-from overlays.lib.grammar.payload import Matcher, Vocabulary
+from overlays.lib.grammar.payload import Vocabulary
+from overlays.lib.grammar.payload.expressions import DEAD
 
 # A token's id is its byte. The longer ones straddle the grammar's joints, or split a character.
 CLOSERS = ['"', "}", "]", ",", '"}', '",', "\n</parameter>\n", "</function>\n</tool_call>", "@"]
@@ -29,36 +30,33 @@ _LATE[[ord(opener) for opener in "[{ \t"]] = 0.01
 
 
 def state_after(spec, text):
-    matcher = Matcher(spec, VOCABULARY)
-    state = matcher.start
+    state = spec.grammar()
     for byte in text.encode() if isinstance(text, str) else text:
-        state = matcher.advance(state, byte)
-        if state is None:
-            break
-    return state
+        state = VOCABULARY.after(state, byte)
+    return None if state is DEAD else state
 
 
 def admits(spec, text):
     state = state_after(spec, text)
-    return state is not None and Matcher(spec, VOCABULARY).can_end(state)
+    return state is not None and state.can_end
 
 
-def walk(matcher, rng):
+def walk(spec, rng):
     """Random tokens and the state before each. It wanders at first, and then heads for an end."""
-    state = matcher.start
+    state = spec.grammar()
     for step in range(5000):
-        mask = matcher.allowed(state)
-        if matcher.can_end(state) and (not mask.any() or rng.random() < step / 300):
+        mask = VOCABULARY.mask(state)
+        if state.can_end and (not mask.any() or rng.random() < step / 300):
             return
         assert mask.any(), "a dead end"
         weights = np.cumsum(mask * (_LATE if step > 60 or rng.random() < 0.1 else _EARLY))
         token = int(np.searchsorted(weights, rng.random() * weights[-1], side="right"))
         yield state, token
-        state = matcher.advance(state, token)
+        state = VOCABULARY.after(state, token)
     raise AssertionError("no end was reached")
 
 
 def outputs(spec, count, seed=0):
-    matcher, rng = Matcher(spec, VOCABULARY), random.Random(seed)
+    rng = random.Random(seed)
     for _ in range(count):
-        yield b"".join(TOKENS[token] for _, token in walk(matcher, rng)).decode()
+        yield b"".join(TOKENS[token] for _, token in walk(spec, rng)).decode()

@@ -1,1 +1,5 @@
-"""The chat API around Qwen3.5: a layer over the vendor's own, which still does the serving."""
+"""The chat API for Qwen3.5: a layer around the tree's own handler, which still serves each request.
+
+`v063` and `v064_plus` prepare the request and call that handler. `response_reader` turns what it
+returns into `events`, and `openai_chat` renders those as SSE or JSON.
+"""

@@ -1,4 +1,4 @@
-"""Bring a conversation into the shape that the vendor's code and the chat template take."""
+"""Bring a conversation into the shape that vLLM and the chat template take."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def checked_messages(messages: list[Message]) -> list[Message]:
 
 
 def check_parts(messages: list[Message]) -> None:
-    """Later releases take shorter forms as well, and check them themselves."""
+    """For 0.6.3. Later releases also take shorter forms of a part, and check parts themselves."""
     for index, message in enumerate(messages):
         for part in _parts(message):
             kind = part.get("type") if isinstance(part, dict) else None
@@ -43,7 +43,7 @@ def refuse_media(messages: list[Message]) -> None:
 
 
 def may_need_rearranging(request: Any, handler: Any) -> bool:
-    """Not if the server's template isn't used: gpt-oss has none, and a request may bring one."""
+    """Not where the server's template is unused: gpt-oss has none, and a request may bring one."""
     if request.chat_template or getattr(handler, "use_harmony", False):
         return False
     roles = [message["role"] for message in request.messages]
@@ -53,14 +53,14 @@ def may_need_rearranging(request: Any, handler: Any) -> bool:
 def for_template(messages: list[Message], tokenizer: Any, template: str | None) -> list[Message]:
     """Qwen3.5's templates want no developer, one system message at the start, and a question."""
     messages = _with_one_system(messages, tokenizer, template)
-    if not _lacks_question(messages) or _goes_unasked(tokenizer, template):
+    if not _lacks_question(messages) or _renders(tokenizer, template, "assistant"):
         return messages
     start = next(place for place, message in enumerate(messages) if message["role"] != "system")
     return [*messages[:start], {"role": "user", "content": ""}, *messages[start:]]
 
 
 def _lacks_question(messages: list[Message]) -> bool:
-    """Whether a conversation is under way without one, as when an agent has trimmed its history."""
+    """Whether there are turns but no question, as when an agent has trimmed its history."""
     turns = [message for message in messages if message["role"] not in ("system", "developer")]
     return bool(turns) and not any(map(_is_question, turns))
 
@@ -71,49 +71,38 @@ def _is_question(message: Message) -> bool:
     return message["role"] == "user" and not is_result
 
 
-@functools.lru_cache(maxsize=16)
-def _goes_unasked(tokenizer: Any, template: str | None) -> bool:
-    """Whether the template renders a conversation without a user, or can't be judged."""
-    unasked, asked = ([{"role": role, "content": _PROBE}] for role in ("assistant", "user"))
-    return _shows_probe(tokenizer, template, unasked) or not _shows_probe(
-        tokenizer, template, asked
-    )
-
-
 def _with_one_system(
     messages: list[Message], tokenizer: Any, template: str | None
 ) -> list[Message]:
-    if any(m["role"] == "developer" for m in messages) and not _takes(
-        tokenizer, template, "developer"
-    ):
+    has_developer = any(message["role"] == "developer" for message in messages)
+    if has_developer and not _renders(tokenizer, template, "user", "developer", "user"):
         messages = [{**m, "role": "system"} if m["role"] == "developer" else m for m in messages]
     is_late = any(message["role"] == "system" for message in messages[1:])
-    if not is_late or _takes(tokenizer, template, "system"):
+    if not is_late or _renders(tokenizer, template, "user", "system", "user"):
         return messages
     texts = [text_of(message) for message in messages if message["role"] == "system"]
     system = {"role": "system", "content": "\n\n".join(filter(None, texts))}
     return [system, *(message for message in messages if message["role"] != "system")]
 
 
-@functools.lru_cache(maxsize=16)
-def _takes(tokenizer: Any, template: str | None, role: str) -> bool:
-    """Whether the template renders a message of that role in the middle of a conversation.
+@functools.lru_cache(maxsize=32)
+def _renders(tokenizer: Any, template: str | None, *roles: str) -> bool:
+    """Whether the template shows the middle message of a conversation with these roles.
 
-    One that hides even a user's can't be judged: it may be a processor's, or give tokens.
+    A template that hides even a lone user's can't be judged, and passes: it may be a
+    processor's, or give tokens.
     """
-    question = {"role": "user", "content": "?"}
-    amid = [question, {"role": role, "content": _PROBE}, question]
-    alone = [{"role": "user", "content": _PROBE}]
-    return _shows_probe(tokenizer, template, amid) or not _shows_probe(tokenizer, template, alone)
 
+    def shows_middle(*roles: str) -> bool:
+        messages = [{"role": role, "content": "?"} for role in roles]
+        messages[len(roles) // 2]["content"] = _PROBE
+        try:
+            text = tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False)
+            return _PROBE in text
+        except Exception:  # A template may raise anything.
+            return False
 
-def _shows_probe(tokenizer: Any, template: str | None, messages: list[Message]) -> bool:
-    try:
-        return _PROBE in tokenizer.apply_chat_template(
-            messages, chat_template=template, tokenize=False
-        )
-    except Exception:  # A template may raise anything.
-        return False
+    return shows_middle(*roles) or not shows_middle("user")
 
 
 def _checked(given: Message, place: str) -> Message:
@@ -150,7 +139,7 @@ def _call(call: Any, place: str) -> Message:
 
 
 def closed_arguments(given: Any) -> str:
-    """A JSON object as text, which the vendor's code turns into the mapping that templates need."""
+    """A JSON object as text, which vLLM turns into the mapping that templates need."""
     value = given
     while isinstance(value, str):  # Some clients encode the text once more.
         value = _decoded(value)

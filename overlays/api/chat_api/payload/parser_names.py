@@ -4,5 +4,5 @@ from __future__ import annotations
 
 from typing import Callable
 
-tool_parsers: dict[str, Callable[[], bool]] = {}  # Each tells whether the claim still holds.
+tool_parsers: dict[str, Callable[[], bool]] = {}  # Each tells whether its name is still ours.
 reasoning_parsers: set[str] = set()

@@ -1,4 +1,4 @@
-"""What our flags ask for."""
+"""The chat layer's settings, read from the server's flags."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _SAMPLING = (
 
 @dataclass(frozen=True)
 class Settings:
-    enabled: bool  # Whether any flag of ours is. If not, answers stay the vendor's.
+    enabled: bool  # Whether any flag of ours is given. If none is, answers stay the tree's.
     parses_calls: bool
     parses_reasoning: bool
-    separates_reasoning: bool  # By our parser, or by one that the vendor has.
-    engine_knows_reasoning: bool  # Then its grammars wait for the reasoning to end.
+    separates_reasoning: bool  # By our parser, or by one of the tree's.
+    grammar_waits_for_reasoning: bool  # vLLM's does, if its engine has a reasoning parser.
     template_kwargs: dict[str, Any]
     sampling: dict[str, Any]
     max_tokens: int | None  # For chats that set none.
@@ -37,18 +37,19 @@ class Settings:
                 setattr(request, name, value)
 
 
-OFF = Settings(False, False, False, False, False, {}, {}, None)
+DISABLED = Settings(False, False, False, False, False, {}, {}, None)
 
 
 def read_settings(args: argparse.Namespace) -> Settings:
     ours = {name: value for name, value in vars(args).items() if name.startswith("overlay_")}
-    claim = args.enable_auto_tool_choice and parser_names.tool_parsers.get(args.tool_call_parser)
-    parses_calls = bool(claim and claim())
-    theirs = getattr(args, "reasoning_parser", None) or getattr(
+    is_ours = args.enable_auto_tool_choice and parser_names.tool_parsers.get(args.tool_call_parser)
+    parses_calls = bool(is_ours and is_ours())
+    reasoning_parser = getattr(args, "reasoning_parser", None) or getattr(
         getattr(args, "structured_outputs_config", None), "reasoning_parser", None
     )
     parses_reasoning = (
-        bool(ours.get("overlay_reasoning_parser")) or theirs in parser_names.reasoning_parsers
+        bool(ours.get("overlay_reasoning_parser"))
+        or reasoning_parser in parser_names.reasoning_parsers
     )
     enabled = parses_calls or parses_reasoning or any(value is not None for value in ours.values())
     sampling = _sampling(args) if enabled else {}
@@ -57,9 +58,9 @@ def read_settings(args: argparse.Namespace) -> Settings:
         enabled,
         parses_calls,
         parses_reasoning,
-        parses_reasoning or bool(theirs),
-        # 0.7 and 0.8 have a switch besides, which is false unless given. 0.9 leaves it at None.
-        bool(theirs) and getattr(args, "enable_reasoning", None) is not False,
+        parses_reasoning or bool(reasoning_parser),
+        # 0.7 and 0.8 also need --enable-reasoning, which 0.9 leaves at None.
+        bool(reasoning_parser) and getattr(args, "enable_reasoning", None) is not False,
         _object(ours.get("overlay_template_kwargs"), "--default-chat-template-kwargs"),
         sampling,
         max_tokens,
@@ -85,7 +86,7 @@ def _sampling(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _generation_config(args: argparse.Namespace) -> dict[str, Any]:
-    # Where the tree has a --generation-config of its own, the file is its business.
+    # A tree that has its own --generation-config reads the file itself.
     source = getattr(args, "overlay_generation_config", "vllm") or "auto"
     if source == "vllm":
         return {}

@@ -3,35 +3,52 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
+
+from .events import Chunk, Json, Usage
 
 if TYPE_CHECKING:
     from vllm.outputs import RequestOutput
 
 
+def token_counts(prompt: int, completion: int) -> Json:
+    total = prompt + completion
+    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
+
+
 class TokenCounter:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
-        self._choices: dict[int, list[int]] = defaultdict(list)
+        self._token_ids: dict[int, list[int]] = defaultdict(list)
+        self.choices_with_reasoning: set[int] = set()
 
-    async def counting(self, results: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    async def watch(self, results: AsyncIterator[Any]) -> AsyncIterator[Any]:
         """A stream's results each hold the new tokens, and a whole answer has one result."""
         async for result in results:
-            self._note(result)
+            self._add(result)
             yield result
 
-    def final(self, usage: dict[str, Any], reasoned: Collection[int]) -> dict[str, Any]:
-        """`usage` is the vendor's, and `reasoned` has the choices that had any reasoning."""
-        count = sum(self._reasoning_length(self._choices[index]) for index in reasoned)
+    def with_total(self, chunk: Chunk) -> Chunk:
+        """Complete the tree's `usage` in the chunk, and add its event."""
+        usage = chunk.extras["usage"] = self._total(chunk.extras["usage"])
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+        reasoning = usage["completion_tokens_details"].get("reasoning_tokens") or 0
+        chunk.events.append(
+            Usage(usage["prompt_tokens"], usage["completion_tokens"], cached, reasoning)
+        )
+        return chunk
+
+    def _total(self, usage: Json) -> Json:
+        count = sum(self._reasoning_length(self._token_ids[n]) for n in self.choices_with_reasoning)
         details = usage.get("completion_tokens_details")
-        if reasoned or not details:
+        if self.choices_with_reasoning or not details:
             details = {**(details or {}), "reasoning_tokens": count}
         return {**usage, "completion_tokens_details": details}
 
-    def _note(self, result: RequestOutput) -> None:
+    def _add(self, result: RequestOutput) -> None:
         for output in result.outputs:
-            self._choices[output.index] += output.token_ids
+            self._token_ids[output.index] += output.token_ids
 
     def _reasoning_length(self, tokens: list[int]) -> int:
         """The tokens before the one that completes `</think>`, by bisection."""

@@ -9,25 +9,15 @@ From a request to a mask:
   strict;
 - `json_text` and `calls` write the expression, with `numerals` for numbers, and `patterns`,
   `language` and `encodings` for strings;
-- `matcher` steps it over a `vocabulary`, by way of `table` and `derivatives`.
+- `vocabulary` steps it over the tokens, by way of `table` and `derivatives`.
 """
 
 from __future__ import annotations
 
 from .errors import Unsupported
-from .expressions import Expr as State
-from .matcher import Matcher
-from .specs import JsonAnswer, Spec, ToolCalls
+from .expressions import Expr, either
+from .specs import JsonAnswer, ToolCalls
 from .tokenizers import token_bytes
 from .vocabulary import Vocabulary
 
-__all__ = [
-    "JsonAnswer",
-    "Matcher",
-    "Spec",
-    "State",
-    "ToolCalls",
-    "Unsupported",
-    "Vocabulary",
-    "token_bytes",
-]
+__all__ = ["Expr", "JsonAnswer", "ToolCalls", "Unsupported", "Vocabulary", "either", "token_bytes"]

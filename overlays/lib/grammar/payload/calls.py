@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from vllm._overlays.qwen3_output.schema import Parameters
+
 from . import json_text, readback
 from .budget import Budget
 from .clauses import Parts, pointer_of
@@ -84,10 +86,10 @@ def _relaxed_arguments(schema: str) -> Expr:
         return _Arguments(json.loads(schema), Budget(), is_strict=False).written()
     with contextlib.suppress(Unsupported, RecursionError):
         root = json.loads(schema)
-        reading, budget = readback.Parameters(root), Budget()
-        budget.spend(len(reading.names) * len(reading.owners), "properties", "#")
-        if names := sorted(filter(readback.NAME.fullmatch, reading.names)):
-            plain = outline(root, {name: reading.types(name) for name in names})
+        parameters, budget = Parameters(root), Budget()
+        budget.spend(len(parameters.names) * len(parameters.owners), "properties", "#")
+        if names := sorted(filter(readback.NAME.fullmatch, parameters.names)):
+            plain = outline(root, {name: parameters.types(name) for name in names})
             return _Arguments(plain, budget, is_strict=True).written()
     return _free_arguments()
 
@@ -108,7 +110,7 @@ def _free_arguments() -> Expr:
 
 class _Arguments:
     def __init__(self, root: Any, budget: Budget, is_strict: bool) -> None:
-        self._reading = readback.Parameters(root)
+        self._parameters = Parameters(root)
         self._budget = budget
         self._schema = Schema(root, budget, is_strict, readback.INSIDE_A_VALUE)
 
@@ -140,13 +142,13 @@ class _Arguments:
         most = MAX_FREE_NAME if names.most is None else min(names.most, MAX_FREE_NAME)
         found = afford(expr, names.least, most, self._budget, "additionalProperties", "#")
         # The parser would give a name that another branch declares that branch's types.
-        return found.encoded(utf8, without={*shape.members, *self._reading.names})
+        return found.encoded(utf8, without={*shape.members, *self._parameters.names})
 
     def _value(self, name: str | None, parts: Parts) -> Expr:
         pointer = pointer_of(parts)
         shapes = self._schema.shapes(parts, _ROOM)
-        self._budget.spend(len(shapes) + len(self._reading.owners), "properties", pointer)
-        types = self._reading.types(name)
+        self._budget.spend(len(shapes) + len(self._parameters.owners), "properties", pointer)
+        types = self._parameters.types(name)
         value = either(*(self._written(shape, types, pointer) for shape in shapes))
         if shapes and value is DEAD:
             why = f"a parameter is read as {' or '.join(sorted(types))}, and no such value fits"

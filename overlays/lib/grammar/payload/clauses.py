@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+
+from vllm._overlays.qwen3_output.schema import follow
 
 from . import keywords
 from .budget import Budget
@@ -17,8 +17,6 @@ MAX_CLAUSES = 4096  # For one value.
 MAX_ENUM = 4096
 MAX_POINTER = 512  # Characters kept, from the end. Each part holds its own.
 MAX_INDIRECTION = 32  # References and branches within each other, for one value.
-
-_INDEX = re.compile("0|[1-9][0-9]{0,8}")
 
 Scalar = tuple[bool, Any]  # Tagged, since in Python True equals 1.
 
@@ -43,20 +41,6 @@ Parts = tuple[Part, ...]  # A value must fit them all.
 class Clause(NamedTuple):
     parts: Parts = ()
     rivals: Parts = ()  # The other branches of each `oneOf`, which a value must not fit.
-
-
-def follow(reference: Any, root: Any) -> Any:
-    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
-        return None
-    node = root
-    for step in unquote(reference).split("/")[1:]:
-        if isinstance(node, dict):
-            node = node.get(step.replace("~1", "/").replace("~0", "~"))
-        elif isinstance(node, list) and _INDEX.fullmatch(step) and int(step) < len(node):
-            node = node[int(step)]
-        else:
-            return None
-    return node
 
 
 class Document:

@@ -6,33 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from vllm._overlays.qwen3_output.schema import listed
+
 from .errors import refusal
 
 TYPES = frozenset(["null", "boolean", "integer", "number", "string", "array", "object"])
-
-# What schemas written by hand call them. The parser takes these, and so does a relaxed schema.
-_ALIASES = {
-    "bool": "boolean",
-    "int": "integer",
-    "long": "integer",
-    "str": "string",
-    "dict": "object",
-    "float": "number",
-    "double": "number",
-    "list": "array",
-    "tuple": "array",
-}
-
-# The keywords that speak of one type only.
-OF_TYPE = {
-    "number": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    "string": ("minLength", "maxLength", "pattern"),
-    "array": ("items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"),
-    "object": (
-        *("properties", "required", "additionalProperties", "propertyNames"),
-        *("patternProperties", "minProperties", "maxProperties", "dependentRequired"),
-    ),
-}
 
 _PROSE = ("description", "markdownDescription", "title", "$comment", "examples", "enumDescriptions")
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
@@ -40,21 +18,6 @@ _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "def
 
 def is_number(value: Any) -> bool:
     return type(value) is int or (type(value) is float and math.isfinite(value))
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def known_types(stated: Any) -> list[str]:
-    names = (name.lower() for name in listed(stated) if isinstance(name, str))
-    return [_ALIASES.get(name, name) for name in names if name in TYPES or name in _ALIASES]
-
-
-def implied_types(schema: dict[str, Any]) -> list[str]:
-    # In draft 3, `required: true` says that this value must be given.
-    given = {key for key in schema if key != "required" or isinstance(schema[key], list)}
-    return [kind for kind, keywords in OF_TYPE.items() if not given.isdisjoint(keywords)]
 
 
 def undescribed(schema: Any) -> Any:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .keywords import ENFORCED, known_types, listed
+from vllm._overlays.qwen3_output.schema import known_types, listed, properties_of, subschemas
+
+from .keywords import ENFORCED
 
 
 def relaxed(schema: dict[str, Any]) -> dict[str, Any]:
@@ -33,12 +35,3 @@ def outline(root: Any, types: dict[str, frozenset[str]]) -> dict[str, Any]:
         "required": [name for name in types if name in listed(root.get("required"))],
         "additionalProperties": bool(root.get("additionalProperties")),
     }
-
-
-def properties_of(schema: Any) -> dict[Any, Any]:
-    properties = schema.get("properties") if isinstance(schema, dict) else None
-    return properties if isinstance(properties, dict) else {}
-
-
-def subschemas(by_name: Any) -> list[Any]:
-    return list(by_name.values()) if isinstance(by_name, dict) else []

@@ -9,11 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Union
 
+from vllm._overlays.qwen3_output.schema import implied_types, listed
+
 from .clauses import Document, Parts, distinct, pointer_of
 from .errors import Unsupported, refusal
 from .expressions import Expr, both
 from .formats import FORMATS
-from .keywords import TYPES, implied_types, listed
+from .keywords import TYPES
 from .language import Language, afford
 from .numerals import MAX_INTEGER
 from .patterns import BadPattern, search

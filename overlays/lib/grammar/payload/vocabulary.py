@@ -27,7 +27,7 @@ class _Level(NamedTuple):
 
 
 class Vocabulary:
-    """Make one for a tokenizer, and keep it: it holds the caches that all matchers share.
+    """Make one for a tokenizer, and keep it: it holds the caches that all requests share.
 
     A token that is None or empty is never allowed.
     """
@@ -43,8 +43,11 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self._tokens)
 
+    def bytes_of(self, token_id: int) -> bytes:
+        return self._tokens[token_id] if 0 <= token_id < len(self) else b""
+
     def after(self, state: Expr, token_id: int) -> Expr:
-        if not 0 <= token_id < len(self) or not self._tokens[token_id]:
+        if not self.bytes_of(token_id):
             return DEAD
         with self._lock:
             derivatives = self._roomy_table().derivatives
@@ -53,6 +56,7 @@ class Vocabulary:
         return state
 
     def mask(self, state: Expr) -> NDArray[np.bool_]:
+        """Which token ids may come next. Whether the output may end is `state.can_end`."""
         with self._lock:
             if state not in self._masks:
                 self._masks[state] = self._walk(state)

@@ -6,7 +6,6 @@ It uses the standard library alone, so `patcher parse` runs this very code.
 
 from __future__ import annotations
 
-from .answer import Call, Delta
-from .parser import Parser, starts_thinking
+from .parser import THINK_END, THINK_START, Parser, starts_thinking
 
-__all__ = ["Call", "Delta", "Parser", "starts_thinking"]
+__all__ = ["THINK_END", "THINK_START", "Parser", "starts_thinking"]

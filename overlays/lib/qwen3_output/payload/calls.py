@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any, Protocol
 
-from .schema import parameter_types
+from .schema import Parameters
 from .tags import LINE_START, MAX_NAME, MAYBE_NEWLINE, NAME, SPACE, Tags
 from .values import Value
 
@@ -120,7 +120,7 @@ class CallScanner:
         self._sink.markup(text)
         if kind == "parameter":
             self._close_value()
-            self._value = Value(parameter_types(self._schemas.get(self._function), name))
+            self._value = Value(Parameters(self._schemas.get(self._function)).types(name))
             self._sink.arguments(f"{self._comma}{json.dumps(name, ensure_ascii=False)}: ")
             self._comma, self._tags = ", ", _VALUE
             return

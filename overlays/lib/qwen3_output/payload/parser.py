@@ -11,17 +11,17 @@ from .reasoning import Reasoning
 from .schema import schemas_by_name
 from .tags import Tags
 
-_OPEN, _CLOSE = "<think>", "</think>"
+THINK_START, THINK_END = "<think>", "</think>"
 _CALL_ENDS = ("</function>", "</tool_call>")
-_CLOSING = Tags(("close", (_CLOSE,)))
+_CLOSING = Tags(("close", (THINK_END,)))
 
 
 def starts_thinking(prompt: str) -> bool | None:
     """Whether the prompt leaves the model in its reasoning; None if it leaves that to the model."""
     turn = prompt.rpartition("<|im_start|>")[2]
-    if turn.rstrip().endswith(_OPEN):
+    if turn.rstrip().endswith(THINK_START):
         return True
-    return False if turn.startswith("assistant") and _CLOSE in turn else None
+    return False if turn.startswith("assistant") and THINK_END in turn else None
 
 
 class Parser:
@@ -45,7 +45,7 @@ class Parser:
         """Another parser has taken the reasoning out, so what follows is the answer."""
         if self._read != self._read_answer:
             self._thinking = True
-            self._read(_CLOSE)
+            self._read(THINK_END)
 
     def finish(
         self, reason: str = "stop", text: str = "", stop: object = None
@@ -79,11 +79,11 @@ class Parser:
             self._spaces.append(text[: len(text) - len(body)])
             text = body
         self._held += text
-        if self._held.startswith(_OPEN) or not _OPEN.startswith(self._held):
-            self._open(found_tag=self._held.startswith(_OPEN))
+        if self._held.startswith(THINK_START) or not THINK_START.startswith(self._held):
+            self._open(found_tag=self._held.startswith(THINK_START))
 
     def _open(self, *, found_tag: bool) -> None:
-        text = self._held[len(_OPEN) :] if found_tag else "".join(self._spaces) + self._held
+        text = self._held[len(THINK_START) :] if found_tag else "".join(self._spaces) + self._held
         self._held, self._thinking = "", found_tag or bool(self._thinking)
         if self._thinking:
             self._read = self._read_reasoning

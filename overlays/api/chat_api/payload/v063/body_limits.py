@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _MAX_BODY = 64 * 2**20
-# Escaped Chinese, the longest spelling of real text, takes about half of this for a token.
+# Bytes. Escaped Chinese, the longest spelling of real text, takes about 16 for a token.
 _TEXT_PER_TOKEN, _LEAST_TEXT = 32, 8 * 2**20
 _DATA_URL = re.compile(rb'"data:[^",]{0,200};base64,[^"]*')
 
 
 class BodyLimits:
-    """An ASGI middleware. It reads the whole body, and hands it on in one piece."""
+    """ASGI middleware that reads the whole body, and hands it on in one piece."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -42,12 +42,12 @@ class BodyLimits:
         async def receive_again() -> Message:
             return {"type": "http.request", "body": unread.pop()} if unread else await receive()
 
-        with thread_pool.for_body_of(len(unread[0])):
-            await self._app(scope, receive_again, send)
+        thread_pool.note_body_size(len(unread[0]))
+        await self._app(scope, receive_again, send)
 
 
 class _Refusal(Exception):
-    """Holds a message and a status."""
+    """Its arguments are the message and the HTTP status to respond with."""
 
 
 async def _checked_body(scope: Scope, receive: Receive) -> bytes:
@@ -78,12 +78,12 @@ def _check_size(size: int) -> None:
         )
 
 
-def _check_text(body: bytes, window: int) -> None:
+def _check_text(body: bytes, context_length: int) -> None:
     size = len(body) - sum(url.end() - url.start() for url in _DATA_URL.finditer(body))
-    most = max(_LEAST_TEXT, _TEXT_PER_TOKEN * window)
+    most = max(_LEAST_TEXT, _TEXT_PER_TOKEN * context_length)
     if size > most:
         raise _Refusal(
-            f"This model's maximum context length is {window} tokens, so a request is limited to "
-            f"{most} bytes beside its data: URLs. This one has {size}.",
+            f"This model's maximum context length is {context_length} tokens, so a request is "
+            f"limited to {most} bytes beside its data: URLs. This one has {size}.",
             HTTPStatus.BAD_REQUEST,
         )

@@ -1,6 +1,6 @@
-"""In the engine: no stop string ends an output inside its reasoning, and nor does the model.
+"""In the engine: neither a stop string nor an EOS token ends an output inside its reasoning.
 
-Neither is a logits processor, so an ordinary request costs the sampler nothing.
+These are hooks and not logits processors, so an ordinary request costs the sampler nothing.
 """
 
 from __future__ import annotations
@@ -9,42 +9,24 @@ import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Callable
 
-from vllm._overlays.qwen3_output import Parser
+from vllm._overlays.qwen3_output import THINK_END, THINK_START, Parser
+from vllm._overlays.steering import EngineParams
 
 if TYPE_CHECKING:
     from vllm.engine.llm_engine import LLMEngine
-    from vllm.sampling_params import SamplingParams
     from vllm.sequence import Sequence, SequenceGroup
 
-_OPEN, _CLOSE = "<think>", "</think>"
 _ANY_TOOL = [{"function": {"name": "any"}}]  # The parser passes on calls of other names too.
 
 
 @dataclass(frozen=True)
-class ReasoningParams:
-    """Marks a request. It travels among the logits processors, as nothing else of ours can."""
-
-    thinking: bool | None  # None: only if the output opens with the tag.
+class ReasoningParams(EngineParams):
+    thinking: bool | None  # Whether output starts as reasoning. None: the model decides.
     may_call: bool
 
-    def add_to(self, params: SamplingParams) -> None:
-        params.logits_processors = [*(params.logits_processors or ()), self]
-
-
-def track_reasoning(create: Callable[..., SequenceGroup]) -> Callable[..., SequenceGroup]:
-    @functools.wraps(create)
-    def create_and_watch(engine: LLMEngine, *args: Any, **options: Any) -> SequenceGroup:
-        group = create(engine, *args, **options)
-        params = group.sampling_params
-        for mark in [
-            one for one in params.logits_processors or () if isinstance(one, ReasoningParams)
-        ]:
-            params.logits_processors.remove(mark)
-            for sequence in group.get_seqs():
-                sequence.reasoning_tracker = _ReasoningTracker(mark, engine, group)
-        return group
-
-    return create_and_watch
+    def attach(self, engine: LLMEngine, group: SequenceGroup) -> None:
+        for sequence in group.get_seqs():
+            sequence.reasoning_tracker = _ReasoningTracker(self, engine, group)
 
 
 def close_reasoning_on_eos(append_token_id: Callable[..., None]) -> Callable[..., None]:
@@ -52,10 +34,10 @@ def close_reasoning_on_eos(append_token_id: Callable[..., None]) -> Callable[...
     def append(
         sequence: Sequence, token_id: int, logprobs: dict[int, Any], *args: Any, **options: Any
     ) -> None:
-        watch = getattr(sequence, "reasoning_tracker", None)
-        if watch and watch.is_too_early(token_id, sequence):
+        tracker = getattr(sequence, "reasoning_tracker", None)
+        if tracker and tracker.ends_unanswered(token_id, sequence):
             others = {token: entry for token, entry in logprobs.items() if token != token_id}
-            token_id, logprobs = watch.closing, {**others, watch.closing: logprobs[token_id]}
+            token_id, logprobs = tracker.closing, {**others, tracker.closing: logprobs[token_id]}
         append_token_id(sequence, token_id, logprobs, *args, **options)
 
     return append
@@ -64,10 +46,10 @@ def close_reasoning_on_eos(append_token_id: Callable[..., None]) -> Callable[...
 def stop_only_in_content(check_stop_strings: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(check_stop_strings)
     def check(seq: Sequence, new_char_count: int, *args: Any, **options: Any) -> Any:
-        watch, text = getattr(seq, "reasoning_tracker", None), seq.output_text
-        if not (watch and watch.has_stops):
+        tracker, text = getattr(seq, "reasoning_tracker", None), seq.output_text
+        if not (tracker and tracker.has_stops):
             return check_stop_strings(seq, new_char_count, *args, **options)
-        start = watch.start_of_answer(text)
+        start = tracker.start_of_answer(text)
         if start is None:
             return None
         seq.output_text = text[start:]
@@ -79,35 +61,39 @@ def stop_only_in_content(check_stop_strings: Callable[..., Any]) -> Callable[...
 
 
 class _ReasoningTracker:
-    """It keeps no position, so all of a request's choices share one."""
+    """A tracker keeps no position, so all of a request's choices share one."""
 
-    def __init__(self, mark: ReasoningParams, engine: LLMEngine, group: SequenceGroup) -> None:
+    def __init__(self, wanted: ReasoningParams, engine: LLMEngine, group: SequenceGroup) -> None:
         params = group.sampling_params
-        self._mark, self.has_stops = mark, bool(params.stop)
+        self._wanted, self.has_stops = wanted, bool(params.stop)
         self._tokenizer = engine.get_tokenizer(group.lora_request)
-        self.closing, *more = self._tokenizer.encode(_CLOSE, add_special_tokens=False)
-        # An ordinary token among the request's stop_token_ids is its own wish, not the model's.
-        self._ends = {*params.all_stop_token_ids} & {*self._tokenizer.all_special_ids}
-        # Under multi-step scheduling the card has gone on from the token that was sampled.
+        self.closing, *more = self._tokenizer.encode(THINK_END, add_special_tokens=False)
+        # An ordinary token in the request's stop_token_ids is the client's choice, and still stops.
+        self._eos_ids = {*params.all_stop_token_ids} & {*self._tokenizer.all_special_ids}
+        # Under multi-step scheduling the worker has already run on from the sampled token.
         if more or params.ignore_eos or engine.scheduler_config.is_multi_step:
-            self._ends = set()
+            self._eos_ids = set()
 
     def __deepcopy__(self, memo: Any) -> _ReasoningTracker:
         return self  # A fork copies its sequence, and must not copy the tokenizer.
 
     def start_of_answer(self, text: str) -> int | None:
         """None while the text is reasoning, or may yet open some."""
-        if not self._mark.thinking and not _OPEN.startswith(text.lstrip()[: len(_OPEN)]):
+        if not self._wanted.thinking and not THINK_START.startswith(
+            text.lstrip()[: len(THINK_START)]
+        ):
             return 0
-        end = text.find(_CLOSE)
-        return None if end < 0 else len(text) - len(text[end + len(_CLOSE) :].lstrip("\n"))
+        end = text.find(THINK_END)
+        return None if end < 0 else len(text) - len(text[end + len(THINK_END) :].lstrip("\n"))
 
-    def is_too_early(self, token: int, sequence: Sequence) -> bool:
+    def ends_unanswered(self, token: int, sequence: Sequence) -> bool:
         """Whether the token would end the output with neither an answer nor a call."""
-        if token not in self._ends:
+        if token not in self._eos_ids:
             return False
         text = self._tokenizer.decode(list(sequence.get_output_token_ids()))
-        if _CLOSE in text or not (self._mark.thinking or text.lstrip().startswith(_OPEN)):
+        if THINK_END in text or not (
+            self._wanted.thinking or text.lstrip().startswith(THINK_START)
+        ):
             return False
-        found, _ = Parser(True, _ANY_TOOL if self._mark.may_call else None).finish("stop", text)
+        found, _ = Parser(True, _ANY_TOOL if self._wanted.may_call else None).finish("stop", text)
         return not found.calls

@@ -17,9 +17,8 @@ from pydantic import (
 )
 from vllm.entrypoints.openai import protocol
 
-from ..allowed_tools import read_allowed_tools
 from ..history import check_parts, checked_messages
-from ..thinking import ThinkingConfig, ThinkingFields
+from ..request_fields import ThinkingConfig, ThinkingFields, read_allowed_tools
 from .chat_utils import current_request
 from .errors import in_plain_words
 from .unknown_fields import ignore
@@ -109,7 +108,7 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         most = request.max_completion_tokens
         if most is not None and request.max_tokens == given.get("max_tokens"):
             request.max_tokens = most
-        if (first := current_request()) and first.messages == request.messages:
+        if (first := current_request.get()) and first.messages == request.messages:
             request._new_fields, request._allowed, request._context = (
                 first._new_fields,
                 first._allowed,

@@ -1,4 +1,4 @@
-"""The vendor's chat handler, with our steps before and after its own."""
+"""The tree's OpenAIServingChat, with our steps before and after its own."""
 
 from __future__ import annotations
 
@@ -8,16 +8,19 @@ import functools
 import sys
 import weakref
 from collections.abc import AsyncIterator
-from typing import Any, Callable, ClassVar
+from typing import Any, Callable
 
 from pydantic import ConfigDict
 from vllm.entrypoints.openai import protocol
 from vllm.entrypoints.openai.serving_chat import OpenAIServingChat
 
 from .. import history
-from ..answers import Rewriter
+from ..events import wants_events
+from ..openai_chat import render_response, render_stream
+from ..response_reader import ResponseReader
 from ..settings import Settings, read_settings
-from . import chat_utils, thread_pool
+from . import thread_pool
+from .chat_utils import current_request
 from .context import ChatContext
 from .engine_outputs import fix_engine_outputs
 from .request import ChatRequest, convert_request
@@ -26,14 +29,14 @@ from .usage import V063TokenCounter
 from .validation import validate_request
 
 
-def chat_class(args: argparse.Namespace, theirs: Any) -> Callable[..., Any]:
-    """`theirs` is the class that the server would use: the vendor's, or a kit's subclass of it."""
+def chat_class(args: argparse.Namespace, base: Any) -> Callable[..., Any]:
+    """`base` is the class that the server would use: the vendor's, or a kit's subclass of it."""
 
-    class LayeredServingChat(ServingChat, theirs):
+    class LayeredServingChat(ServingChat, base):
         pass
 
-    # A handler that makes a request anew, as for each of its choices, must make one of ours.
-    for module in {sys.modules[cls.__module__] for cls in theirs.__mro__}:
+    # A kit's handler may build a new request for each choice, which must be a ChatRequest too.
+    for module in {sys.modules[cls.__module__] for cls in base.__mro__}:
         if module is not protocol and hasattr(module, "ChatCompletionRequest"):
             vars(module)["ChatCompletionRequest"] = ChatRequest
     return functools.partial(LayeredServingChat, settings=read_settings(args))
@@ -60,16 +63,17 @@ class _Response(protocol.ChatCompletionResponse):
 
 
 class _Tokenized(BaseException):
-    """Ends a chat once it has its tokens. The tree's handler would make a 400 of any Exception."""
+    """Stops a /tokenize request at its tokens. The handler would make a 400 of an Exception."""
+
+
+by_engine: weakref.WeakValueDictionary[Any, ServingChat] = weakref.WeakValueDictionary()
 
 
 class ServingChat(ServingBase, OpenAIServingChat):
-    serving: ClassVar[weakref.WeakValueDictionary[Any, ServingChat]] = weakref.WeakValueDictionary()
-
     def __init__(self, *args: Any, settings: Settings, **options: Any) -> None:
         super().__init__(*args, **options)
         self._settings = settings
-        self.serving[self.engine_client] = self
+        by_engine[self.engine_client] = self
         fix_engine_outputs(self.engine_client)
 
     async def create_chat_completion(self, request: Any, *args: Any, **options: Any) -> Any:
@@ -81,12 +85,15 @@ class ServingChat(ServingBase, OpenAIServingChat):
         except ValueError as error:
             return self.create_error_response(str(error))
         create = functools.partial(super().create_chat_completion, request, *args, **options)
-        with chat_utils.handling(request):
+        token = current_request.set(request)
+        try:
             answer = await thread_pool.handle(create, is_slow=bool(request.chat_template))
-        return await self._opened(answer) if self._settings.enabled else answer
+        finally:
+            current_request.reset(token)
+        return await self._open_stream(answer) if request._context.reads_response else answer
 
     async def tokenize(self, request: ChatRequest) -> Any:
-        """For /tokenize: the chat goes its usual way, as far as its tokens."""
+        """For /tokenize: handle the request as a chat, and stop once its prompt is tokenized."""
         request._is_only_tokenized, request.n = True, 1
         if not self.enable_auto_tools:  # Nothing is generated, so no parser is needed.
             request.tool_choice = "none"
@@ -113,11 +120,11 @@ class ServingChat(ServingBase, OpenAIServingChat):
             **({} if switch is None else {"enable_thinking": switch}),
             **(request.chat_template_kwargs or {}),
         }
-        if "tokenize" in request.chat_template_kwargs:  # It would skip every check of the prompt.
+        if "tokenize" in request.chat_template_kwargs:  # The prompt would skip its checks.
             raise ValueError("chat_template_kwargs can't hold `tokenize`.")
         request._context = ChatContext(request, self._settings, tokenizer)
         if request._context.tools:
-            request.tool_choice = "auto"  # The vendor's code refuses "required".
+            request.tool_choice = "auto"  # 0.6.3 refuses "required".
 
     def _tokenize_prompt_input(
         self, request: ChatRequest, tokenizer: Any, prompt_input: str, *args: Any, **options: Any
@@ -130,7 +137,7 @@ class ServingChat(ServingBase, OpenAIServingChat):
             raise ValueError(
                 f"max_tokens is {request.max_tokens}, but must be from 1 to {self.max_model_len}."
             )
-        if request._is_only_tokenized:  # The tree holds this kind of request to no window.
+        if request._is_only_tokenized:  # This request type has no max_model_len check.
             text = protocol.TokenizeCompletionRequest(model=request.model, prompt="")
             inputs = tokenize(text, tokenizer, prompt_input, *args, **options)
             raise _Tokenized(inputs["prompt_token_ids"])
@@ -144,52 +151,45 @@ class ServingChat(ServingBase, OpenAIServingChat):
 
     def chat_completion_stream_generator(self, *args: Any, **options: Any) -> Any:
         generate = functools.partial(super().chat_completion_stream_generator, *args, **options)
-        answer = _Answer(self, generate)
-        events, wanted = answer.generate(), answer.request.stream_options
-        if not self._settings.enabled:
-            return events
-        if not (wanted and wanted.include_usage):
-            return answer.rewriter.stream(events)
-        # The vendor's model has this on by default, and OpenAI has no such thing.
-        is_running = wanted.model_dump(exclude_unset=True).get("continuous_usage_stats")
-        return answer.rewriter.stream(events, answer.usage.so_far if is_running else lambda: None)
+        request, reader, lines = self._run(generate)
+        if not request._context.reads_response:
+            return lines
+        chunks = reader.read_stream(lines)
+        if request.stream_options and request.stream_options.include_usage:
+            chunks = reader.counter.add_usage(chunks, request.stream_options)
+        return chunks if wants_events() else render_stream(chunks)
 
     async def chat_completion_full_generator(self, *args: Any, **options: Any) -> Any:
         generate = functools.partial(super().chat_completion_full_generator, *args, **options)
-        answer = _Answer(self, generate)
-        response = await answer.generate()
-        if not (self._settings.enabled and isinstance(response, protocol.ChatCompletionResponse)):
+        request, reader, coming = self._run(generate)
+        response = await coming
+        is_answer = isinstance(response, protocol.ChatCompletionResponse)
+        if not (is_answer and request._context.reads_response):
             return response
-        return _Response(**answer.rewriter.whole(response.model_dump()))
+        chunk = reader.read_response(response.model_dump())
+        return chunk if wants_events() else _Response(**render_response(chunk))
 
+    def _run(self, generate: functools.partial[Any]) -> tuple[ChatRequest, Any, Any]:
+        """Call one of the tree's two generators, with the tree's own parsing switched off.
 
-class _Answer:
-    """A call of one of the tree's two generators, to be made with its own parsing switched off.
-
-    The arguments that matter are known by their types, whatever their names and places.
-    """
-
-    def __init__(self, handler: ServingChat, call: functools.partial[Any]) -> None:
-        self._call = call
-        given = (*call.args, *call.keywords.values())
-        request: ChatRequest = next(v for v in given if isinstance(v, ChatRequest))
-        self.request = request
-        turn, last = request._context, request.messages[-1]
-        is_echoed = request.echo and last["role"] == handler.get_chat_request_role(request)
-        self.usage = V063TokenCounter(turn.tokenizer)
-        self.rewriter = Rewriter(
-            turn.new_parser,
-            self.usage,
-            parallel=turn.is_parallel,
-            shows_reasoning=request._new_fields.include_reasoning,
+        Kits rename and reorder the arguments, so those that matter are found by their types.
+        """
+        given = (*generate.args, *generate.keywords.values())
+        request: ChatRequest = next(value for value in given if isinstance(value, ChatRequest))
+        context, last = request._context, request.messages[-1]
+        is_echoed = request.echo and last["role"] == self.get_chat_request_role(request)
+        reader = ResponseReader(
+            context.new_parser,
+            V063TokenCounter(context.tokenizer),
+            parallel_tool_calls=context.is_parallel,
+            include_reasoning=request._new_fields.include_reasoning,
             echo=history.text_of(last) if is_echoed else "",
         )
 
-    def generate(self) -> Any:
-        options = {name: self._adapted(value) for name, value in self._call.keywords.items()}
-        return self._call.func(*map(self._adapted, self._call.args), **options)
+        def adapt(value: Any) -> Any:
+            if isinstance(value, AsyncIterator):
+                return reader.counter.watch(value)
+            return context.request_for_vllm(request) if value is request else value
 
-    def _adapted(self, argument: Any) -> Any:
-        if argument is self.request:
-            return self.request._context.request_for_vllm(self.request)
-        return self.usage.counting(argument) if isinstance(argument, AsyncIterator) else argument
+        options = {name: adapt(value) for name, value in generate.keywords.items()}
+        return request, reader, generate.func(*map(adapt, generate.args), **options)

@@ -1,4 +1,4 @@
-"""What all of our handlers change in the tree's."""
+"""What our handlers all change in the tree's OpenAIServing."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from . import thread_pool
 from .errors import with_code
 from .tokenizer import guarded
 
-_MAX_TOKENIZED = 2**20  # Of a text that needn't fit the window.
+_MAX_TOKENIZED = 2**20  # Tokens in a text that needn't fit max_model_len.
 
 
 class ServingBase(OpenAIServing):
     def create_error_response(self, *args: Any, **options: Any) -> Any:
         return with_code(super().create_error_response(*args, **options))
 
-    async def _opened(self, answer: Any) -> Any:
+    async def _open_stream(self, answer: Any) -> Any:
         if not isinstance(answer, AsyncIterator):
             return answer
         stream = await open_stream(answer)

@@ -1,4 +1,4 @@
-"""The vendor's handlers of /tokenize, /detokenize and /v1/embeddings."""
+"""The tree's handlers of /tokenize, /detokenize and /v1/embeddings."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from vllm.transformers_utils.tokenizer import MistralTokenizer
 
 from . import thread_pool
 from .request import ChatRequest
-from .serving_chat import ServingChat
+from .serving_chat import by_engine
 from .serving_engine import ServingBase
 
 
@@ -20,12 +20,12 @@ class ServingTokenization(ServingBase, OpenAIServingTokenization):
     async def create_tokenize(self, request: Any, *args: Any, **options: Any) -> Any:
         if isinstance(request, ChatRequest):
             if not isinstance(await self.engine_client.get_tokenizer(None), MistralTokenizer):
-                return await ServingChat.serving[self.engine_client].tokenize(request)
-            # That tokenizer renders straight to tokens, past the step where a chat is stopped.
+                return await by_engine[self.engine_client].tokenize(request)
+            # This tokenizer renders straight to tokens, past the step where a chat is stopped.
             known = set(protocol.TokenizeChatRequest.model_fields)
             request = protocol.TokenizeChatRequest(**request.model_dump(include=known))
         create = functools.partial(super().create_tokenize, request, *args, **options)
-        return await self._handled(create)
+        return await self._run(create)
 
     async def create_detokenize(self, request: Any, *args: Any, **options: Any) -> Any:
         tokenizer = await self.engine_client.get_tokenizer(None)
@@ -36,12 +36,12 @@ class ServingTokenization(ServingBase, OpenAIServingTokenization):
                     f"Token {token} is not in the vocabulary of {size}."
                 )
         create = functools.partial(super().create_detokenize, request, *args, **options)
-        return await self._handled(create)
+        return await self._run(create)
 
-    async def _handled(self, create: functools.partial[Any]) -> Any:
+    async def _run(self, create: functools.partial[Any]) -> Any:
         try:
             return await thread_pool.handle(create)
-        except ValueError as error:  # The tree's own expects none.
+        except ValueError as error:  # The tree's handlers let these through as a 500.
             return self.create_error_response(str(error))
 
 

@@ -1,22 +1,23 @@
-"""Count a request's tokens from the engine's own outputs."""
+"""Count a request's tokens from the engine's outputs, since 0.6.3 miscounts several choices."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Callable
 
-from ..usage import TokenCounter
+from ..events import Chunk, Done, Json
+from ..usage import TokenCounter, token_counts
 
 if TYPE_CHECKING:
     from vllm.outputs import RequestOutput
 
 
 def record_cached_tokens(schedule: Callable[..., Any]) -> Callable[..., Any]:
-    """For the scheduler. A request's metrics go out with each of its outputs."""
+    """Decorates Scheduler.schedule. A request's metrics reach the server with each output."""
 
     @functools.wraps(schedule)
-    def schedule_and_note(scheduler: Any, *args: Any, **options: Any) -> Any:
+    def schedule_and_record(scheduler: Any, *args: Any, **options: Any) -> Any:
         step = schedule(scheduler, *args, **options)
         for index, metadata in enumerate(step[0]):
             metrics = step[1].scheduled_seq_groups[index].seq_group.metrics
@@ -25,34 +26,38 @@ def record_cached_tokens(schedule: Callable[..., Any]) -> Callable[..., Any]:
                 metrics.cached_tokens = blocks * scheduler.cache_config.block_size
         return step
 
-    return schedule_and_note
+    return schedule_and_record
 
 
 class V063TokenCounter(TokenCounter):
-    def __init__(self, tokenizer: Any) -> None:
-        super().__init__(tokenizer)
-        self._prompt = 0
-        self._cached = 0
+    _prompt_tokens = _cached_tokens = 0
 
-    def so_far(self) -> dict[str, Any]:
-        completion = sum(map(len, self._choices.values()))
-        return {
-            "prompt_tokens": self._prompt,
-            "completion_tokens": completion,
-            "total_tokens": self._prompt + completion,
-        }
+    async def add_usage(self, chunks: AsyncIterator[Chunk], options: Any) -> AsyncIterator[Chunk]:
+        """Honour the request's `stream_options`, which the tree's generator wasn't shown."""
+        # 0.6.3 has this on by default, and OpenAI has no such option.
+        is_continuous = options.model_dump(exclude_unset=True).get("continuous_usage_stats")
+        last: Json = {}
+        async for chunk in chunks:
+            if chunk.extras.get("choices"):
+                chunk.extras["usage"] = self._counts() if is_continuous else None
+            elif "choices" in last and any(isinstance(event, Done) for event in chunk.events):
+                yield self.with_total(Chunk([], {**last, "choices": [], "usage": {}}))
+            last = chunk.extras or last
+            yield chunk
 
-    def final(self, usage: dict[str, Any], reasoned: Collection[int]) -> dict[str, Any]:
-        """The vendor's counts are wrong for several choices, so only its other fields are kept."""
+    def _counts(self) -> Json:
+        return token_counts(self._prompt_tokens, sum(map(len, self._token_ids.values())))
+
+    def _total(self, usage: Json) -> Json:
         from vllm.entrypoints.openai.protocol import UsageInfo  # The scheduler imports this file.
 
-        ours = {**self.so_far(), "prompt_tokens_details": {"cached_tokens": self._cached}}
-        total = super().final({**usage, **ours}, reasoned)
-        if "reasoning_tokens" in UsageInfo.model_fields:  # Where some kits' clients read it.
+        cached = {"prompt_tokens_details": {"cached_tokens": self._cached_tokens}}
+        total = super()._total({**usage, **self._counts(), **cached})
+        if "reasoning_tokens" in UsageInfo.model_fields:  # Some kits' clients read it there.
             total["reasoning_tokens"] = total["completion_tokens_details"].get("reasoning_tokens")
         return total
 
-    def _note(self, result: RequestOutput) -> None:
-        super()._note(result)
-        self._prompt = len(result.prompt_token_ids or ()) or self._prompt
-        self._cached = getattr(result.metrics, "cached_tokens", 0)
+    def _add(self, result: RequestOutput) -> None:
+        super()._add(result)
+        self._prompt_tokens = len(result.prompt_token_ids or ()) or self._prompt_tokens
+        self._cached_tokens = getattr(result.metrics, "cached_tokens", 0)

@@ -1,8 +1,10 @@
-"""Refuse what the vendor's code would take, and then answer with garbage or a 500."""
+"""Refuse what 0.6.3 would accept, and then answer with garbage or a 500."""
 
 from __future__ import annotations
 
 from typing import Any
+
+from ..request_fields import GUIDED_FIELDS, has_response_format
 
 _RANGES = {
     "temperature": (0, 10_000),
@@ -13,9 +15,8 @@ _RANGES = {
     "n": (1, 2**31),
     "best_of": (1, 2**31),
 }
-GUIDED_FIELDS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
-_MAX_STOPS = 1024  # The engine seeks each after every token.
-# The vendor's beam search would ignore these, or fail on them.
+_MAX_STOPS = 1024  # The engine searches for each stop string after every token.
+# 0.6.3's beam search would ignore these, or fail on them.
 _NOT_FOR_BEAMS = (
     *("echo", "stop", "stop_token_ids", "min_tokens", "logit_bias", "allowed_token_ids"),
     *GUIDED_FIELDS,
@@ -39,31 +40,27 @@ def validate_request(request: Any) -> None:
 
 
 def _check_masks(request: Any) -> None:
-    """Two that leave no token between them make the sampler's probabilities NaN."""
+    """Two masks on the logits that leave no token between them make the probabilities NaN."""
     allowed = getattr(request, "allowed_token_ids", None)
-    is_held = _has_format(request) or any(
+    is_guided = has_response_format(request) or any(
         getattr(request, name, None) for name in (*GUIDED_FIELDS, "named_tool")
     )
-    if is_held and allowed is not None:
+    if is_guided and allowed is not None:
         raise ValueError("allowed_token_ids can't be combined with a format or a grammar.")
-    if is_held and request.min_tokens > 1:
+    if is_guided and request.min_tokens > 1:
         raise ValueError("min_tokens can't be kept under a format, a grammar or a tool call.")
     if allowed and request.min_tokens and {*allowed} <= {*(request.stop_token_ids or ())}:
         raise ValueError("min_tokens can't be kept, since each allowed token is a stop token.")
 
 
-def _has_format(request: Any) -> bool:
-    return bool(request.response_format and request.response_format.type != "text")
-
-
 def _check_beam_search(request: Any) -> None:
-    wishes = {
+    features = {
         **{name: getattr(request, name, None) for name in _NOT_FOR_BEAMS},
         "a named tool": getattr(request, "named_tool", None),
         "logprobs": request.logprobs is not None and request.logprobs is not False,
         "prompt_logprobs": request.prompt_logprobs is not None,
-        "response_format": _has_format(request),
+        "response_format": has_response_format(request),
         "max_tokens below 1": request.max_tokens is not None and request.max_tokens < 1,
     }
-    for wish in filter(wishes.get, wishes):
-        raise ValueError(f"Beam search doesn't work with {wish}.")
+    for feature in filter(features.get, features):
+        raise ValueError(f"Beam search doesn't work with {feature}.")

@@ -15,14 +15,14 @@ from typing import Any
 _cancelling: set[asyncio.Future[None]] = set()  # The loop holds a task only weakly.
 
 
-async def abort_on_exit(results: Any, events: AsyncIterator[str]) -> AsyncIterator[str]:
-    """The events. However they end, the engine's `results` end too."""
+async def abort_on_exit(results: Any, stream: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    """Pass the stream on. However it ends, cancel the engine's `results`."""
     try:
-        async for event in events:
-            yield event
+        async for item in stream:
+            yield item
     finally:
         if inspect.isasyncgen(results):
-            task = asyncio.ensure_future(_cancel(results))  # This task may no longer wait.
+            task = asyncio.ensure_future(_cancel(results))  # A cancelled task can't await.
             _cancelling.add(task)
             task.add_done_callback(_cancelling.discard)
 

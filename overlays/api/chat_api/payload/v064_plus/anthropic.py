@@ -1,47 +1,35 @@
-"""What the release's handler of `/v1/messages` needs of a chat's answer, which it converts."""
+"""Suit an answer to the release's own `/v1/messages`, which converts it from OpenAI's format."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import Any
 
-from ..answers import Json, event_of
+from ..events import Chunk, Json
 from ..history import closed_arguments
 
+_FROM_EVENTS = ("reasoning", "reasoning_content", "tool_calls")
 
-def is_anthropics(handler: Any) -> bool:
+
+def is_messages_handler(handler: Any) -> bool:
     return hasattr(handler, "message_stream_converter")
 
 
 def close_calls(body: Json) -> None:
-    """It loads each call's arguments, even those that `max_tokens` cut."""
+    """The converter loads each call's arguments as JSON, even those that `max_tokens` cut."""
     for choice in body["choices"]:
         for call in choice["message"].get("tool_calls") or ():
             call["function"]["arguments"] = closed_arguments(call["function"]["arguments"])
 
 
-async def piecemeal(events: AsyncIterator[str]) -> AsyncIterator[str]:
-    """It reads one thing from each chunk, and drops the rest."""
-    async for event in events:
-        chunk = json.loads(event.removeprefix("data: ")) if event.startswith("data: {") else {}
-        if not chunk.get("choices"):
-            yield event
-        for choice in chunk.get("choices", ()):
-            for delta in filter(None, _deltas(choice["delta"])):
-                piece = {**choice, "delta": delta, "finish_reason": None}
-                yield event_of({**chunk, "choices": [piece]})
-            if choice.get("finish_reason"):
-                yield event_of({**chunk, "choices": [{**choice, "delta": {}}]})
-
-
-def _deltas(delta: Json) -> Iterator[Json]:
-    yield {key: value for key, value in delta.items() if key not in ("content", "tool_calls")}
-    if delta.get("content"):
-        yield {"content": delta["content"]}
-    for call in delta.get("tool_calls") or ():
-        function = call.get("function") or {}
-        if call.get("id"):
-            yield {"tool_calls": [{**call, "function": {**function, "arguments": ""}}]}
-        if text := function.get("arguments"):
-            yield {"tool_calls": [{"index": call["index"], "function": {"arguments": text}}]}
+async def one_event_each(chunks: AsyncIterator[Chunk]) -> AsyncIterator[Chunk]:
+    """The converter reads one thing from each chunk and drops the rest, so split the chunks."""
+    async for chunk in chunks:
+        if not chunk.extras.get("choices"):
+            yield chunk
+        for choice in chunk.extras.get("choices", ()):
+            role = {key: value for key, value in choice["delta"].items() if key not in _FROM_EVENTS}
+            own = [[e] for e in chunk.events if getattr(e, "choice", None) == choice["index"]]
+            for events in [[], *own] if role else own:
+                piece = {**choice, "delta": {} if events else role, "finish_reason": None}
+                yield Chunk(events, {**chunk.extras, "choices": [piece]})

@@ -1,4 +1,4 @@
-"""Which part of one answer we parse, and how the release is kept from parsing that part too."""
+"""Decide for one chat which parts we parse, and keep the release from parsing those too."""
 
 from __future__ import annotations
 
@@ -10,15 +10,14 @@ from typing import Any, Callable
 
 from vllm._overlays.qwen3_output import Parser, starts_thinking
 
-from ..answers import Rewriter
+from ..events import wants_events
+from ..request_fields import GUIDED_FIELDS, has_response_format
+from ..response_reader import ResponseReader
 from ..settings import Settings
 from ..usage import TokenCounter
 from .per_choice import response_per_choice, stream_per_choice
 
-_GUIDED_FIELDS = (
-    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
-    *("structural_tag", "structured_outputs"),
-)
+_GUIDED_FIELDS = (*GUIDED_FIELDS, "structural_tag", "structured_outputs")
 _TAIL = 1024  # Tokens at the end of a prompt, in which to look for the last turn.
 
 
@@ -29,52 +28,53 @@ class ChatContext:
         self._call = call
         self._handler, self._request = call.args[0], call.arguments["request"]
         request = self._request
-        is_free = request.tool_choice in ("auto", "none", None)
-        # A call that must come is held to their grammar, in their format, so they parse it.
+        is_optional = request.tool_choice in ("auto", "none", None)
+        # A required or named call follows vLLM's grammar, in vLLM's format, so vLLM parses it.
         is_auto = settings.parses_calls and request.tool_choice in ("auto", None)
         self._tools = [tool.model_dump() for tool in request.tools or ()] if is_auto else []
-        self._calls_are_theirs = request.tools and not (settings.parses_calls and is_free)
+        self._vllm_parses_calls = request.tools and not (settings.parses_calls and is_optional)
         # Before 0.9, a grammar holds from the first token, and leaves no room for reasoning.
-        waits = settings.engine_knows_reasoning
-        self._reasons = settings.parses_reasoning and (waits or (is_free and not _is_held(request)))
-        self._they_split = self._reasons and not is_free
+        may_think = settings.grammar_waits_for_reasoning or (
+            is_optional and not _is_guided(request)
+        )
+        self._parses_reasoning = settings.parses_reasoning and may_think
+        self._vllm_splits_reasoning = self._parses_reasoning and not is_optional
         self._thinking: bool | None = None
         self._has_prompt = False
-        self._is_apart = settings.enabled and self._calls_are_theirs and (request.n or 1) > 1
+        self.is_per_choice = settings.enabled and self._vllm_parses_calls and (request.n or 1) > 1
 
-        self.is_ours = bool(self._tools or self._reasons)
-        self._tokens = TokenCounter(call.arguments["tokenizer"])
-        is_set = "parallel_tool_calls" in request.model_fields_set  # Its default was once false.
-        self.rewriter = Rewriter(
-            lambda: Parser(self._thinking if self._reasons else False, self._tools),
-            self._tokens,
-            parallel=not is_set or request.parallel_tool_calls is not False,
-            shows_reasoning=getattr(request, "include_reasoning", True),
+        self.reads_response = bool(self._tools or self._parses_reasoning or wants_events())
+        is_set = "parallel_tool_calls" in request.model_fields_set  # Once false by default.
+        self.reader = ResponseReader(
+            lambda: Parser(self._thinking if self._parses_reasoning else False, self._tools),
+            TokenCounter(call.arguments["tokenizer"]),
+            parallel_tool_calls=not is_set or request.parallel_tool_calls is not False,
+            include_reasoning=getattr(request, "include_reasoning", True),
         )
 
     def run(self, generate: Callable[..., Any]) -> Any:
         arguments = self._call.arguments
-        if self.is_ours:
+        if self.reads_response:
             results = self._reading_prompt(arguments["result_generator"])
-            arguments["result_generator"] = self._tokens.counting(results)
+            arguments["result_generator"] = self.reader.counter.watch(results)
         if self._tools:
             arguments["request"] = self._request.model_copy(update={"tool_choice": "none"})
-        if self._reasons and not self._they_split:
-            self._switch_off_their_reasoning()
-        if self._they_split and self._request.stream:
-            self._show_them_the_tag()
-        if not self._is_apart:
-            return self._answer(generate, {}, arguments["result_generator"])
-        apart = stream_per_choice if self._request.stream else response_per_choice
-        one = functools.partial(self._answer, generate, {"n": 1})
-        return apart(one, arguments["result_generator"], self._request.n)
+        if self._parses_reasoning and not self._vllm_splits_reasoning:
+            self._disable_vllm_reasoning_parser()
+        if self._vllm_splits_reasoning and self._request.stream:
+            self._tag_streamed_text()
+        if not self.is_per_choice:
+            return self._generate(generate, {}, arguments["result_generator"])
+        per_choice = stream_per_choice if self._request.stream else response_per_choice
+        one = functools.partial(self._generate, generate, {"n": 1})
+        return per_choice(one, arguments["result_generator"], self._request.n)
 
-    def _answer(
+    def _generate(
         self, generate: Callable[..., Any], changes: dict[str, Any], results: AsyncIterator[Any]
     ) -> Any:
         request = self._call.arguments["request"].model_copy(update=changes)
-        if self._they_split and not request.stream:
-            results = self._ready_for_their_split(results, request)
+        if self._vllm_splits_reasoning and not request.stream:
+            results = self._tag_outputs(results, request)
         call = self._call.signature.bind(*self._call.args, **self._call.kwargs)
         call.arguments.update(request=request, result_generator=results)
         return generate(*call.args, **call.kwargs)
@@ -87,45 +87,43 @@ class ChatContext:
                 self._thinking, self._has_prompt = starts_thinking(text), True
             yield result
 
-    async def _ready_for_their_split(
-        self, results: AsyncIterator[Any], request: Any
-    ) -> AsyncIterator[Any]:
+    async def _tag_outputs(self, results: AsyncIterator[Any], request: Any) -> AsyncIterator[Any]:
         async for result in results:
             for output in result.outputs if self._thinking else ():
                 if output.finish_reason == "length" and "</think>" not in output.text:
-                    request.tool_choice = "none"  # They would take the reasoning for the call.
+                    request.tool_choice = "none"  # vLLM would take the reasoning for the call.
                 else:
                     output.text = _tagged(output.text)
             yield result
 
-    def _show_them_the_tag(self) -> None:
-        """Up to 0.11.0, they seek a streamed call that is required by splitting the text so far."""
-        theirs: Any = getattr(self._handler, "reasoning_parser", None)
-        if not hasattr(theirs, "extract_reasoning_content"):
+    def _tag_streamed_text(self) -> None:
+        """Up to 0.11.0, vLLM finds a required call by splitting the text so far at `</think>`."""
+        base: Any = getattr(self._handler, "reasoning_parser", None)
+        if not hasattr(base, "extract_reasoning_content"):
             return
 
         def split(parser: Any, text: str, request: Any) -> Any:
             text = _tagged(text) if self._thinking else text
-            return theirs.extract_reasoning_content(parser, text, request)
+            return base.extract_reasoning_content(parser, text, request)
 
         methods = {"extract_reasoning_content": split}
-        self._own_handler().reasoning_parser = type(theirs.__name__, (theirs,), methods)
+        self._copy_handler().reasoning_parser = type(base.__name__, (base,), methods)
 
-    def _own_handler(self) -> Any:
-        """A copy for this answer, since other requests are using the handler."""
+    def _copy_handler(self) -> Any:
+        """Give this call its own copy of the handler, which other requests are using."""
         arguments, handler = self._call.arguments, copy.copy(self._handler)
         arguments[next(iter(arguments))] = handler
         return handler
 
-    def _switch_off_their_reasoning(self) -> None:
-        arguments, handler = self._call.arguments, self._own_handler()
+    def _disable_vllm_reasoning_parser(self) -> None:
+        arguments, handler = self._call.arguments, self._copy_handler()
         handler.reasoning_parser = handler.reasoning_parser_cls = None
         if "reasoning_parser" in arguments:
             arguments["reasoning_parser"] = None
 
-        # The newest have one parser for both jobs.
+        # The newest releases have one parser class for both reasoning and calls.
         both = getattr(handler, "parser_cls", None)
-        if both and self._calls_are_theirs:
+        if both and self._vllm_parses_calls:
             handler.parser_cls = type(both.__name__, (both,), {"reasoning_parser_cls": None})
         else:
             handler.parser_cls = None
@@ -135,10 +133,9 @@ class ChatContext:
 
 
 def _tagged(text: str) -> str:
-    """Up to 0.16, their parser needs to see the tag that the prompt has."""
+    """Up to 0.16, vLLM's reasoning parser needs the `<think>` that only the prompt has."""
     return "<think>" + text.removeprefix("<think>")
 
 
-def _is_held(request: Any) -> bool:
-    has_format = request.response_format and request.response_format.type != "text"
-    return bool(has_format or any(getattr(request, name, None) for name in _GUIDED_FIELDS))
+def _is_guided(request: Any) -> bool:
+    return has_response_format(request) or any(getattr(request, n, None) for n in _GUIDED_FIELDS)

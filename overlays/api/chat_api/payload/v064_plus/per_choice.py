@@ -1,17 +1,18 @@
 """Let the release answer each choice as a request of its own, and put the answers together.
 
-Its generators keep one parser for all the choices, and number a call as its choice is numbered.
+vLLM's generators keep one parser for all the choices, and number a call as its choice is numbered.
 """
 
 from __future__ import annotations
 
 import asyncio
 import copy
-import json
 from collections.abc import AsyncIterator
 from typing import Any, Callable
 
-from ..answers import Json, event_of
+from .. import sse
+from ..events import Json
+from ..usage import token_counts
 
 Generate = Callable[[AsyncIterator[Any]], Any]  # Given the engine's results for one choice.
 
@@ -21,7 +22,7 @@ async def response_per_choice(generate: Generate, results: AsyncIterator[Any], c
     try:
         async for result in results:
             last = result
-    except (asyncio.CancelledError, ValueError) as error:  # Their generator has words for these.
+    except (asyncio.CancelledError, ValueError) as error:  # vLLM's generator reports these.
         last = error
     answers = []
     for index in range(count):
@@ -42,38 +43,41 @@ async def response_per_choice(generate: Generate, results: AsyncIterator[Any], c
 
 async def stream_per_choice(
     generate: Generate, results: AsyncIterator[Any], count: int
-) -> AsyncIterator[str]:
+) -> AsyncIterator[Json | str]:
     queues: list[asyncio.Queue[Any]] = [asyncio.Queue() for _ in range(count)]
-    events: asyncio.Queue[tuple[int, str | None]] = asyncio.Queue()
+    bodies: asyncio.Queue[tuple[int, Json | str | None]] = asyncio.Queue()
 
     async def answer(index: int) -> None:
         try:
-            async for event in generate(_results_of(index, queues[index])):
-                events.put_nowait((index, event))
+            async for line in generate(_results_of(index, queues[index])):
+                bodies.put_nowait((index, sse.load(line)))
         finally:
-            events.put_nowait((index, None))
+            bodies.put_nowait((index, None))
 
     tasks = [asyncio.ensure_future(answer(index)) for index in range(count)]
     sharing = asyncio.ensure_future(_share(results, queues))
     totals: list[Json] = []
     try:
         while count:
-            index, event = await events.get()
-            if event is None:
+            index, body = await bodies.get()
+            if body is None:
                 count -= 1
                 await tasks[index]
-            elif event.startswith("data: {"):
-                chunk = json.loads(event.removeprefix("data: "))
-                if "choices" not in chunk:  # An error, which every choice meets.
-                    yield event
-                    break
-                if not chunk["choices"]:
-                    totals.append(chunk)
-                    continue
-                yield event_of({**chunk, "choices": [{**chunk["choices"][0], "index": index}]})
+            elif isinstance(body, str):
+                continue
+            elif "choices" not in body:  # An error, which every choice meets.
+                yield body
+                break
+            elif body["choices"]:
+                yield {**body, "choices": [{**body["choices"][0], "index": index}]}
+            else:
+                totals.append(body)
         if totals and not count:
-            yield event_of(_summed(totals))
-        yield "data: [DONE]\n\n"
+            usage = totals[0]["usage"]
+            completion = sum(total["usage"]["completion_tokens"] for total in totals)
+            usage.update(token_counts(usage["prompt_tokens"], completion))
+            yield totals[0]
+        yield sse.DONE
     finally:
         for task in (sharing, *tasks):
             task.cancel()
@@ -85,7 +89,7 @@ async def _share(results: AsyncIterator[Any], queues: list[asyncio.Queue[Any]]) 
         async for result in results:
             for queue in queues:
                 queue.put_nowait(result)
-    except Exception as error:  # Each choice's generator reports it.
+    except Exception as error:  # Each choice's generator reports the error.
         end = error
     finally:
         for queue in queues:
@@ -102,10 +106,3 @@ async def _results_of(index: int, queue: asyncio.Queue[Any]) -> AsyncIterator[An
         for output in own.outputs:
             output.index = 0
         yield own
-
-
-def _summed(totals: list[Json]) -> Json:
-    usage = totals[0]["usage"]
-    completion = sum(total["usage"]["completion_tokens"] for total in totals)
-    counts = {"completion_tokens": completion, "total_tokens": usage["prompt_tokens"] + completion}
-    return {**totals[0], "usage": {**usage, **counts}}

@@ -1,4 +1,4 @@
-"""The release's chat handler, with our steps before and after its own."""
+"""The release's OpenAIServingChat, with our steps before and after its own."""
 
 from __future__ import annotations
 
@@ -8,15 +8,17 @@ from typing import Any, Callable
 
 from pydantic import create_model
 
-from .. import history
+from .. import history, sse
+from ..events import wants_events
 from ..keep_alive import kept_alive
-from ..settings import OFF, read_settings
+from ..openai_chat import render_response, render_stream
+from ..settings import DISABLED, read_settings
 from . import anthropic
 from .abort import abort_on_exit
 from .context import ChatContext
 
 _Function = Callable[..., Any]
-_settings = OFF  # Until a server starts. A batch runner never does.
+_settings = DISABLED  # Until a server starts. A batch runner never does.
 
 
 def read_server_args(init_app_state: _Function) -> _Function:
@@ -30,11 +32,11 @@ def read_server_args(init_app_state: _Function) -> _Function:
 
 
 def with_chat_layer(handler: Any) -> Any:
-    """No argument of theirs is named by position, since releases keep adding some."""
+    """The wrappers find vLLM's arguments by name, since releases keep adding some."""
     handler.create_chat_completion = _preparing(handler.create_chat_completion)
     stream, whole = handler.chat_completion_stream_generator, handler.chat_completion_full_generator
-    handler.chat_completion_stream_generator = _rewriting_stream(stream)
-    handler.chat_completion_full_generator = _rewriting_whole(whole)
+    handler.chat_completion_stream_generator = _rendering_stream(stream)
+    handler.chat_completion_full_generator = _rendering_response(whole)
     return handler
 
 
@@ -55,35 +57,40 @@ def _preparing(create: _Function) -> _Function:
     return prepared
 
 
-def _rewriting_stream(generate: _Function) -> _Function:
+def _rendering_stream(generate: _Function) -> _Function:
     @functools.wraps(generate)
-    def rewritten(self: Any, *args: Any, **options: Any) -> Any:
+    def render(self: Any, *args: Any, **options: Any) -> Any:
         call = _bound(generate, self, *args, **options)
-        results, turn = call.arguments["result_generator"], ChatContext(_settings, call)
-        events = turn.run(generate)
-        if not turn.is_ours:
-            return events
-        # Anthropic's converter takes a comment for a fault, and ends the stream.
-        deliver = anthropic.piecemeal if anthropic.is_anthropics(self) else kept_alive
-        return abort_on_exit(results, deliver(turn.rewriter.stream(events)))
+        results, context = call.arguments["result_generator"], ChatContext(_settings, call)
+        lines = context.run(generate)
+        if not context.reads_response:
+            return (sse.dump(line) async for line in lines) if context.is_per_choice else lines
+        chunks = context.reader.read_stream(lines)
+        if anthropic.is_messages_handler(self):  # Its converter takes a keep-alive for a fault.
+            return abort_on_exit(results, render_stream(anthropic.one_event_each(chunks)))
+        chunks = kept_alive(chunks, as_events=True)
+        return abort_on_exit(results, chunks if wants_events() else render_stream(chunks))
 
-    return rewritten
+    return render
 
 
-def _rewriting_whole(generate: _Function) -> _Function:
+def _rendering_response(generate: _Function) -> _Function:
     @functools.wraps(generate)
-    async def rewritten(self: Any, *args: Any, **options: Any) -> Any:
-        turn = ChatContext(_settings, _bound(generate, self, *args, **options))
-        response = await turn.run(generate)
-        if not (turn.is_ours and hasattr(response, "choices")):
+    async def render(self: Any, *args: Any, **options: Any) -> Any:
+        context = ChatContext(_settings, _bound(generate, self, *args, **options))
+        response = await context.run(generate)
+        if not (context.reads_response and hasattr(response, "choices")):
             return response
-        body = turn.rewriter.whole(response.model_dump())
-        if anthropic.is_anthropics(self):
+        chunk = context.reader.read_response(response.model_dump())
+        if wants_events():
+            return chunk
+        body = render_response(chunk)
+        if anthropic.is_messages_handler(self):
             anthropic.close_calls(body)
         parts = {name: _with_attributes(body[name]) for name in ("choices", "usage")}
         return _loosened(response.__class__).model_construct(**{**dict(response), **parts})
 
-    return rewritten
+    return render
 
 
 def _bound(function: _Function, /, *args: Any, **options: Any) -> inspect.BoundArguments:
@@ -91,7 +98,7 @@ def _bound(function: _Function, /, *args: Any, **options: Any) -> inspect.BoundA
 
 
 async def _tokenizer(handler: Any) -> Any:
-    """Up to 0.14 the engine has it, at first by LoRA adapter, and then the renderer."""
+    """The renderer has the tokenizer. Up to 0.14 the engine had it, at first by LoRA adapter."""
     if renderer := getattr(handler, "renderer", None):
         return renderer.tokenizer
     get = handler.engine_client.get_tokenizer
@@ -100,7 +107,7 @@ async def _tokenizer(handler: Any) -> Any:
 
 @functools.cache
 def _loosened(response: Any) -> Any:
-    """Their class has no place for some of our fields."""
+    """The release's response class has no place for some of our fields."""
     loose: dict[str, Any] = {"choices": (list[Any], ...), "usage": (Any, ...)}
     return create_model(response.__name__, __base__=response, **loose)
 

@@ -8,7 +8,6 @@ import pytest
 
 from overlays.lib.grammar.payload import (
     JsonAnswer,
-    Matcher,
     ToolCalls,
     Unsupported,
     Vocabulary,
@@ -17,6 +16,7 @@ from overlays.lib.grammar.payload import (
     token_bytes,
     vocabulary,
 )
+from overlays.lib.grammar.payload.expressions import DEAD
 from tests.overlays.grammar.schemas import CASES, STRING
 from tests.overlays.grammar.walking import TOKENS, VOCABULARY, state_after, walk
 
@@ -30,11 +30,10 @@ SPECS = [
 
 
 @pytest.mark.parametrize("spec", SPECS)
-def test_a_mask_is_what_advance_allows(spec):
-    matcher = Matcher(spec, VOCABULARY)
-    for state in {state for seed in (0, 1) for state, _ in walk(matcher, random.Random(seed))}:
-        expected = [matcher.advance(state, token) is not None for token in range(len(TOKENS))]
-        assert matcher.allowed(state).tolist() == expected
+def test_a_mask_is_what_a_step_allows(spec):
+    for state in {state for seed in (0, 1) for state, _ in walk(spec, random.Random(seed))}:
+        expected = [VOCABULARY.after(state, token) is not DEAD for token in range(len(TOKENS))]
+        assert VOCABULARY.mask(state).tolist() == expected
 
 
 @pytest.mark.parametrize("spec", SPECS)
@@ -45,30 +44,30 @@ def test_a_spec_survives_pickling_and_shares_its_grammar(spec):
 
 
 def test_the_same_output_gives_the_same_state_and_mask():
-    matcher = Matcher(JsonAnswer(None), VOCABULARY)
+    start, tokens = JsonAnswer(None).grammar(), VOCABULARY
     state = state_after(JsonAnswer(None), '{"')
-    assert matcher.advance(matcher.start, TOKENS.index(b'{"')) == state
-    assert matcher.allowed(state) is matcher.allowed(state)
-    assert not matcher.allowed(state).flags.writeable
+    assert tokens.after(start, TOKENS.index(b'{"')) == state
+    assert tokens.mask(state) is tokens.mask(state)
+    assert not tokens.mask(state).flags.writeable
 
 
 def test_special_empty_and_unknown_tokens_are_never_allowed():
-    matcher = Matcher(ToolCalls(TOOLS, False, True), Vocabulary([b"a", None, b"", b"a"]))
-    assert matcher.allowed(matcher.start).tolist() == [True, False, False, True]
-    assert [matcher.advance(matcher.start, token) for token in (1, 2, 4, -1)] == [None] * 4
+    start, tokens = ToolCalls(TOOLS, False, True).grammar(), Vocabulary([b"a", None, b"", b"a"])
+    assert tokens.mask(start).tolist() == [True, False, False, True]
+    assert [tokens.after(start, token) for token in (1, 2, 4, -1)] == [DEAD] * 4
 
 
 def test_memory_is_bounded_and_states_outlive_the_caches(monkeypatch):
     monkeypatch.setattr(table, "MAX_STATES", 200)
     monkeypatch.setattr(vocabulary, "MAX_MASKS", 4)
-    matcher = Matcher(JsonAnswer({**STRING, "maxLength": 600}), Vocabulary([b'"', b"a"]))
+    start, tokens = JsonAnswer({**STRING, "maxLength": 600}).grammar(), Vocabulary([b'"', b"a"])
     gc.collect()
     before = len(expressions._alive)
-    state = matcher.advance(matcher.start, 0)
+    state = tokens.after(start, 0)
     for _ in range(600):
-        assert matcher.allowed(state).all()
-        state = matcher.advance(state, 1)
-    assert matcher.allowed(state).tolist() == [True, False]
+        assert tokens.mask(state).all()
+        state = tokens.after(state, 1)
+    assert tokens.mask(state).tolist() == [True, False]
     assert len(expressions._alive) - before < 1000
 
 
