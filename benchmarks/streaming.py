@@ -12,7 +12,7 @@ import time
 
 from patcher.client.endpoint import parse_endpoint
 from patcher.client.http import connect
-from patcher.sweep.load import Load
+from patcher.sweep.load import LoadGenerator
 from patcher.sweep.plan import Workload
 from patcher.sweep.prompts import Prompt
 from patcher.sweep.records import Answer
@@ -58,7 +58,7 @@ async def measure(port: int, concurrency: int) -> None:
     prompt = Prompt("", "", [{"role": "user", "content": "Hello"}])
     answers: list[Answer] = []
     async with connect(parse_endpoint(f"127.0.0.1:{port}", None), 60) as client:
-        load = Load(client, "m", Workload(concurrency=concurrency))
+        load = LoadGenerator(client, "m", Workload(concurrency=concurrency))
         await load.ask(prompt)
         seconds = await load.run([prompt] * ROUNDS * concurrency, answers.append)
     if any(answer.completion_tokens != TOKENS for answer in answers):

@@ -20,12 +20,12 @@ def values_in(group: list[str]) -> list[str]:
 
 
 def values_of(words: Sequence[str], flag: str) -> list[str] | None:
-    """Those of its last mention. None if there is none."""
+    """The values that a flag was last given, or None if the flag is absent."""
     return [None, *mentions(words, flag)][-1]
 
 
 def mentions(words: Sequence[str], flag: str) -> Iterator[list[str]]:
-    """The values of each."""
+    """The values that a flag was given, each time that it occurs."""
     for name, group in groups(words):
         if name == flag:
             yield values_in(group)

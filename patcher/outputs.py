@@ -24,7 +24,7 @@ class Output(msgspec.Struct):
 
 
 def read_outputs(path: Path, thinking: bool | None, tools: Path | None) -> list[Output]:
-    """`thinking` and `tools` are for plain text, which can't say them itself."""
+    """The saved outputs in a file. `thinking` and `tools` apply only to plain text."""
     text = read_text(path)
     if path.suffix.lower() in (".jsonl", ".ndjson") or _OPENS_WITH_A_CASE.match(text):
         return [_case(place, fields) for place, fields in json_lines(text, path)]

@@ -43,7 +43,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Patch the tree, all or nothing, then verify it."""
-    # These bring libcst, which `patcher --help` can do without.
+    # The planner imports libcst, which `patcher --help` can do without.
     from patcher.patching import patch
     from patcher.patching.catalog import select
 

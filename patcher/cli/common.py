@@ -82,7 +82,7 @@ class Console:
 
     @contextlib.contextmanager
     def collecting(self, result: dict[str, Any]) -> Iterator[None]:
-        """Meanwhile, what is noted for --json goes there."""
+        """Within the block, put the keys for --json into `result`."""
         whole, self.result = self.result, result
         try:
             yield
@@ -128,7 +128,7 @@ def console(as_json: bool = False, *, stdout_is_taken: bool = False) -> Iterator
     try:
         yield out
     except BrokenPipeError:
-        raise  # click ends quietly on this one.
+        raise  # click exits quietly on a broken pipe.
     except (PatcherError, OSError) as error:
         status = out.fail(error)
     if as_json:
@@ -141,7 +141,7 @@ def console(as_json: bool = False, *, stdout_is_taken: bool = False) -> Iterator
 def terminable() -> Iterator[None]:
     """Treat SIGTERM and SIGHUP like Ctrl-C, so that what we have started is stopped first."""
     wanted = (signal.SIGTERM, signal.SIGHUP)
-    numbers = [n for n in wanted if signal.getsignal(n) != signal.SIG_IGN]  # As nohup leaves it.
+    numbers = [n for n in wanted if signal.getsignal(n) != signal.SIG_IGN]  # nohup ignores SIGHUP.
     previous = [signal.signal(number, signal.default_int_handler) for number in numbers]
     try:
         yield

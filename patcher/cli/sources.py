@@ -66,7 +66,7 @@ class Source:
         return str(self.root or "/" if self.image is None else parse_reference(self.image))
 
     def paired_with(self, other: str) -> tuple["Source", "Source"]:
-        """`other` is a folder or an image. The options of images go with whichever is one."""
+        """This source, and the folder or image `other`. Image options go with the images."""
         if Path(other).is_dir() and other:
             return self, Source(Path(other))
         # Only a tag, a digest or a transport tells an image from a mistyped folder.
@@ -115,5 +115,5 @@ def show_image(out: Console, name: str, stored: "StoredImage", files: "ImageFile
     out.result.update(root=None, recovered=None, image=name, labels=stored.settings.labels or {})
     out.result.update(digest=stored.digest, platform=str(stored.platform))
     out.line(f"{stored.digest}, for {stored.platform}")
-    if known := sum(layer.was_known for layer in files.layers):
+    if known := sum(layer.was_cached for layer in files.layers):
         out.line(f"{known} of its {len(files.layers)} layers were known by their digests")

@@ -20,7 +20,7 @@ from patcher.patching.verify import NotPatched, open_patched, verify
 from patcher.tree.filesystem import Directory, Filesystem
 
 if TYPE_CHECKING:
-    from patcher.image.formats import Settings
+    from patcher.image.formats import ContainerConfig
 
 _Further = Callable[[System, Receipt | None], Check]
 
@@ -77,14 +77,14 @@ def command(
             return
 
         from patcher.cli.launches import launch_verdict, show_launch
-        from patcher.image.formats import Settings
+        from patcher.image.formats import ContainerConfig
         from patcher.image.starting import launch_failure, own_launch
         from patcher.launch import check_launch, read_launch
 
         given = read_launch(launch_file) if launch_file else None
         failure, target, checks = None, None, []
         with subject as (files, further, settings):
-            launch = given or own_launch(settings or Settings(), files)
+            launch = given or own_launch(settings or ContainerConfig(), files)
             try:
                 system, checks = _verify_patch(out, files, further)
                 target = system.target
@@ -103,8 +103,8 @@ def command(
 @contextlib.contextmanager
 def _subject(
     out: Console, source: Source, base: str | None, load: bool, python: Path | None
-) -> Iterator[tuple[Filesystem, _Further | None, "Settings | None"]]:
-    """The tree, the check that only its kind of source allows, and an image's settings."""
+) -> Iterator[tuple[Filesystem, _Further | None, "ContainerConfig | None"]]:
+    """The tree, the extra check that a root or an image allows, and an image's config."""
     if source.image is None:
         if base:
             raise BadInput("--base goes with --image")

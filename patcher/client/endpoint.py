@@ -39,7 +39,7 @@ class Endpoint:
 
 
 def parse_endpoint(text: str, key: str | None, option: str = "--url") -> Endpoint:
-    """Its errors quote nothing: in a broken URL there is no telling which part is the password."""
+    """Errors quote no part of the URL: in a broken one, any part may be the password."""
     key = (key or "").strip()
     if not re.fullmatch(r"[ -~]*", key):
         raise BadInput("The API key has a character that an HTTP header can't hold")

@@ -14,12 +14,12 @@ class Fault(Exception):
         self.repeat = ""  # The command that sends the request again.
 
 
-class Silence(Fault):
+class NoResponse(Fault):
     """No whole response came, so the server may be gone."""
 
 
 class Skip(Exception):
-    """The check can't apply, for want of something in the server, its model or this run."""
+    """The check can't apply, because the server, its model or this run lacks something."""
 
     def __init__(self, owner: Owner, reason: str) -> None:
         super().__init__(reason)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import httpx
 
 from patcher.client.endpoint import Endpoint
-from patcher.client.faults import Fault, Silence, Skip
+from patcher.client.faults import Fault, NoResponse, Skip
 from patcher.client.wire import Json
 from patcher.errors import BadInput
 
@@ -32,7 +32,7 @@ class Request:
     def text(self) -> str | None:
         if not isinstance(self.body, dict):
             return self.body
-        # Half of a surrogate pair, from an earlier answer, goes back as the escape that it was.
+        # Half of a surrogate pair, from an earlier answer, is sent back as a JSON escape.
         return json.dumps(self.body, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
@@ -57,20 +57,20 @@ class Client:
     async def send(self, request: Request) -> Response:
         if response := await self.send_for(request, self.timeout):
             return response
-        raise Silence(f"a whole response within {self.timeout:g} s", "none in that time")
+        raise NoResponse(f"a whole response within {self.timeout:g} s", "none in that time")
 
     async def send_for(self, request: Request, seconds: float) -> Response | None:
-        """Hangs up when the time is over. httpx's own limits start again with every byte."""
+        """The response, or None after `seconds`. httpx's timeouts restart with every byte."""
         try:
             return await asyncio.wait_for(self._exchange(request), seconds)
         except asyncio.TimeoutError:
             return None
         except httpx.HTTPError as error:
-            raise Silence("a whole response", describe(error)) from None
+            raise NoResponse("a whole response", describe(error)) from None
 
     @contextlib.contextmanager
-    def blaming(self, request: Request) -> Iterator[None]:
-        """What goes wrong inside is reported with the command that repeats this request."""
+    def reproducing(self, request: Request) -> Iterator[None]:
+        """Attach the request's curl command to any Fault or Skip that the block raises."""
         try:
             yield
         except (Fault, Skip) as outcome:
@@ -103,7 +103,7 @@ class Client:
 
 @contextlib.asynccontextmanager
 async def connect(endpoint: Endpoint, timeout: float) -> AsyncIterator[Client]:
-    # A new connection for each request: one that the server closed while idle is not its fault.
+    # Each request gets a new connection, so that an idle one's closing isn't taken for a fault.
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
     try:
         http = httpx.AsyncClient(
@@ -122,13 +122,13 @@ async def connect(endpoint: Endpoint, timeout: float) -> AsyncIterator[Client]:
 
 
 def _direct(endpoint: Endpoint, limits: httpx.Limits) -> httpx.AsyncHTTPTransport:
-    """With a transport of its own, a client takes no proxy from the environment."""
+    """A transport that uses no proxy from the environment."""
     # Certificates are slow to load, and no redirect is followed that could need them.
     return httpx.AsyncHTTPTransport(verify=endpoint.url.startswith("https:"), limits=limits)
 
 
 def describe(error: BaseException) -> str:
-    """The innermost error has the system's own words."""
+    """The error's type, and the message of the innermost OSError behind it."""
     kind, words = type(error).__name__, str(error)
     while inner := error.__cause__ or error.__context__:
         error = inner

@@ -17,15 +17,15 @@ _FATAL = re.compile(r"\b[A-Z]\w*(Error|Exception)(: |$)|: error: |Segmentation f
 
 
 @dataclass(frozen=True)
-class Findings:
-    seen: set[str]  # The kernels' lines.
+class LogFindings:
+    seen: set[str]  # Which of the target's kernel lines the log has.
     bad: list[str]
-    # The first errors, since the last is mostly their echo; without any, the log's end.
+    # The log's first errors, since later ones mostly echo them; or, with none, its last lines.
     cause: list[str]
     has_errors: bool
 
 
-def read_log(path: Path, log: Log) -> Findings:
+def read_log(path: Path, log: Log) -> LogFindings:
     wanted = [text for texts in log.kernels.values() for text in texts]
     seen: set[str] = set()
     bad: dict[str, str] = {}
@@ -41,11 +41,11 @@ def read_log(path: Path, log: Log) -> Findings:
             errors.setdefault(line[found.start() :], _quote(number, line, found.start()))
         end = [*end[1 - _SHOWN :], _quote(number, line, 0)]
     cause = list(errors.values()) or list(bad.values())
-    return Findings(seen, list(bad.values()), cause or end, bool(cause))
+    return LogFindings(seen, list(bad.values()), cause or end, bool(cause))
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """A log may be huge and hold any bytes, so it isn't read as users' other files are."""
+    """The log's numbered lines. Unlike a user's file, a log may be huge and hold any bytes."""
     with path.open("rb") as stream:
         is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace", "\n")
@@ -55,7 +55,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _quote(number: int, line: str, position: int) -> str:
-    """A long line is cut between words, so that no part of a secret is left."""
+    """Quote a log line. A long one is cut between words, so that no secret is cut in two."""
     if len(line) > _WIDTH:
         start = line.rfind(" ", 0, max(position - 40, 0)) + 1
         end = line.find(" ", start + _WIDTH)

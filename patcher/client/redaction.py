@@ -26,24 +26,17 @@ class Redactor:
         return _escape(self._hide(_LOGGED_KEY.sub(rf"\1{HIDDEN}", text)))
 
     def excerpt(self, text: str) -> str:
-        """Secrets go first, since a cut through one would leave a part too short to know."""
+        """Redact the text, then shorten it. Cutting first could leave part of a secret."""
         shown = self(text[: 50 * _LONGEST])
         return shown if len(shown) <= _LONGEST else f"{shown[:_LONGEST]} [...]"
 
     def _hide(self, text: str) -> str:
-        spans = sorted(
-            (found.start(), found.start() + len(piece))
-            for piece in self._pieces
-            if piece in text
-            for found in re.finditer(f"(?={re.escape(piece)})", text)
-        )
-        parts: list[str] = []
-        shown_from = 0
-        for start, end in spans:
-            if start > shown_from or not parts:
-                parts += [text[shown_from:start], HIDDEN]
-            shown_from = max(shown_from, end)
-        return "".join(parts) + text[shown_from:]
+        mask = bytearray(len(text))  # 1 for each character of a secret.
+        for piece in (piece for piece in self._pieces if piece in text):
+            for found in re.finditer(f"(?={re.escape(piece)})", text):
+                mask[found.start() : found.start() + len(piece)] = b"\1" * len(piece)
+        runs = (run.span() for run in re.finditer(b"\0+|\1+", mask))
+        return "".join(HIDDEN if mask[start] else text[start:end] for start, end in runs)
 
 
 def _spellings(secret: str) -> set[str]:
@@ -53,5 +46,5 @@ def _spellings(secret: str) -> set[str]:
 
 
 def _escape(text: str) -> str:
-    """In JSON's way, so that a request stays valid. What is left suits terminals and XML."""
+    """Escape control characters as JSON does, so that a quoted request stays valid."""
     return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)

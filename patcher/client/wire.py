@@ -10,7 +10,7 @@ from patcher.client.faults import Fault
 Json = dict[str, Any]
 Name = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=0)]
-Finish = Literal["stop", "length", "tool_calls", "content_filter", "function_call"]
+FinishReason = Literal["stop", "length", "tool_calls", "content_filter", "function_call"]
 _Shape = TypeVar("_Shape")
 
 
@@ -24,7 +24,7 @@ class Models(Struct):
     data: Annotated[list[Model], Meta(min_length=1)]
 
 
-class Details(Struct):
+class TokenDetails(Struct):
     cached_tokens: Count | None = None
     reasoning_tokens: Count | None = None
 
@@ -33,16 +33,16 @@ class Usage(Struct):
     prompt_tokens: Count
     completion_tokens: Count
     total_tokens: Count
-    prompt_tokens_details: Details | None = None
-    completion_tokens_details: Details | None = None
+    prompt_tokens_details: TokenDetails | None = None
+    completion_tokens_details: TokenDetails | None = None
 
     @property
     def cached_tokens(self) -> int:
-        return (self.prompt_tokens_details or Details()).cached_tokens or 0
+        return (self.prompt_tokens_details or TokenDetails()).cached_tokens or 0
 
     @property
     def reasoning_tokens(self) -> int:
-        return (self.completion_tokens_details or Details()).reasoning_tokens or 0
+        return (self.completion_tokens_details or TokenDetails()).reasoning_tokens or 0
 
 
 class Function(Struct):
@@ -50,7 +50,7 @@ class Function(Struct):
     arguments: str | None = None
 
 
-class CallPart(Struct):
+class ToolCall(Struct):
     """A whole call, or a piece of a streamed one."""
 
     index: Count | None = None
@@ -66,25 +66,25 @@ class Message(Struct):
     content: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
-    tool_calls: list[CallPart] | None = None
+    tool_calls: list[ToolCall] | None = None
 
     @property
-    def said(self) -> str:
-        """All that the model wrote in it. The pieces of a stream add up to the whole."""
+    def generated(self) -> str:
+        """The message's reasoning, content and calls, as one text."""
         functions = (call.function for call in self.tool_calls or () if call.function)
         calls = "".join((f.name or "") + (f.arguments or "") for f in functions)
         return (self.reasoning_content or self.reasoning or "") + (self.content or "") + calls
 
 
-class Rival(Struct):
+class TopLogprob(Struct):
     token: str
     logprob: float | None = None
 
 
-class Token(Struct):
+class TokenLogprob(Struct):
     token: str
     logprob: float
-    top_logprobs: list[Rival] | None = None
+    top_logprobs: list[TopLogprob] | None = None
 
     @property
     def alternatives(self) -> list[tuple[str, float]]:
@@ -92,8 +92,8 @@ class Token(Struct):
 
 
 class Logprobs(Struct):
-    content: list[Token] | None = None  # Of a chat.
-    token_logprobs: list[float | None] | None = None  # Of a completion.
+    content: list[TokenLogprob] | None = None  # For chat completions.
+    token_logprobs: list[float | None] | None = None  # For text completions.
 
 
 class Choice(Struct):
@@ -102,10 +102,10 @@ class Choice(Struct):
     delta: Message | None = None
     text: str | None = None
     logprobs: Logprobs | None = None
-    finish_reason: Finish | None = None
+    finish_reason: FinishReason | None = None
 
 
-class Envelope(Struct):
+class Completion(Struct):
     """A whole response, or one chunk of a stream."""
 
     id: Name

@@ -15,7 +15,7 @@ def cache_home() -> Path:
 
 
 def image_cache() -> Path:
-    """The folder of what is known of images. Its name ends with the number of its format."""
+    """The folder that caches images' layers. Its name ends with the number of its format."""
     chosen = os.environ.get("PATCHER_IMAGE_CACHE")
     return (Path(chosen).expanduser() if chosen else cache_home()) / "images-1"
 

@@ -30,7 +30,7 @@ def uv_environment() -> dict[str, str]:
 
 
 def conda_forge() -> str:
-    """The channel: by name, or its mirror's URL."""
+    """The conda-forge channel: its name, or its mirror's URL."""
     if chosen := os.environ.get("PATCHER_CONDA_CHANNEL"):
         return chosen
     settings = _condarc()

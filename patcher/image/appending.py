@@ -35,9 +35,9 @@ class PatchLayer(msgspec.Struct, frozen=True):
 
 
 def append(base: StoredImage, patch: PatchLayer, recipe: Recipe) -> StoredImage:
-    """All of the base's config stays but what the recipe sets: its ENTRYPOINT and USER too."""
+    """The base plus the patch's layer. Its config is kept, except for what the recipe sets."""
     config = msgspec.json.decode(base.config_json, type=dict[str, Any])
-    lineage = labels.Lineage(base.name, base.digest, len(base.layers))
+    lineage = labels.BaseLabels(base.name, base.digest, len(base.layers))
     environment = base.settings.environment | recipe.environment
     config["config"] = {
         **(config.get("config") or {}),
@@ -47,22 +47,22 @@ def append(base: StoredImage, patch: PatchLayer, recipe: Recipe) -> StoredImage:
         "Labels": {
             **(base.settings.labels or {}),
             **recipe.labels,
-            **labels.evidence(lineage, patch.overlays),
+            **labels.provenance(lineage, patch.overlays),
         },
     }
     config["os"] = base.platform.os or "linux"
     config["architecture"] = base.platform.architecture or formats.this_platform().architecture
     config["rootfs"] = {"type": "layers", "diff_ids": [*base.diff_ids, patch.diff_id]}
     config |= _created()
-    if history := base.config.history:  # One that lists only some of the layers is invalid.
+    if history := base.config.history:  # A history must list every layer or none.
         step = {"created_by": "patcher image build", "created": config.get("created")}
         config["history"] = [*history, {key: value for key, value in step.items() if value}]
-    layers = [*base.layers, Blob.of(base.family.gzip, patch.data)]
-    return StoredImage(msgspec.json.encode(config), layers, base.family)
+    layers = [*base.layers, Blob.of(base.media_types.gzip, patch.data)]
+    return StoredImage(msgspec.json.encode(config), layers, base.media_types)
 
 
 class PatchCache:
-    """A plan depends on the base, the recipe, patcher's code and the user's, and no more."""
+    """Caches a layer by all that its plan depends on: base, recipe, our code and the user's."""
 
     def __init__(self, base: StoredImage, recipe: Recipe) -> None:
         planned = msgspec.structs.replace(recipe, base="", tags=(), labels={})
@@ -72,7 +72,7 @@ class PatchCache:
         files = [*own, *extensions.users(extensions.TARGETS).values()]
         folders = [Path(patcher.__file__).parent, data_folder("overlays")]
         for folder in (path.parent for path in own if path.name == extensions.DECLARATION):
-            # The one link to a folder that a plan follows.
+            # `payload` is the only link to a folder that a plan follows.
             folders += [folder, *(path for path in folder.glob("payload") if path.is_dir())]
         for path in (*map(str, files), *(p for folder in folders for p in _sources(str(folder)))):
             with open(path, "rb") as file:
@@ -100,7 +100,7 @@ def _sources(folder: str) -> Iterator[str]:
 
 
 def _created() -> dict[str, str]:
-    """The clock would change the digest, so the base's time stays unless one is given."""
+    """The config's `created`, only from SOURCE_DATE_EPOCH: the clock would change the digest."""
     epoch = os.environ.get("SOURCE_DATE_EPOCH")
     if not epoch:
         return {}

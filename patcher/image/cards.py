@@ -12,20 +12,20 @@ from patcher.targets import Container, Target
 
 
 def granted(target: Target) -> Container | None:
-    """What this machine has of the target's needs. Without a card it grants nothing."""
+    """The target's devices and mounts that this machine has, or None if it has no card."""
     needs = target.container
     patterns = (*needs.devices, *(f"{stem}[0-9]*" for stem in needs.numbered_devices))
     devices = tuple(path for pattern in patterns for path in sorted(glob.glob(pattern)))
     if patterns:  # A folder such as /dev/dri comes with any display.
         has_card = not all(map(os.path.isdir, devices))
-    else:  # The runtime brings the devices, and the driver its tool.
+    else:  # The container runtime brings the devices, so the driver's tool is the sign.
         has_card = bool(target.cards.tool and shutil.which(target.cards.tool))
     mounts = tuple(mount for mount in needs.mounts if os.path.exists(mount.removesuffix(":ro")))
     return replace(needs, devices=devices, numbered_devices=(), mounts=mounts) if has_card else None
 
 
 def run_options(given: Container, overridden: Collection[str] = ()) -> list[str]:
-    """For `docker run`. The caller sets the `overridden` variables itself."""
+    """The options of `docker run`. The caller sets the `overridden` variables itself."""
     return [
         *(f"--device={path}" for path in given.devices),
         *(f"--volume={volume}" for volume in given.volumes),
@@ -47,7 +47,7 @@ def runtime_options(needs: Container, overridden: Collection[str] = ()) -> list[
 
 
 def host_settings(given: Container) -> dict[str, Any]:
-    """For the SDK's `create_host_config`, which takes volumes and variables apart from these."""
+    """The arguments of the SDK's `create_host_config`, except volumes and variables."""
     every_gpu = {"Count": -1, "Capabilities": [["gpu"]]}
     return {
         "devices": list(given.devices),

@@ -19,10 +19,10 @@ import msgspec
 
 from patcher.errors import BadInput, Unavailable
 from patcher.image import cards, daemon
-from patcher.image.formats import Settings
+from patcher.image.formats import ContainerConfig
 from patcher.image.reference import Reference
 from patcher.image.stored import Access
-from patcher.image.transfer import in_engine
+from patcher.image.transfer import in_daemon
 from patcher.patching.receipt import RECEIPT, Receipt
 from patcher.progress import Progress
 from patcher.targets import Target
@@ -31,7 +31,7 @@ _GRACE_S = 10
 
 
 @dataclass(frozen=True)
-class Run:
+class RunOptions:
     image: Reference
     target: Target
     log: Path
@@ -49,12 +49,12 @@ class Container:
     url: str
     command: list[str] = field(repr=False)
     environment: dict[str, str] = field(repr=False)
-    devices: list[str]  # Those of the target's that this machine has, or what brings them.
+    devices: list[str]  # The target's devices that it got, or the runtime's option.
     receipt: Receipt | None
     _logger: threading.Thread
 
     def exit_status(self) -> int | None:
-        """None while it runs. Once it has ended, its log is whole."""
+        """None while the container runs. Once there is a status, the log is complete."""
         state = self.client.inspect_container(self.id)["State"]
         if state["Running"]:
             return None
@@ -63,7 +63,7 @@ class Container:
 
 
 @contextlib.contextmanager
-def started(run: Run, progress: Progress) -> Iterator[Container]:
+def started(run: RunOptions, progress: Progress) -> Iterator[Container]:
     """The container, just started. Its server may take minutes more to answer."""
     needs = run.target.container
     given = cards.granted(run.target)
@@ -74,7 +74,7 @@ def started(run: Run, progress: Progress) -> Iterator[Container]:
         client = stack.enter_context(daemon.connect())
         if not client.base_url.startswith("http+docker://localhost"):
             raise BadInput("DOCKER_HOST is not a socket of this machine", "Run patcher beside it.")
-        image = stack.enter_context(in_engine(client, run.image, Access(progress)))
+        image = stack.enter_context(in_daemon(client, run.image, Access(progress)))
         config = daemon.settings_of(image)
         command = [*(run.command or config.cmd or ()), *run.arguments]
         whole = [*(config.entrypoint or ()), *command]
@@ -117,7 +117,7 @@ def started(run: Run, progress: Progress) -> Iterator[Container]:
 
 @contextlib.contextmanager
 def created(client: daemon.Client, image: str, **settings: Any) -> Iterator[str]:
-    """A container's name. It is chosen first, so that an interrupted creation is undone too."""
+    """Create a container and remove it afterwards. Naming it first lets Ctrl-C undo it too."""
     from docker.errors import NotFound
 
     name = f"patcher-{secrets.token_hex(6)}"
@@ -130,7 +130,7 @@ def created(client: daemon.Client, image: str, **settings: Any) -> Iterator[str]
 
 
 def file_in(client: daemon.Client, container: str, path: str) -> bytes | None:
-    """None if nothing is there, and empty if it is no plain file."""
+    """A file's content: None if the path is absent, and empty if it is no regular file."""
     from docker.errors import NotFound
 
     try:
@@ -153,7 +153,7 @@ def receipt_in(client: daemon.Client, container: str) -> Receipt | None:
 class InspectedImage(NamedTuple):
     id: str
     tags: list[str]
-    settings: Settings
+    settings: ContainerConfig
     receipt: Receipt | None
     read: Callable[[str], bytes | None]  # Gives the content of a file, as `file_in` does.
 
@@ -163,7 +163,7 @@ def inspected(reference: Reference, progress: Progress) -> Iterator[InspectedIma
     """An image, read through a container that is never started."""
     with (
         daemon.connect() as client,
-        in_engine(client, reference, Access(progress)) as image,
+        in_daemon(client, reference, Access(progress)) as image,
         created(client, image["Id"], entrypoint=["true"]) as name,
     ):
         described = image["Id"], image.get("RepoTags") or [], daemon.settings_of(image)
@@ -176,12 +176,12 @@ def new_log() -> Path:
 
 
 def port_of(command: Sequence[str], default: int) -> int:
-    """The command may be a shell's, with the server's flags inside one word."""
+    """The --port of a command, even of a shell's that has the server's flags in one word."""
     given = re.findall(r"(?<!\S)--port[= ]+(\d{1,5})\b", " ".join(command))
     return int(given[-1]) if given else default
 
 
-def _binds(run: Run) -> list[str]:
+def _binds(run: RunOptions) -> list[str]:
     model = [f"{run.model}:{run.target.container.model}:ro"] if run.model else []
     binds = []
     for volume in (*model, *run.volumes):
@@ -197,7 +197,7 @@ def _binds(run: Run) -> list[str]:
 def _network(client: daemon.Client, port: int) -> dict[str, Any]:
     if any(network["Name"] == "bridge" for network in client.networks()):
         return {"port_bindings": {port: ("127.0.0.1", None)}}
-    with socket.socket() as probe:  # Or another server would be taken for the container's.
+    with socket.socket() as probe:  # Another server on the port would pass for the container's.
         if probe.connect_ex(("127.0.0.1", port)) == 0:
             raise Unavailable(
                 f"Port {port} is in use, and this engine has only the host's network",
@@ -214,7 +214,7 @@ def _open_log(path: Path) -> IO[bytes]:
 
 
 def _follow(client: daemon.Client, name: str, log: IO[bytes]) -> None:
-    # Whatever breaks this stream also reaches the thread that owns the container.
+    # Whatever breaks the log stream also reaches the thread that owns the container.
     with contextlib.suppress(OSError, ValueError):
         for chunk in client.logs(name, stream=True, follow=True):
             log.write(chunk)

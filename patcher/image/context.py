@@ -15,7 +15,7 @@ import yaml
 from patcher.errors import BadInput
 from patcher.image import cards, labels, tool
 from patcher.image.container import port_of
-from patcher.image.formats import Platform, Settings
+from patcher.image.formats import ContainerConfig, Platform
 from patcher.image.recipe import NEWLINE, Job, Recipe
 from patcher.image.starting import is_server
 from patcher.patching.catalog import Catalog
@@ -27,16 +27,16 @@ from patcher.wholefiles import write_whole
 TOOL = "patcher.tar.gz"
 _TEMPLATES = ("Dockerfile", "build.sh", "run.sh", "compose.yaml", "computility-run.yaml")
 _MARK = b"# Made by `patcher image render`."
-_LONGEST_LINE = 65_535  # That Docker reads.
+_LONGEST_LINE = 65_535  # Docker's limit for a line of a Dockerfile.
 
 
 @dataclass(frozen=True)
 class Base:
-    name: str  # For FROM.
+    name: str  # As the Dockerfile's FROM names it.
     runtime: tool.Runtime
-    settings: Settings
-    lineage: labels.Lineage
-    platform: Platform | None = None  # Where one was chosen among several.
+    settings: ContainerConfig
+    lineage: labels.BaseLabels
+    platform: Platform | None = None  # Set only by --platform.
 
 
 def render(
@@ -52,7 +52,7 @@ def render(
         "platform": f"--platform={base.platform} " if base.platform else "",
         "runtime": base.runtime,
         "user": base.settings.user,
-        "labels": recipe.labels | labels.evidence(base.lineage, overlays),
+        "labels": recipe.labels | labels.provenance(base.lineage, overlays),
         "image": image,
         "needs": needs,
         "runtime_options": cards.runtime_options(needs),
@@ -75,7 +75,7 @@ def render(
 
 
 def check_writable(folder: Path) -> None:
-    """An earlier rendering is replaced, but nothing that someone else wrote."""
+    """Refuse a folder in which rendering would replace files that someone else wrote."""
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} exists, and is not a folder")
     dockerfile = folder / "Dockerfile"
@@ -86,7 +86,7 @@ def check_writable(folder: Path) -> None:
 
 
 def write(files: dict[str, bytes], folder: Path) -> None:
-    # It is written last. Until then the folder can't build a new Dockerfile with an old plan.
+    # The tool is written last, so that a new Dockerfile can't be built with an old plan.
     (folder / TOOL).unlink(missing_ok=True)
     for name, data in files.items():
         write_whole(folder / name, [data])
@@ -94,8 +94,8 @@ def write(files: dict[str, bytes], folder: Path) -> None:
             (folder / name).chmod(0o755)
 
 
-def _job(recipe: Recipe, settings: Settings) -> dict[str, bytes]:
-    """What the patcher inside needs, with no path of this machine."""
+def _job(recipe: Recipe, settings: ContainerConfig) -> dict[str, bytes]:
+    """The files for the copy of patcher in the build. They name no path of this machine."""
     files = {"unpack.py": (data_folder("Dockerfiles") / "unpack.py").read_bytes()}
     catalog = Catalog()
     try:
@@ -110,18 +110,13 @@ def _job(recipe: Recipe, settings: Settings) -> dict[str, bytes]:
     except BadInput as error:
         raise BadInput(f"{recipe.origin}: overlays: {error.message}", error.hint) from None
     files |= {f"own/{name}": data for name, data in tool.users_files(catalog)}
-    start = Settings(
+    start = ContainerConfig(
         env=settings.env, entrypoint=settings.entrypoint, working_dir=settings.working_dir
     )
     return {**files, Job.FILE: msgspec.json.encode(Job(portable, start))}
 
 
 def _fill(name: str, facts: dict[str, Any]) -> bytes:
-    return _templates().get_template(f"{name}.j2").render(facts).encode()
-
-
-@functools.cache
-def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(data_folder("Dockerfiles")),
         undefined=jinja2.StrictUndefined,
@@ -134,7 +129,7 @@ def _templates() -> jinja2.Environment:
         word=_dockerfile_word,
         yaml=_yaml_text,
     )
-    return templates
+    return templates.get_template(f"{name}.j2").render(facts).encode()
 
 
 def _dockerfile_word(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The Docker engine, through its SDK."""
+"""The Docker daemon, through its SDK."""
 
 import contextlib
 import re
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import msgspec
 
 from patcher.errors import Unavailable
-from patcher.image.formats import Platform, Settings
+from patcher.image.formats import ContainerConfig, Platform
 from patcher.image.reference import RegistryImage, parse_name
 from patcher.progress import Progress
 
@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 Client: TypeAlias = "APIClient"  # The SDK is slow to import, so it is loaded on first use.
 Event = dict[str, Any]
-_PATIENCE_S = 3600  # The engine is silent while it gathers a large image.
+_TIMEOUT_S = 3600  # The daemon is silent while it gathers a large image.
 
 
 @contextlib.contextmanager
 def connect() -> Iterator[Client]:
-    """The engine that `docker` would use. Its errors become ours."""
+    """Connect to the daemon that `docker` would use. The SDK's errors become Unavailable."""
     import docker
     from docker.errors import APIError, DockerException
     from requests import RequestException
@@ -36,7 +36,7 @@ def connect() -> Iterator[Client]:
             "Start one, or set DOCKER_HOST. `--builder layer` and `--rehearse` need none, unless "
             "an image is named as docker-daemon:.",
         ) from None
-    client.timeout = _PATIENCE_S
+    client.timeout = _TIMEOUT_S
     try:
         yield client
     except APIError as error:
@@ -62,8 +62,8 @@ def require(client: Client, name: str) -> dict[str, Any]:
     raise Unavailable(f"The Docker engine has no image {name}", "`docker images` lists its own.")
 
 
-def settings_of(inspected: dict[str, Any]) -> Settings:
-    return msgspec.convert(inspected.get("Config") or {}, Settings)
+def settings_of(inspected: dict[str, Any]) -> ContainerConfig:
+    return msgspec.convert(inspected.get("Config") or {}, ContainerConfig)
 
 
 def platform_of(image: dict[str, Any]) -> Platform:
@@ -93,7 +93,7 @@ def pull(
 
 
 def push(client: Client, name: str, place: RegistryImage) -> str:
-    """The manifest's digest. The engine can push only a name that it has, so it keeps that one."""
+    """Push an image and return its digest. The daemon pushes by tag, so the tag stays there."""
     repository = f"{place.host}/{place.repository}"
     client.tag(name, repository, place.tag)
     events = finish(
@@ -106,7 +106,7 @@ def push(client: Client, name: str, place: RegistryImage) -> str:
 
 
 def finish(events: Iterable[Event], job: str) -> list[Event]:
-    """The events of a job, without its progress bars. A failure comes as an event too."""
+    """Consume a daemon's job and return its events, except progress bars. Raises on an error."""
     kept = []
     for event in events:
         if error := event.get("error"):

@@ -1,4 +1,4 @@
-"""The Docker builder: an engine builds the rendered context, and loads the result's modules."""
+"""The Docker builder: the daemon builds the rendered context, and loads the result's modules."""
 
 import contextlib
 import io
@@ -14,9 +14,9 @@ import msgspec
 from patcher.errors import CheckFailed, DoesNotFit, PatcherError, Unavailable, by_status
 from patcher.image import context, daemon, labels, tool, transfer
 from patcher.image.container import created, receipt_in
-from patcher.image.events import ImportCheck
+from patcher.image.events import Imported
 from patcher.image.recipe import NEWLINE, Recipe
-from patcher.image.reference import EngineImage, Reference, RegistryImage
+from patcher.image.reference import DaemonImage, Reference, RegistryImage
 from patcher.image.stored import Access
 from patcher.progress import Progress
 from patcher.targets import load_target
@@ -31,20 +31,15 @@ print(json.dumps(dict(interpreter=sys.executable, python=sys.version_info[:2], g
 """
 
 
-class ImportReport(msgspec.Struct):
-    checks: list[ImportCheck] = []
-    error: dict[str, str] | None = None
-
-
 @dataclass(frozen=True)
 class Built:
     client: daemon.Client
-    name: str  # A passing one.
+    name: str  # A temporary tag.
     recipe: Recipe
     base: context.Base
     tool: bytes
 
-    def verify_imports(self, progress: Progress) -> ImportReport:
+    def verify_imports(self, progress: Progress) -> Imported:
         """The report of `verify --import`, run in a container of the new image."""
         command = self.base.runtime.command(tool.HOME, "verify", "--import", "--json")
         with _job(self.client, self.name, self.recipe.sourcing(tuple(command))) as container:
@@ -52,31 +47,31 @@ class Built:
             status, report, shown = _run(self.client, container)
         for line in shown.splitlines():
             progress(line)
-        try:  # An environment script may have printed before it.
-            return msgspec.json.decode(report[report.rindex('{\n  "ok"') :], type=ImportReport)
+        try:  # An environment script may have printed before the report.
+            return msgspec.json.decode(report[report.rindex('{\n  "ok"') :], type=Imported)
         except ValueError:
             raise CheckFailed(
                 f"verify --import ended with status {status}, and no report"
             ) from None
 
     def publish(self, output: Reference, access: Access, *, thin: bool) -> str:
-        if isinstance(output, EngineImage):
+        if isinstance(output, DaemonImage):
             repository, _, tag = output.name.rpartition(":")
             self.client.tag(self.name, repository, tag)
             return str(daemon.require(self.client, self.name)["Id"])
         if isinstance(output, RegistryImage):
             return daemon.push(self.client, self.name, output)
-        with transfer.opened(EngineImage(self.name), access) as image:
+        with transfer.opened(DaemonImage(self.name), access) as image:
             return transfer.publish(image, output, access, self.base.lineage.layers or 0, thin)
 
 
 @contextlib.contextmanager
 def built(recipe: Recipe, place: Reference, access: Access, *, fresh: bool) -> Iterator[Built]:
-    """The new image, which goes again unless it is published meanwhile."""
+    """Build the image under a temporary tag. It is removed afterwards, unless published."""
     with (
         daemon.connect() as client,
-        transfer.in_engine(client, place, access) as found,
-        transfer.passing_name(client) as name,
+        transfer.in_daemon(client, place, access) as found,
+        transfer.temporary_tag(client) as name,
     ):
         base = context.Base(
             found["Id"],
@@ -98,12 +93,12 @@ def built(recipe: Recipe, place: Reference, access: Access, *, fresh: bool) -> I
         yield Built(client, name, recipe, base, files[context.TOOL])
 
 
-def _lineage(place: Reference, found: dict[str, Any], access: Access) -> labels.Lineage:
+def _lineage(place: Reference, found: dict[str, Any], access: Access) -> labels.BaseLabels:
     layers = len(found["RootFS"].get("Layers") or ())
-    if isinstance(place, RegistryImage | EngineImage):
-        return labels.Lineage(place.name, daemon.digest_of(found, place.name), layers)
+    if isinstance(place, RegistryImage | DaemonImage):
+        return labels.BaseLabels(place.name, daemon.digest_of(found, place.name), layers)
     with transfer.opened(place, access) as image:
-        return labels.Lineage(image.name, image.digest, layers)
+        return labels.BaseLabels(image.name, image.digest, layers)
 
 
 def _probe(client: daemon.Client, image: dict[str, Any], preferred: str) -> tool.Runtime:
@@ -127,7 +122,7 @@ def _probe(client: daemon.Client, image: dict[str, Any], preferred: str) -> tool
 def _job(
     client: daemon.Client, image: str, command: list[str]
 ) -> contextlib.AbstractContextManager[str]:
-    """Past the base's ENTRYPOINT, and as root, who can read every file that is checked."""
+    """A container that bypasses the ENTRYPOINT, and runs as root so as to read every file."""
     host_config = {"NetworkMode": "none", "LogConfig": {"Type": "json-file"}}
     return created(client, image, entrypoint=command, user="0", host_config=host_config)
 
@@ -169,7 +164,7 @@ def _build(
 
 
 def _failure(step: list[str], event: daemon.Event) -> PatcherError:
-    """patcher's own error inside the build keeps its words and its exit status."""
+    """The error of a failed build. If patcher failed inside, its words and status are kept."""
     heading, *output = step or ["its start"]
     start = next((n for n, line in enumerate(output) if line.startswith("Error: ")), None)
     status = (event.get("errorDetail") or {}).get("code")

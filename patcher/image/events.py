@@ -46,8 +46,6 @@ class Assembled(NamedTuple):
 
 
 class ImportCheck(msgspec.Struct, frozen=True):
-    """One check of `verify --import`, as a container of the new image has reported it."""
-
     name: str
     status: str
     passed: int
@@ -55,8 +53,11 @@ class ImportCheck(msgspec.Struct, frozen=True):
     not_checked: list[dict[str, str]]
 
 
-class Imported(NamedTuple):
-    checks: list[ImportCheck]
+class Imported(msgspec.Struct, frozen=True):
+    """The report of `verify --import`, from a container of the new image."""
+
+    checks: list[ImportCheck] = []
+    error: dict[str, str] | None = None
 
 
 class Published(NamedTuple):

@@ -22,7 +22,7 @@ def rehearsable(files: Filesystem) -> Iterator[Path]:
             for path in (*found.reached_as, *versions):
                 copy.lead_to(path)
             copy.all_under(found.path)
-            for kernel in image.kernels:  # A tree may check their hashes as it starts.
+            for kernel in image.kernels:  # A tree may check its kernels' hashes as it starts.
                 if kernel.startswith(f"{posixpath.dirname(found.path)}/"):
                     copy.lead_to(kernel)
             if found.editable_by:
@@ -41,7 +41,7 @@ class _Copy:
 
     def all_under(self, folder: str) -> None:
         for path in self._files.walk(folder):
-            if not path.endswith(".so"):  # They need the card.
+            if not path.endswith(".so"):  # Compiled libraries need the card.
                 self.lead_to(path)
 
     def lead_to(self, path: str) -> None:
@@ -64,5 +64,5 @@ class _Copy:
             place.mkdir()
         elif file := self._files.load(real):
             place.write_bytes(file.data)
-            if file.mtime_ns is not None:  # So that bytecode is as fresh or as stale as it was.
+            if file.mtime_ns is not None:  # Keep bytecode as fresh or as stale as it was.
                 os.utime(place, ns=(file.mtime_ns, file.mtime_ns))

@@ -14,30 +14,31 @@ _Document = TypeVar("_Document")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
-class Family(NamedTuple):
+class MediaTypes(NamedTuple):
     """Media types that go together. Registries and runtimes refuse a mixture."""
 
-    listing: str  # An index of manifests.
+    image_index: str
     manifest: str
     config: str
     plain: str
     gzip: str
 
 
-OCI = Family(
+OCI = MediaTypes(
     "application/vnd.oci.image.index.v1+json",
     "application/vnd.oci.image.manifest.v1+json",
     "application/vnd.oci.image.config.v1+json",
     "application/vnd.oci.image.layer.v1.tar",
     "application/vnd.oci.image.layer.v1.tar+gzip",
 )
-DOCKER = Family(
+DOCKER = MediaTypes(
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.container.image.v1+json",
     "application/vnd.docker.image.rootfs.diff.tar",
     "application/vnd.docker.image.rootfs.diff.tar.gzip",
 )
+MANIFEST_TYPES = (OCI.image_index, OCI.manifest, DOCKER.image_index, DOCKER.manifest)
 ZSTD = "application/vnd.oci.image.layer.v1.tar+zstd"
 
 
@@ -84,7 +85,7 @@ class Descriptor(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"
 
 
 class Manifest(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
-    """Of one image, or, with `manifests`, an index of several."""
+    """An image manifest or, with `manifests`, an image index."""
 
     schema_version: int
     media_type: str = ""
@@ -94,7 +95,7 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     annotations: dict[str, str] | None = None
 
 
-class Settings(msgspec.Struct, frozen=True, rename="pascal"):
+class ContainerConfig(msgspec.Struct, frozen=True, rename="pascal"):
     user: str | None = None
     env: list[str] | None = None
     entrypoint: list[str] | None = None
@@ -108,11 +109,11 @@ class Settings(msgspec.Struct, frozen=True, rename="pascal"):
 
 
 class RootFs(msgspec.Struct, frozen=True):
-    diff_ids: list[Digest] | None = None  # Of each layer, once inflated.
+    diff_ids: list[Digest] | None = None  # The digest of each uncompressed layer.
 
 
-class Config(Platform, frozen=True):
-    config: Settings | None = None
+class ImageConfig(Platform, frozen=True):
+    config: ContainerConfig | None = None
     rootfs: RootFs = RootFs()
     history: list[dict[str, object]] | None = None
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from patcher.errors import Unavailable
 from patcher.image import scanning, tar
 from patcher.image.formats import short
-from patcher.image.scanning import LARGEST_KEPT, Interest
+from patcher.image.scanning import MAX_KEPT_BYTES, Keep
 from patcher.image.stored import Blob
 from patcher.progress import Progress
 from patcher.wholefiles import draft_of
@@ -32,7 +32,7 @@ CREATE TABLE contents (member INTEGER PRIMARY KEY, sha256 BLOB, deflated BLOB);
 """
 _COLUMNS = "type, mode, uid, gid, mtime, size, link, member"
 _OF_FOLDER = "FROM entries JOIN folders ON folder = id WHERE path = ?"
-_BUDGET_BYTES = 48 << 20  # Of content that is kept on a guess.
+_BUDGET_BYTES = 48 << 20  # The most content that is kept before a plan asks for it.
 
 
 class Row(NamedTuple):
@@ -43,15 +43,15 @@ class Row(NamedTuple):
     mtime: int = 0
     size: int = 0
     link: bytes = b""
-    member: int | None = None  # Its content's place in the layer. None: an unlisted folder.
+    member: int | None = None  # The member's number in the tar. None: an implied folder.
 
 
 class LayerIndex:
     def __init__(self, blob: Blob, diff_id: str, cache: Path, progress: Progress) -> None:
         self._blob, self._diff_id, self._progress = blob, diff_id, progress
         self._path = cache / "layers" / f"{diff_id.removeprefix('sha256:')}.sqlite"
-        self.was_known = self._is_whole()
-        if not self.was_known:
+        self.was_cached = self._is_complete()
+        if not self.was_cached:
             self._announce("Reading")
             with draft_of(self._path) as draft, self._reporting():
                 address = f"{draft.absolute().as_uri()}?nolock=1"  # The draft has a lock already.
@@ -69,22 +69,22 @@ class LayerIndex:
             return {os.fsdecode(name): Row(*row) for name, *row in rows}
 
     def digest(self, path: str, row: Row) -> str:
-        return self._recall(path, row, "sha256").hex()
+        return self._cached(path, row, "sha256").hex()
 
     def content(self, path: str, row: Row) -> bytes:
         with self._reporting():
-            return zlib.decompress(self._recall(path, row, "deflated"))
+            return zlib.decompress(self._cached(path, row, "deflated"))
 
-    def _recall(self, path: str, row: Row, column: str) -> bytes:
+    def _cached(self, path: str, row: Row, column: str) -> bytes:
         query = f"SELECT {column} FROM contents WHERE member = ? AND {column} NOT NULL"
         with self._reporting():
             if not (found := self._database.execute(query, [row.member]).fetchone()):
-                self._read_again(path, row, Interest.CONTENT if column == "deflated" else None)
+                self._read_again(path, row, Keep.CONTENT if column == "deflated" else None)
                 found = self._database.execute(query, [row.member]).fetchone()
         return bytes(found[0])
 
-    def _read_again(self, path: str, row: Row, interest: Interest | None) -> None:
-        """Who asks for a package's file, or an installer's note, soon asks for its like."""
+    def _read_again(self, path: str, row: Row, keep: Keep | None) -> None:
+        """Reread the layer for one file, and also keep those that a plan will want next."""
         self._announce(f"For {path}, rereading")
         wanted, folder = {row.member}, posixpath.dirname(path)
         if "__init__.py" in self.listing(folder):
@@ -92,22 +92,20 @@ class LayerIndex:
             query = f"SELECT member {_OF_FOLDER} OR path BETWEEN ? AND ?"
             found = self._database.execute(query, [prefix, prefix + b"/", prefix + b"/\xff"])
             wanted.update(member for (member,) in found)
-        if os.fsencode(path).endswith(scanning.INSTALLERS_NOTES):
+        if os.fsencode(path).endswith(scanning.INSTALL_METADATA):
             rows = self._database.execute("SELECT name, member FROM entries")
-            wanted.update(n for name, n in rows if name.endswith(scanning.INSTALLERS_NOTES))
+            wanted.update(n for name, n in rows if name.endswith(scanning.INSTALL_METADATA))
         source = scanning.reader(self._blob, self._diff_id, self._progress)
         contents = _Contents(self._database)
         with self._database:  # Nothing is committed unless the digests hold.
             for number, member in enumerate(source):
-                if number == row.member and interest:
-                    contents.add(number, source, interest)
+                if number == row.member and keep:
+                    contents.add(number, source, keep)
                 elif number in wanted and member.type in tar.FILES:
-                    is_small = member.size <= LARGEST_KEPT
-                    contents.guess(
-                        number, source, Interest.CONTENT if is_small else Interest.DIGEST
-                    )
+                    is_small = member.size <= MAX_KEPT_BYTES
+                    contents.guess(number, source, Keep.CONTENT if is_small else Keep.DIGEST)
 
-    def _is_whole(self) -> bool:
+    def _is_complete(self) -> bool:
         if not self._path.is_file():
             return False
         try:
@@ -135,13 +133,13 @@ class _Contents:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._spent = database, 0
 
-    def guess(self, number: int, source: tar.TarReader, interest: Interest) -> None:
-        self.add(number, source, interest if self._spent < _BUDGET_BYTES else Interest.DIGEST)
+    def guess(self, number: int, source: tar.TarReader, keep: Keep) -> None:
+        self.add(number, source, keep if self._spent < _BUDGET_BYTES else Keep.DIGEST)
 
-    def add(self, number: int, source: tar.TarReader, interest: Interest) -> None:
+    def add(self, number: int, source: tar.TarReader, keep: Keep) -> None:
         from isal import isal_zlib
 
-        digest, data = scanning.take(source, interest)
+        digest, data = scanning.take(source, keep)
         deflated = None if data is None else isal_zlib.compress(data)
         self._spent += len(deflated or b"")
         self._database.execute(
@@ -154,13 +152,13 @@ class _Contents:
 class _Scan:
     def __init__(self, database: sqlite3.Connection, source: tar.TarReader, what: str) -> None:
         self._database, self._source = database, source
-        self._places = scanning.Places(what)
+        self._places = scanning.MemberPaths(what)
         self._folders = {b"/": 0}
         self._pending: list[tuple[object, ...]] = []
 
     def run(self) -> None:
         self._database.executescript(_SCHEMA)
-        guess, contents = scanning.Guess(), _Contents(self._database)
+        guess, contents = scanning.Prefetcher(), _Contents(self._database)
         for number, member in enumerate(self._source):
             folder, name = self._places.of(member.name)
             if not name:  # The root itself.
@@ -170,8 +168,8 @@ class _Scan:
             if member.type == tar.HARD_LINK:
                 row = self._linked(member.link) or row
             elif member.type in tar.FILES:
-                if (interest := guess(folder, name, member.size)) is not Interest.NONE:
-                    contents.guess(number, self._source, interest)
+                if (keep := guess(folder, name, member.size)) is not Keep.NONE:
+                    contents.guess(number, self._source, keep)
             elif member.type == tar.FOLDER:
                 self._folder(posixpath.join(folder, name))
             self._pending.append((self._folder(folder), name, *row))
@@ -182,7 +180,7 @@ class _Scan:
         self._database.commit()
 
     def _folder(self, path: bytes) -> int:
-        """A layer needn't list the folders that it writes into."""
+        """A folder's id. Folders that the layer writes into without listing are added too."""
         if path not in self._folders:
             for above, name in scanning.folders_down_to(path):
                 if (here := posixpath.join(above, name)) not in self._folders:
@@ -191,7 +189,7 @@ class _Scan:
         return self._folders[path]
 
     def _linked(self, target: bytes) -> Row | None:
-        """None if a lower layer has the file."""
+        """The row of a hard link's target, or None if that is in a lower layer."""
         self._flush()
         folder, name = self._places.of(target)
         query = f"SELECT {_COLUMNS} FROM entries WHERE folder = ? AND name = ?"

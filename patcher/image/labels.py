@@ -14,14 +14,14 @@ RESERVED = ("vllm-patcher.", "org.opencontainers.image.base.")
 
 
 @dataclass(frozen=True)
-class Lineage:
+class BaseLabels:
     name: str = ""  # Never a path of the machine that builds.
     digest: str = ""
     layers: int | None = None
 
 
-def evidence(base: Lineage, overlays: str) -> dict[str, str]:
-    """What isn't known is empty. If it were left out, the base's own label would show instead."""
+def provenance(base: BaseLabels, overlays: str) -> dict[str, str]:
+    """Our labels. An unknown one is set empty, or the base's own would show in its place."""
     return {
         BASE_NAME: base.name.partition("@")[0],
         BASE_DIGEST: base.digest,

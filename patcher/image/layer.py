@@ -13,7 +13,7 @@ _TIME_NS = 946_684_800 * 10**9  # 2000-01-01, for whatever has no time of its ow
 
 
 def write_layer(base: Filesystem, changes: Changes) -> bytes:
-    """The paths are real ones: a folder in a layer would replace a link of its name."""
+    """The layer's tar. Paths must be resolved: a folder in a layer replaces a link of its name."""
     folders = {folder for path in changes for folder in parents(path)}
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w", format=tarfile.PAX_FORMAT) as archive:

@@ -10,7 +10,7 @@ from patcher.patching.report import Check, Finding
 def check_against_base(
     stored: StoredImage, files: ImageFiles, system: System, base: StoredImage | None = None
 ) -> Check:
-    """Without `base`, the image's label says how many of its layers are the base's."""
+    """Check that no sealed file differs. Without `base`, a label tells the base's layers."""
     labelled = (stored.settings.labels or {}).get(labels.BASE_LAYERS, "")
     which = "the base" if base else "the labelled base"
     check = Check("base", f"files differ from {which}, and none of them is sealed")

@@ -7,21 +7,13 @@ from typing import NamedTuple, Protocol
 from patcher.errors import CheckFailed
 from patcher.image import daemon, transfer
 from patcher.image.appending import PatchCache, PatchLayer, append
-from patcher.image.events import (
-    Assembled,
-    CacheLookup,
-    Imported,
-    LayerReport,
-    Notify,
-    Published,
-    Verified,
-)
+from patcher.image.events import Assembled, CacheLookup, LayerReport, Notify, Published, Verified
 from patcher.image.lineage import check_against_base
 from patcher.image.recipe import Recipe
-from patcher.image.reference import ArchiveImage, EngineImage, Reference, parse_reference
+from patcher.image.reference import ArchiveImage, DaemonImage, Reference, parse_reference
 from patcher.image.rootfs import files_of, with_top_layer
 from patcher.image.stored import Access, StoredImage
-from patcher.image.stores import engine
+from patcher.image.stores import docker_daemon
 from patcher.patching.outcome import unservable, why_unservable
 from patcher.patching.summary import require_verified
 from patcher.progress import Phase
@@ -80,9 +72,9 @@ def build_with_layer(job: Build, notify: Notify) -> BuildResult:
         image, base_layers = append(base, layer, job.recipe), len(base.layers)
         notify(Assembled(image.settings.labels, len(layer.data), report))
         if job.gate and job.gate.runs_a_container:
-            with daemon.connect() as client, transfer.passing_name(client) as name:
-                engine.load(client, image, name, base_layers)
-                job.gate.check(EngineImage(name), job.recipe)
+            with daemon.connect() as client, transfer.temporary_tag(client) as name:
+                docker_daemon.load(client, image, name, base_layers)
+                job.gate.check(DaemonImage(name), job.recipe)
         elif job.gate:
             job.gate.check(job.outputs[0], job.recipe, image)
         notify(Phase("Publish", f"the base, and one layer of {len(layer.data) / 1e3:,.0f} kB"))
@@ -95,7 +87,7 @@ def build_with_layer(job: Build, notify: Notify) -> BuildResult:
 
 
 def build_with_docker(job: Build, notify: Notify) -> BuildResult:
-    from patcher.image.docker_build import built  # It brings libcst and jinja2.
+    from patcher.image.docker_build import built  # Imports libcst and jinja2.
 
     notify(Phase("Build", "with Docker"))
     with built(job.recipe, job.base, job.access, fresh=job.fresh) as image:
@@ -103,13 +95,12 @@ def build_with_docker(job: Build, notify: Notify) -> BuildResult:
         modules_load = False
         if not job.skip_import:
             notify(Phase("Import", "in a container of the new image"))
-            report = image.verify_imports(notify)
-            notify(Imported(report.checks))
+            notify(report := image.verify_imports(notify))
             if report.error:
                 raise CheckFailed(report.error["message"], "Nothing was published.")
             modules_load = not any(it.not_checked for it in report.checks if it.name == "loading")
         if job.gate:
-            job.gate.check(EngineImage(image.name), job.recipe)
+            job.gate.check(DaemonImage(image.name), job.recipe)
         notify(Phase("Publish", "from the engine"))
         outputs = []
         for place in job.outputs:
@@ -126,7 +117,7 @@ def copy_image(source: Reference, output: Reference, access: Access) -> Publishe
 
 def _make_layer(job: Build, base: StoredImage, notify: Notify) -> tuple[PatchLayer, LayerReport]:
     """Plan the layer, and verify it as it was written: read back over the base's layers."""
-    # A build that finds its layer in the cache does without these, and so without libcst.
+    # Imported here, so that a build from the cache does without libcst.
     from patcher.image.planning import plan_image
     from patcher.patching.verify import open_patched, verify
 

@@ -10,7 +10,7 @@ import msgspec
 from patcher.errors import BadInput
 from patcher.image import labels
 from patcher.image.events import Notify, Planned
-from patcher.image.formats import Settings
+from patcher.image.formats import ContainerConfig
 from patcher.image.layer import write_layer
 from patcher.image.recipe import NEWLINE, Job, Recipe
 from patcher.image.starting import check_start, launch_failure
@@ -29,10 +29,12 @@ class ImagePlan:
     base: System
     report: Planned
     layer: bytes  # A plain tar archive.
-    overlays: str  # The value of the label that lists them.
+    overlays: str  # The value of the `overlays` label.
 
 
-def plan_image(recipe: Recipe, files: Filesystem, settings: Settings, notify: Notify) -> ImagePlan:
+def plan_image(
+    recipe: Recipe, files: Filesystem, settings: ContainerConfig, notify: Notify
+) -> ImagePlan:
     """A base that is patched already is planned from its vendor's files, as `apply` does."""
     target, history = load_target(recipe.target), History(files)
     base = detect(history.vendor_tree, target)

@@ -57,7 +57,7 @@ def _profiles(files: Filesystem) -> Iterator[tuple[str, str]]:
 
 
 def _is_in_a_site(vllm: Installation, files: Filesystem) -> bool:
-    """Whether some interpreter finds it with no PYTHONPATH."""
+    """Whether some interpreter finds this vLLM with no PYTHONPATH."""
     prefix, site, _ = vllm.home.partition("/lib")
     has_python = prefix in ("/usr", "/usr/local") or any(files.glob(f"{prefix}/bin/python*"))
     is_sdks = vllm.home.endswith("/python3/dist-packages") and prefix != "/usr"
@@ -65,7 +65,7 @@ def _is_in_a_site(vllm: Installation, files: Filesystem) -> bool:
 
 
 def _names(script: str, vllm: Installation, files: Filesystem) -> bool:
-    """The setting may be built on a variable, as in $SDK/lib64/python3/dist-packages."""
+    """Whether the script names vLLM's folder, even as in $SDK/lib64/python3/dist-packages."""
     paths = [word.rstrip("/") for word in re.findall(r"/[\w./+-]{1,200}", script)]
     tails = tuple(path for path in paths if path.count("/") > 1)
     homes = map(posixpath.dirname, (vllm.path, *vllm.reached_as))
@@ -86,7 +86,7 @@ def _reads_profiles(argv: Sequence[str], launch: Launch, files: Filesystem) -> b
 
 
 def _text(path: str, files: Filesystem) -> str:
-    """That of a script. A program's is empty."""
+    """The text of a script in the image. Empty for a binary or a missing file."""
     try:
         real = files.find(path) if path.startswith("/") else None
     except (OSError, ValueError):  # The path may be any word of a command.

@@ -6,16 +6,16 @@ from typing import ClassVar
 
 import msgspec
 
-from patcher.image.formats import Settings
+from patcher.image.formats import ContainerConfig
 from patcher.tree.filesystem import File
 
-SHELL = "/bin/bash"  # Vendors' environment scripts are written for it.
+SHELL = "/bin/bash"  # Vendors' environment scripts are written for bash.
 NEWLINE = "PATCHER_NEWLINE"  # A build argument: ENV and LABEL have no escape for a line break.
 
 
 class Recipe(msgspec.Struct, frozen=True):
     name: str
-    origin: str  # What messages call it.
+    origin: str  # The recipe's file, for messages.
     target: str = ""
     base: str = ""
     tags: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class Recipe(msgspec.Struct, frozen=True):
         return any("\n" in value for value in (*self.environment.values(), *self.labels.values()))
 
     def sourcing(self, command: tuple[str, ...]) -> list[str]:
-        """The script sees none of the command's words, and words added later still reach it."""
+        """Wrap a command so that `source` runs first. Arguments added later still reach it."""
         if not self.source:
             return list(command)
         script = f'. {shlex.quote(self.source)}; exec {shlex.join(command)} "$@"'
@@ -55,4 +55,4 @@ class Job(msgspec.Struct, frozen=True):
     FILE: ClassVar[str] = "job.json"
 
     recipe: Recipe
-    settings: Settings  # The base's.
+    settings: ContainerConfig  # The base image's config.

@@ -22,7 +22,7 @@ from patcher.tree.filesystem import MAX_READ_BYTES, File
 FORMAT = 1
 FILE_NAME = "recipe.toml"
 _MAX_CHARACTERS = 256 * 1024
-_MAX_DEPTH = 16  # Of `extends`, and of dotted keys.
+_MAX_DEPTH = 16  # The limit for `extends` and for dotted keys.
 _KEYS = (
     *("format", "extends", "target", "base", "tags", "overlays", "without", "command"),
     *("arguments", "source", "workdir", "concurrency", "environment", "labels", "files"),
@@ -35,7 +35,7 @@ _Value = TypeVar("_Value")
 
 
 def load_recipe(wanted: str) -> Recipe:
-    """By its name, or the path of a file or of a folder that holds a recipe.toml."""
+    """Load a recipe by its name, its file, or a folder that holds a recipe.toml."""
     recipe = _load(_locate(wanted, Path()), ())
     for key, hint in _REQUIRED.items():
         if not getattr(recipe, key):
@@ -91,7 +91,7 @@ class _Keys:
         text = read_text(path)
         if len(text) > _MAX_CHARACTERS:
             raise BadInput(f"{path}: larger than the limit of {_MAX_CHARACTERS >> 10} KiB")
-        # As text, so that 0.90 stays as it is written.
+        # Floats stay text, so that 0.90 keeps its spelling.
         given = parse_toml(text, path, floats=str, depth=_MAX_DEPTH)
         self._given: dict[str, Any] = {}
         for key, value in given.items():
@@ -158,7 +158,7 @@ class _Keys:
         found, room = {}, MAX_READ_BYTES
         for path in source.rglob("*"):
             if path.is_dir():
-                if path.is_symlink():  # Its files would be missing from the image.
+                if path.is_symlink():  # The linked folder's files would be missing from the image.
                     raise BadInput(f"{path} is a link to a folder", "Add what it leads to instead.")
                 continue
             found[_image_path(f"{place}/{path.relative_to(source)}")] = file = _file(path, room)

@@ -27,7 +27,7 @@ class RegistryImage:
     repository: str
     tag: str = ""
     digest: str = ""
-    # Written without docker://, so an engine that has the name already needn't pull it.
+    # Written without docker://, so a daemon that has the image already needn't pull it.
     is_bare: bool = field(default=False, compare=False)
 
     @property
@@ -40,7 +40,7 @@ class RegistryImage:
 
 
 @dataclass(frozen=True)
-class EngineImage:
+class DaemonImage:
     name: str  # NAME:TAG, or an image's id.
 
     def __str__(self) -> str:
@@ -65,7 +65,7 @@ class LayoutImage:
         return f"oci:{self.path}{self.tag and ':'}{self.tag}"
 
 
-Reference = RegistryImage | EngineImage | ArchiveImage | LayoutImage
+Reference = RegistryImage | DaemonImage | ArchiveImage | LayoutImage
 
 
 def parse_reference(text: str, folder: Path = Path()) -> Reference:
@@ -78,7 +78,7 @@ def parse_reference(text: str, folder: Path = Path()) -> Reference:
             return parse_name(rest.removeprefix("//"))
         case "docker-daemon":
             is_id = re.fullmatch(r"sha256:[\da-f]{64}", rest)
-            return EngineImage(rest if is_id else _tagged(rest))
+            return DaemonImage(rest if is_id else _tagged(rest))
         case "docker-archive" if path:
             return ArchiveImage(folder / os.path.expanduser(path), name and _tagged(name))
         case "oci" if path and re.fullmatch(r"[\w./:@+-]*", name, re.ASCII):
@@ -112,7 +112,7 @@ def _tagged(name: str) -> str:
 
 
 def _malformed(text: str) -> BadInput:
-    if re.search(r"@(?!sha256:)", text):  # What stands before it may be a password.
+    if re.search(r"@(?!sha256:)", text):  # The text before the @ may be a password.
         return BadInput(
             "An image's name can't hold a login, and its digest must start with sha256:",
             "Store the login with `docker login HOST`.",

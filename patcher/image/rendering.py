@@ -8,11 +8,11 @@ from patcher.errors import BadInput, Unavailable
 from patcher.image import context, labels
 from patcher.image.context import Base
 from patcher.image.events import Notify
-from patcher.image.formats import Settings, this_platform
+from patcher.image.formats import ContainerConfig, this_platform
 from patcher.image.planning import plan_image
 from patcher.image.recipe import Recipe
 from patcher.image.reference import (
-    EngineImage,
+    DaemonImage,
     Reference,
     RegistryImage,
     parse_name,
@@ -54,14 +54,14 @@ def render_context(
     parse_name(name)  # An archive may call its image anything.
     base = replace(base, name=name, platform=access.platform)
     tagged = map(parse_reference, recipe.tags)
-    tags = [tag.name for tag in tagged if isinstance(tag, RegistryImage | EngineImage)]
+    tags = [tag.name for tag in tagged if isinstance(tag, RegistryImage | DaemonImage)]
     files = context.render(recipe, base, overlays, [*tags, recipe.default_tag][0], notify)
     context.write(files, folder)
     return Rendered(base, files)
 
 
 def _inspect(recipe: Recipe, source: Reference, access: Access, notify: Notify) -> tuple[Base, str]:
-    """The plan is made here too, so that a mistake shows before the context is sent away."""
+    """Read the base and plan on it, so that a mistake shows before the context is sent away."""
     try:
         with opened(source, access) as stored, files_of(stored, notify) as files:
             plan = plan_image(recipe, files, stored.settings, notify)
@@ -70,7 +70,7 @@ def _inspect(recipe: Recipe, source: Reference, access: Access, notify: Notify) 
     except Unavailable as error:
         error.hint = f"{error.hint} --unseen renders without reading the base.".strip()
         raise
-    lineage = labels.Lineage(stored.name, stored.digest, len(stored.layers))
+    lineage = labels.BaseLabels(stored.name, stored.digest, len(stored.layers))
     return Base(stored.name, runtime, stored.settings, lineage), plan.overlays
 
 
@@ -79,5 +79,5 @@ def _assume(recipe: Recipe, source: Reference, access: Access) -> Base:
     major, minor = map(int, python.version.split("."))
     architecture = access.platform.architecture if access.platform else "amd64"
     runtime = Runtime(python.interpreter, (major, minor), architecture)
-    lineage = labels.Lineage(getattr(source, "name", ""), getattr(source, "digest", ""))
-    return Base(lineage.name, runtime, Settings(), lineage)
+    lineage = labels.BaseLabels(getattr(source, "name", ""), getattr(source, "digest", ""))
+    return Base(lineage.name, runtime, ContainerConfig(), lineage)

@@ -24,7 +24,7 @@ _KINDS = {tar.FOLDER: Kind.FOLDER, tar.LINK: Kind.LINK, **dict.fromkeys(tar.FILE
 
 class _Node(NamedTuple):
     row: Row
-    layers: tuple[int, ...]  # That hold it, lowest first. Only a folder has several.
+    layers: tuple[int, ...]  # The layers that hold it, lowest first. Several for a folder.
 
 
 class ImageFiles(Filesystem):
@@ -59,7 +59,7 @@ class ImageFiles(Filesystem):
         return ImageFiles(self.layers[:count])
 
     def changed_since(self, base: "ImageFiles") -> Iterator[str]:
-        """All but folders that the layers above `base` add, remove or alter."""
+        """The paths, except folders, that the layers above `base` add, remove or alter."""
         pending = ["/"]
         while pending:
             folder = pending.pop()
@@ -96,7 +96,7 @@ class ImageFiles(Filesystem):
         return self._listings[folder]
 
     def _lay(self, merged: dict[str, _Node], number: int, rows: dict[str, Row]) -> None:
-        """Whiteouts hide only what lower layers hold, wherever they stand in their own."""
+        """Apply one layer's listing to `merged`. Whiteouts hide only what lower layers hold."""
         if _OPAQUE in rows:
             merged.clear()
         for name in rows:
@@ -109,7 +109,7 @@ class ImageFiles(Filesystem):
             if row.type == tar.FOLDER and below and below.row.type == tar.FOLDER:
                 is_listed = row.member is not None
                 merged[name] = _Node(row if is_listed else below.row, (*below.layers, number))
-            elif row.type == tar.HARD_LINK:  # Its own layer doesn't have the file.
+            elif row.type == tar.HARD_LINK:  # The link's target is in a lower layer.
                 target = posixpath.normpath("/" + os.fsdecode(row.link).lstrip("/"))
                 found = self.lowest(number)._node(target)
                 is_file = found and found.row.type != tar.FOLDER
@@ -122,7 +122,7 @@ class ImageFiles(Filesystem):
 def files_of(
     image: StoredImage, progress: Progress, *, fresh: bool = False
 ) -> Iterator[ImageFiles]:
-    """Reads each layer that no earlier run has read, or with `fresh`, each one."""
+    """The image's files. Layers are read unless cached, and with `fresh` always."""
     with contextlib.ExitStack() as stack:
         cache = Path(stack.enter_context(tempfile.TemporaryDirectory())) if fresh else image_cache()
         layers = [
@@ -134,7 +134,7 @@ def files_of(
 
 @contextlib.contextmanager
 def with_top_layer(files: ImageFiles, image: StoredImage) -> Iterator[ImageFiles]:
-    """`files` are those of all the image's layers but its last, which is not remembered."""
+    """Add the image's last layer to `files`, which has the others. That layer isn't cached."""
     with tempfile.TemporaryDirectory() as folder:
         top = LayerIndex(image.layers[-1], image.diff_ids[-1], Path(folder), lambda text: None)
         with contextlib.closing(top):

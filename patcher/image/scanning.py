@@ -11,78 +11,78 @@ from collections.abc import Iterator
 from patcher.image import tar
 from patcher.image.formats import Damaged
 from patcher.image.stored import Blob
-from patcher.image.streams import ahead, inflated, reported, verified
+from patcher.image.streams import decompressed, read_ahead, verified, with_progress
 from patcher.patching.receipt import STATE
 from patcher.progress import Progress
 from patcher.targets import usable_targets
 from patcher.tree.modules import PACKAGES
 
-LARGEST_KEPT = 2 << 20
-INSTALLERS_NOTES = (b".pth", b".egg-link", b"_finder.py", b"direct_url.json", b"entry_points.txt")
+MAX_KEPT_BYTES = 2 << 20
+INSTALL_METADATA = (b".pth", b".egg-link", b"_finder.py", b"direct_url.json", b"entry_points.txt")
 _MAX_LINKS = 40
 _LONGEST_PATH = 4096
 
 
-class Interest(enum.Enum):
+class Keep(enum.Enum):
     NONE = enum.auto()
     DIGEST = enum.auto()
     CONTENT = enum.auto()
 
 
 def reader(blob: Blob, diff_id: str, progress: Progress) -> tar.TarReader:
-    """Checks the digest of the blob, and that of what it inflates to."""
-    chunks = ahead(reported(blob.read(), blob.descriptor.size, progress))
+    """A reader of the layer's tar, which checks both the blob's digest and the diff id."""
+    chunks = read_ahead(with_progress(blob.read(), blob.descriptor.size, progress))
     if blob.descriptor.digest != diff_id:
-        chunks = ahead(inflated(chunks, str(blob)))
+        chunks = read_ahead(decompressed(chunks, str(blob)))
         return tar.TarReader(verified(chunks, diff_id, f"{blob}, once inflated,"), str(blob))
     return tar.TarReader(chunks, str(blob))
 
 
-def take(source: tar.TarReader, interest: Interest) -> tuple[str, bytes | None]:
+def take(source: tar.TarReader, keep: Keep) -> tuple[str, bytes | None]:
     """The current member's SHA-256 and, if asked for, its content."""
     hasher, pieces = hashlib.sha256(), []
     for piece in source.data():
         hasher.update(piece)
-        if interest is Interest.CONTENT:
+        if keep is Keep.CONTENT:
             pieces.append(piece)
-    return hasher.hexdigest(), b"".join(pieces) if interest is Interest.CONTENT else None
+    return hasher.hexdigest(), b"".join(pieces) if keep is Keep.CONTENT else None
 
 
-class Guess:
-    """What a plan will ask of a file. A wrong guess costs a second pass, never a wrong answer."""
+class Prefetcher:
+    """Guesses which files a plan will read. A wrong guess costs only a second pass."""
 
     def __init__(self) -> None:
         protects = [target.protect for target in usable_targets().values()]
         hashed = [name for p in protects for name in (*p.kernels, *p.hashed_packages)]
         self._is_hashed = re.compile(os.fsencode("|".join(map(fnmatch.translate, hashed)))).match
         self._read = {os.fsencode(name) for name in (*PACKAGES, STATE[1:])}
-        self._folder, self._of_folder = b"", Interest.NONE
+        self._folder, self._of_folder = b"", Keep.NONE
 
-    def __call__(self, folder: bytes, name: bytes, size: int) -> Interest:
+    def __call__(self, folder: bytes, name: bytes, size: int) -> Keep:
         if folder != self._folder:
             self._folder, self._of_folder = folder, self._judge_folder(folder)
         is_read = (
-            self._of_folder is Interest.CONTENT
-            or name.endswith((b".sh", b".jinja", *INSTALLERS_NOTES))
+            self._of_folder is Keep.CONTENT
+            or name.endswith((b".sh", b".jinja", *INSTALL_METADATA))
             or (name == b"RECORD" and posixpath.basename(folder).startswith(b"vllm"))
             or (name == b"__init__.py" and posixpath.dirname(folder).endswith(b"-packages"))
         )
         # Of compiled files, a rehearsal takes only the kernels, whose hashes a tree may check.
         is_wanted = not name.endswith(b".so") or self._is_hashed(name)
-        if is_read and size <= LARGEST_KEPT and is_wanted:
-            return Interest.CONTENT
-        is_hashed = self._of_folder is not Interest.NONE or self._is_hashed(name)
-        return Interest.DIGEST if is_hashed else Interest.NONE
+        if is_read and size <= MAX_KEPT_BYTES and is_wanted:
+            return Keep.CONTENT
+        is_hashed = self._of_folder is not Keep.NONE or self._is_hashed(name)
+        return Keep.DIGEST if is_hashed else Keep.NONE
 
-    def _judge_folder(self, folder: bytes) -> Interest:
+    def _judge_folder(self, folder: bytes) -> Keep:
         parts = folder.split(b"/")
         if self._read.intersection(parts):
-            return Interest.CONTENT
-        return Interest.DIGEST if any(map(self._is_hashed, parts)) else Interest.NONE
+            return Keep.CONTENT
+        return Keep.DIGEST if any(map(self._is_hashed, parts)) else Keep.NONE
 
 
-class Places:
-    """Where a layer's members land. An earlier link of the same layer may lead them elsewhere."""
+class MemberPaths:
+    """Resolves the paths of a layer's members, which its earlier links may redirect."""
 
     def __init__(self, what: str) -> None:
         self._what = what

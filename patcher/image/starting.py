@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator
 
 from patcher.errors import BadInput, CheckFailed
-from patcher.image.formats import Settings
+from patcher.image.formats import ContainerConfig
 from patcher.image.profiles import check_search_path
 from patcher.image.recipe import SHELL, Recipe
 from patcher.launch import Finding, Launch, LaunchCheck, check_launch, from_argv
@@ -18,8 +18,8 @@ from patcher.targets import load_target
 from patcher.tree.filesystem import Filesystem, Kind
 
 
-def check_start(recipe: Recipe, base: Settings, files: Filesystem) -> list[LaunchCheck]:
-    """`files` is the image as planned. A trap doesn't stop a build, so it is only a warning."""
+def check_start(recipe: Recipe, base: ContainerConfig, files: Filesystem) -> list[LaunchCheck]:
+    """Check the recipe's launch on the planned image `files`. A trap is only a warning."""
     own = LaunchCheck("launch-image", "files that the start needs are in the image")
     for key, path, kind in _needs(recipe, base):
         if files.find(path, kind):
@@ -45,7 +45,7 @@ def launch_failure(checks: list[LaunchCheck]) -> CheckFailed | None:
     return CheckFailed(f"The launch would fail: {first.file}: {first.problem}{more}", first.hint)
 
 
-def own_launch(settings: Settings, files: Filesystem) -> Launch:
+def own_launch(settings: ContainerConfig, files: Filesystem) -> Launch:
     """What a container of the image starts. Raises BadInput if that is no server."""
     entrypoint, command = settings.entrypoint or [], settings.cmd or []
     where = settings.environment, "the image's command", settings.working_dir or "/", files
@@ -56,7 +56,7 @@ def own_launch(settings: Settings, files: Filesystem) -> Launch:
 
 
 def is_server(entrypoint: list[str] | None) -> bool:
-    """Such as `vllm serve`. The command is then only its arguments."""
+    """Whether an ENTRYPOINT is itself the server, like `vllm serve`, and takes only arguments."""
     try:
         from_argv(entrypoint or [], {}, "the base's ENTRYPOINT")
     except BadInput:
@@ -64,7 +64,7 @@ def is_server(entrypoint: list[str] | None) -> bool:
     return True
 
 
-def _needs(recipe: Recipe, base: Settings) -> Iterator[tuple[str, str, Kind]]:
+def _needs(recipe: Recipe, base: ContainerConfig) -> Iterator[tuple[str, str, Kind]]:
     if recipe.source:
         yield from (("source", recipe.source, Kind.FILE), ("source", SHELL, Kind.FILE))
     if recipe.workdir:
@@ -73,7 +73,7 @@ def _needs(recipe: Recipe, base: Settings) -> Iterator[tuple[str, str, Kind]]:
         yield "command", recipe.command[0], Kind.FILE
 
 
-def _launch(recipe: Recipe, base: Settings, files: Filesystem, check: LaunchCheck) -> Launch:
+def _launch(recipe: Recipe, base: ContainerConfig, files: Filesystem, check: LaunchCheck) -> Launch:
     source, entrypoint = f"{recipe.origin}: command", base.entrypoint or []
     environment = base.environment | recipe.environment
     directory = recipe.workdir or base.working_dir or "/"
@@ -108,7 +108,7 @@ def _follow(
 
 
 def _ignores_command(entrypoint: list[str], command: list[str]) -> bool:
-    """A program that idles, or an interpreter that takes the command's first word for a script."""
+    """Whether the ENTRYPOINT idles, or takes the command's first word for a script's name."""
     program, *words = entrypoint
     program = posixpath.basename(program)
     if program in ("sleep", "tail"):
@@ -126,7 +126,7 @@ def _ignores_command(entrypoint: list[str], command: list[str]) -> bool:
 
 
 def _through_script(argv: list[str], directory: str, files: Filesystem) -> list[str]:
-    """A command that only calls a script of the image, with that script's text in its place."""
+    """If `argv` calls a script of the image, the same call with the script's text inline."""
     for position, word in enumerate(argv[:2]):
         path = files.find(posixpath.join(directory, word))
         if path and (position or "/" in word):

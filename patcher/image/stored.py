@@ -11,13 +11,13 @@ from patcher.image import formats
 from patcher.image.formats import (
     DOCKER,
     OCI,
-    Config,
+    ContainerConfig,
     Damaged,
     Descriptor,
-    Family,
+    ImageConfig,
     Manifest,
+    MediaTypes,
     Platform,
-    Settings,
 )
 from patcher.image.reference import RegistryImage
 from patcher.image.streams import Chunks, verified
@@ -30,15 +30,15 @@ _MAX_NESTED_INDEXES = 4
 class Access:
     progress: Progress
     platform: Platform | None = None
-    plain_http: Collection[str] = ()  # Hosts. Loopback needs no leave.
+    plain_http: Collection[str] = ()  # Hosts to reach without TLS, besides loopback.
 
 
 @dataclass(frozen=True)
 class Blob:
     descriptor: Descriptor
     fetch: Callable[[], Chunks]
-    home: str = ""  # What messages call the place that it comes from.
-    origin: RegistryImage | None = None  # From where a registry can mount it.
+    home: str = ""  # Where the blob is kept, for messages.
+    origin: RegistryImage | None = None  # The repository from which a registry can mount it.
 
     @classmethod
     def of(cls, media_type: str, data: bytes) -> "Blob":
@@ -60,18 +60,18 @@ class Blob:
 class StoredImage:
     config_json: bytes
     layers: Sequence[Blob]
-    family: Family = OCI
+    media_types: MediaTypes = OCI
     original_manifest: bytes = b""  # Kept to the byte, so that a copy has the same digest.
-    digest: str = ""  # Of its manifest, or of its config where it is kept without one.
+    digest: str = ""  # The manifest's digest, or the config's if the store keeps no manifest.
     name: str = ""  # As a Dockerfile's FROM would name it, if that is known.
 
     @cached_property
-    def config(self) -> Config:
-        return formats.decode(self.config_json, Config, "The image's config")
+    def config(self) -> ImageConfig:
+        return formats.decode(self.config_json, ImageConfig, "The image's config")
 
     @property
-    def settings(self) -> Settings:
-        return self.config.config or Settings()
+    def settings(self) -> ContainerConfig:
+        return self.config.config or ContainerConfig()
 
     @property
     def platform(self) -> Platform:
@@ -83,19 +83,20 @@ class StoredImage:
 
     @property
     def config_blob(self) -> Blob:
-        return Blob.of(self.family.config, self.config_json)
+        return Blob.of(self.media_types.config, self.config_json)
 
     @property
     def manifest_blob(self) -> Blob:
         layers = [layer.descriptor for layer in self.layers]
-        manifest = Manifest(2, self.family.manifest, self.config_blob.descriptor, layers)
+        manifest = Manifest(2, self.media_types.manifest, self.config_blob.descriptor, layers)
         data = self.original_manifest or msgspec.json.encode(manifest)
-        return Blob.of(self.family.manifest, data)
+        return Blob.of(self.media_types.manifest, data)
 
     def as_oci(self) -> "StoredImage":
         """The same blobs under OCI's media types."""
         names = dict(zip(DOCKER, OCI, strict=True))
-        if self.family == OCI and not any(b.descriptor.media_type in names for b in self.layers):
+        used = {self.media_types.manifest, *(blob.descriptor.media_type for blob in self.layers)}
+        if used.isdisjoint(names):
             return self
 
         def renamed(old: Descriptor) -> Descriptor:
@@ -103,7 +104,7 @@ class StoredImage:
             return msgspec.structs.replace(old, media_type=media_type)
 
         layers = [replace(blob, descriptor=renamed(blob.descriptor)) for blob in self.layers]
-        return replace(self, layers=layers, family=OCI, original_manifest=b"")
+        return replace(self, layers=layers, media_types=OCI, original_manifest=b"")
 
     def checked(self, what: str, platform: Platform | None) -> "StoredImage":
         if len(self.diff_ids) != len(self.layers):

@@ -49,14 +49,14 @@ def verified(chunks: Iterable[bytes], digest: str, what: str, size: int | None =
 
 
 def compression(start: bytes) -> Literal["gzip", "zstd"] | None:
-    """Told from the bytes, as Docker tells it, since media types are often wrong."""
+    """The compression by its magic bytes, as Docker tells it. Media types are often wrong."""
     if start.startswith(b"\x1f\x8b"):
         return "gzip"
     is_skippable_frame = start[1:4] == b"\x2a\x4d\x18"
     return "zstd" if start.startswith(b"\x28\xb5\x2f\xfd") or is_skippable_frame else None
 
 
-def inflated(chunks: Chunks, what: str) -> Chunks:
+def decompressed(chunks: Chunks, what: str) -> Chunks:
     import zstandard
     from isal import igzip, isal_zlib
 
@@ -69,18 +69,18 @@ def inflated(chunks: Chunks, what: str) -> Chunks:
             case "gzip":
                 yield from chunks_of(igzip.open(source))
             case "zstd":
-                inflater = zstandard.ZstdDecompressor()
-                yield from chunks_of(inflater.stream_reader(source, read_across_frames=True))
+                decompressor = zstandard.ZstdDecompressor()
+                yield from chunks_of(decompressor.stream_reader(source, read_across_frames=True))
             case None:
                 yield from whole
     except errors as error:
         raise Damaged(what, f"it can't be inflated: {error}") from None
-    for _ in whole:  # Its digest is checked at its end.
+    for _ in whole:  # Read to the end, where the blob's digest is checked.
         pass
 
 
-def ahead(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
-    """Produce the chunks in a thread. Hashing and inflating let go of the GIL, so they overlap."""
+def read_ahead(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
+    """Produce the chunks in a thread. Hashing and zlib release the GIL, so they overlap."""
     ready: queue.Queue[bytes | Exception | None] = queue.Queue(maxsize=4)
     abandoned = threading.Event()
 
@@ -108,7 +108,7 @@ def ahead(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
 
 
 def regrouped(pieces: Iterable[bytes]) -> Chunks:
-    """Small pieces as large chunks. Threads pay for each chunk that they hand over."""
+    """Join small pieces into large chunks, since each hand-over between threads has a cost."""
     group, size = [], 0
     for piece in pieces:
         group.append(piece)
@@ -120,8 +120,8 @@ def regrouped(pieces: Iterable[bytes]) -> Chunks:
         yield b"".join(group)
 
 
-def reported(chunks: Chunks, size: int, progress: Progress) -> Chunks:
-    """A vendor's layer takes minutes, and some CI services end a job that is silent for long."""
+def with_progress(chunks: Chunks, size: int, progress: Progress) -> Chunks:
+    """Report the share that is done, since some CI services end a job that is silent for long."""
     count, last = 0, time.monotonic()
     for chunk in chunks:
         count += len(chunk)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from patcher.image.formats import Damaged
 from patcher.image.streams import Chunks
 
-WHITEOUT = ".wh."  # Before a name, it removes that name from the layers below.
+WHITEOUT = ".wh."  # The prefix that removes a name from the layers below.
 FILES = (b"0", b"\0", b"7")
 HARD_LINK, LINK, FOLDER, SPARSE = b"1", b"2", b"5", b"S"
 _BLOCK = 512
 _HEADER = struct.Struct("100s8s8s8s12s12s8xc100s6s82x155s12x")
-_WITHOUT_DATA = (HARD_LINK, LINK, b"3", b"4", FOLDER, b"6")  # Whatever size they state.
+_WITHOUT_DATA = (HARD_LINK, LINK, b"3", b"4", FOLDER, b"6")  # No data, whatever size is stated.
 _LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
 _MAX_EXTENSION_BYTES = 1 << 20
 
@@ -36,7 +36,7 @@ class TarReader:
     def __init__(self, chunks: Chunks, what: str) -> None:
         self._chunks, self._what = filter(None, chunks), what
         self._chunk, self._position = memoryview(b""), 0
-        self._unread = 0  # Of the current member's data.
+        self._unread = 0  # Bytes left of the current member's data.
 
     def __iter__(self) -> Iterator[Member]:
         """Reads the stream to its end, where its digests are checked."""
@@ -94,7 +94,7 @@ class TarReader:
         if kind in _LONG_NAMES:
             return {_LONG_NAMES[kind]: _text(data)}
         records = {}
-        while data and kind == b"x":  # Runtimes ignore the global ones.
+        while data and kind == b"x":  # Runtimes ignore global pax headers.
             length = data[: data.index(b" ")]
             key, value = data[len(length) + 1 : max(int(length) - 1, 0)].split(b"=", 1)
             records[key], data = value, data[int(length) :]
@@ -109,7 +109,7 @@ class TarReader:
         return b"".join(self._pieces(count))
 
     def _skip(self, count: int) -> int:
-        """How many of those bytes the stream lacks."""
+        """Skip `count` bytes, and return how many of them the stream lacks."""
         return count and count - sum(map(len, self._pieces(count)))
 
     def _pieces(self, count: int) -> Iterator[memoryview]:
@@ -129,7 +129,7 @@ def _text(field: bytes) -> bytes:
 
 
 def _number(field: bytes, extended: bytes | None = None) -> int:
-    """Held to what the cache can store. Only a time is ever below zero, and then is taken as 0."""
+    """A header's number, clamped to what SQLite stores. A negative time is taken as 0."""
     if extended:
         number = int(extended.partition(b".")[0])
     elif field[0] & 0x80:

@@ -26,7 +26,7 @@ _USE_LAYER = "`--builder layer` runs nothing in the base, and so takes any."
 
 @dataclass(frozen=True)
 class Runtime:
-    """What decides which wheels can load in the base."""
+    """The base's Python and platform, which decide the wheels that can load there."""
 
     interpreter: str
     python: tuple[int, int]
@@ -42,12 +42,12 @@ class Runtime:
         return _MACHINES.get(self.architecture, self.architecture)
 
     def command(self, *arguments: str) -> list[str]:
-        """Blind to the image's own packages and variables, and writing no bytecode."""
+        """A Python command that ignores the image's packages and variables, and writes no .pyc."""
         return [self.interpreter, "-I", "-S", "-B", *arguments]
 
 
 def runtime_of(system: System, architecture: str) -> Runtime:
-    """As the base's files show it."""
+    """The base's runtime, as far as its files show it."""
     files = system.files
     if system.interpreter is None:
         raise DoesNotFit("The base has no python3 to run the patch in", _USE_LAYER)
@@ -61,7 +61,7 @@ def runtime_of(system: System, architecture: str) -> Runtime:
 
 
 def pack_tool(runtime: Runtime, more: Mapping[str, bytes], progress: Progress) -> bytes:
-    """The same input gives the same bytes, so Docker's cache holds."""
+    """The tool's archive. The same input gives the same bytes, so Docker's cache holds."""
     files = {
         **dict(files_under(_libraries(runtime, progress), "")),
         **dict(files_under(Path(patcher.__file__).parent, "patcher/")),
@@ -89,7 +89,7 @@ def users_files(catalog: Catalog) -> Iterator[tuple[str, bytes]]:
             continue
         home = f"overlays/{path.parent.name}/"
         yield from files_under(path.parent, home)
-        # It may be a link, which the line above doesn't follow but a plan does.
+        # `payload` may be a link, which `files_under` doesn't follow but a plan does.
         yield from files_under(path.with_name("payload"), f"{home}payload/")
 
 

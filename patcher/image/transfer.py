@@ -8,9 +8,9 @@ from typing import Any
 
 from patcher.errors import BadInput
 from patcher.image import daemon
-from patcher.image.reference import ArchiveImage, EngineImage, LayoutImage, Reference, RegistryImage
+from patcher.image.reference import ArchiveImage, DaemonImage, LayoutImage, Reference, RegistryImage
 from patcher.image.stored import Access, StoredImage
-from patcher.image.stores import archive, engine, layout
+from patcher.image.stores import archive, docker_daemon, layout
 
 
 @contextlib.contextmanager
@@ -21,8 +21,8 @@ def opened(reference: Reference, access: Access) -> Iterator[StoredImage]:
 
             with registry.read(reference, access) as image:
                 yield image
-        case EngineImage():
-            with engine.read(reference, access) as image:
+        case DaemonImage():
+            with docker_daemon.read(reference, access) as image:
                 yield image
         case ArchiveImage():
             yield archive.read(reference, access.platform)
@@ -31,13 +31,13 @@ def opened(reference: Reference, access: Access) -> Iterator[StoredImage]:
 
 
 def check_output(output: Reference, source: Reference, *, thin: bool = False) -> None:
-    """What can be refused before the work starts."""
+    """Refuse, before the work starts, an output that can't be written."""
     if thin and not isinstance(output, ArchiveImage):
         raise BadInput(
             f"--thin can't write {output}", "Give --output docker-archive:FILE:NAME:TAG."
         )
     if isinstance(source, LayoutImage):
-        source = LayoutImage(source.path, layout.tag_meant(source))
+        source = LayoutImage(source.path, layout.default_tag(source))
     match output, source:
         case ArchiveImage(), ArchiveImage() if realpath(output.path) == realpath(source.path):
             raise BadInput(f"{output} would overwrite the image that it is made from")
@@ -47,9 +47,9 @@ def check_output(output: Reference, source: Reference, *, thin: bool = False) ->
             raise BadInput(f"{output.path} exists, and is not a file", "Name the archive itself.")
         case LayoutImage(), _:
             layout.check_writable(output)
-        case RegistryImage() | EngineImage() | ArchiveImage(), _ if "sha256:" in output.name:
+        case RegistryImage() | DaemonImage() | ArchiveImage(), _ if "sha256:" in output.name:
             raise BadInput(f"{output}: an output is named by a tag, not by a digest")
-        case EngineImage(), _:
+        case DaemonImage(), _:
             with daemon.connect():
                 pass
 
@@ -57,15 +57,15 @@ def check_output(output: Reference, source: Reference, *, thin: bool = False) ->
 def publish(
     image: StoredImage, output: Reference, access: Access, base_layers: int = 0, thin: bool = False
 ) -> str:
-    """The digest by which that place knows the image."""
+    """Write an image to `output`, and return the digest by which it is known there."""
     match output:
         case RegistryImage():
             from patcher.image.stores import registry
 
             return registry.write(image, output, access)
-        case EngineImage():
+        case DaemonImage():
             with daemon.connect() as client:
-                return engine.load(client, image, output.name, base_layers)
+                return docker_daemon.load(client, image, output.name, base_layers)
         case ArchiveImage():
             return archive.write(image, output, base_layers if thin else 0)
         case LayoutImage():
@@ -73,11 +73,11 @@ def publish(
 
 
 @contextlib.contextmanager
-def in_engine(
+def in_daemon(
     client: daemon.Client, reference: Reference, access: Access
 ) -> Iterator[dict[str, Any]]:
-    """The engine's description of the image. One from a file stays there only meanwhile."""
-    if isinstance(reference, EngineImage):
+    """`docker inspect` of the image, pulled or loaded as needed. A loaded one goes afterwards."""
+    if isinstance(reference, DaemonImage):
         yield daemon.require(client, reference.name)
     elif isinstance(reference, RegistryImage):
         local = daemon.inspect(client, reference.name) if reference.is_bare else None
@@ -87,14 +87,14 @@ def in_engine(
             platform = str(access.platform) if access.platform else None
             yield daemon.pull(client, reference, platform, access.progress)
     else:
-        with opened(reference, access) as image, passing_name(client) as name:
+        with opened(reference, access) as image, temporary_tag(client) as name:
             access.progress(f"Loading {reference} into the engine")
-            yield daemon.require(client, engine.load(client, image, name))
+            yield daemon.require(client, docker_daemon.load(client, image, name))
 
 
 @contextlib.contextmanager
-def passing_name(client: daemon.Client) -> Iterator[str]:
-    """A tag for an image that isn't published. The image goes with it, unless it has another."""
+def temporary_tag(client: daemon.Client) -> Iterator[str]:
+    """A tag for an unpublished image. The image is removed with it, unless it has another."""
     from docker.errors import APIError
 
     name = f"patcher-unpublished:{secrets.token_hex(6)}"

@@ -95,7 +95,7 @@ def _numbered(names: list[str]) -> list[str]:
     for stem, width, total, suffix in series:
         count = int(total)
         every = [f"{stem}{number:0{width}}-of-{total}{suffix}" for number in range(count + 1)]
-        expected.update(every[:-1] if every[0] in expected else every[1:])  # A few start at 0.
+        expected.update(every[:-1] if every[0] in expected else every[1:])  # Some start at 0.
     return sorted(expected)
 
 

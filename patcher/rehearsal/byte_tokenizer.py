@@ -29,7 +29,7 @@ class ByteTokenizer:
         return 256 + len(self.added)
 
     def files(self, template: object = None) -> dict[str, dict[str, object]]:
-        """The JSON of each. Without a chat template it gets ours, in Qwen3.5's format."""
+        """The tokenizer's JSON files, by name. The default template is in Qwen3.5's format."""
         ours = Path(__file__).with_name("chat_template.jinja")
         return {
             "tokenizer.json": self._definition(),

@@ -19,7 +19,7 @@ def _kernel(upstream: str, call: str) -> Edit:
 
 
 EDITS: dict[str, list[Edit]] = {
-    # Where our overlays meet it.
+    # The files that our overlays edit too.
     "entrypoints/openai/api_server.py": _REGEX,
     "entrypoints/openai/tool_parsers/hermes_tool_parser.py": _REGEX,
     "entrypoints/openai/tool_parsers/llama_tool_parser.py": _REGEX,

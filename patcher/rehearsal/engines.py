@@ -28,7 +28,7 @@ def engine_for(vllm: Installation) -> Engine:
 
 
 def fits_the_kernels(vllm: Installation) -> bool:
-    """The stand-in kernels are ixformer's, as the engine called them before it had a V1."""
+    """Whether the tree calls ixformer's kernels from a V0 engine, as the stand-ins expect."""
     return b"ixformer" in vllm.read("_custom_ops.py") and not vllm.has("v1/engine/async_llm.py")
 
 

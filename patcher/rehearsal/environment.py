@@ -53,7 +53,7 @@ def recent_torch(progress: Progress) -> Path:
 
 
 def later_python(transformers: int, progress: Progress) -> Path:
-    """For releases after 0.6.3. Its own packages come before those of the torch that it shares."""
+    """The interpreter for releases after 0.6.3: a venv on top of `recent_torch`."""
     base, pins = recent_torch(progress), _HERE / f"transformers-{transformers}.txt"
 
     def build(folder: Path) -> None:

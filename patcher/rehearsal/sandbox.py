@@ -84,7 +84,7 @@ def _take_on_differences(vllm: Path) -> None:
 
 
 def _leave_stale_bytecode(source: Path) -> None:
-    """As the image has: its recorded time and size are not the source's, so Python ignores it."""
+    """Write a .pyc that Python ignores, as the image has: its time and size are wrong."""
     cache = source.parent / "__pycache__" / f"{source.stem}.cpython-310.pyc"
     cache.parent.mkdir(exist_ok=True)
     cache.write_bytes(_PYTHON_3_10 + bytes(12) + _NOTICE.encode())

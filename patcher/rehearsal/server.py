@@ -21,7 +21,7 @@ from patcher.rehearsal.stage import Stage, best_engine, set_stage
 from patcher.rehearsal.tiny_model import write_tiny_model
 
 _GRACE_S = 5
-_LONGEST_TMPDIR = 36  # vLLM puts sockets there, and their paths must fit 107 bytes.
+_LONGEST_TMPDIR = 36  # vLLM's socket paths in TMPDIR must fit 107 bytes.
 _OURS = ("--port", "--host")
 
 
@@ -37,8 +37,8 @@ class Rehearsal:
     shrink: bool = False  # Serve a small copy of `model`, with random weights.
     engine: Engine | None = None  # None: the best that the tree allows.
     switches: Sequence[str] = ()  # Arguments that are given only to a tree that knows them.
-    architecture: str = ""  # Of the shrunken model or, without `model`, of a small Qwen3.5.
-    environment: Mapping[str, str] | None = None  # An image's own, where its launch is rehearsed.
+    architecture: str = ""  # The shrunken model's or, without `model`, a small Qwen3.5's.
+    environment: Mapping[str, str] | None = None  # The variables of an image's own launch.
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Server:
             time.sleep(0.1)
 
     def wait(self) -> None:
-        """Returns only by an exception: a server that ends by itself has failed."""
+        """Wait for the server to end, and raise: one that ends by itself has failed."""
         self.process.wait()
         raise self._failure("by itself")
 
@@ -79,7 +79,7 @@ class Server:
 
 
 def choose_engine(plan: Rehearsal) -> Engine:
-    """The engine that this plan will get. Bad usage is told before a bad root."""
+    """The engine that this plan will get. Bad usage is reported before a bad root."""
     _check(plan)
     _claim(plan.port)
     return plan.engine or best_engine(plan.root)
@@ -94,7 +94,7 @@ def rehearse(plan: Rehearsal, progress: Progress, log: IO[bytes] | None = None) 
 
 @dataclass(frozen=True)
 class Launcher:
-    """Starts one process after another on a stage, which keeps their bytecode."""
+    """Starts one process after another on a stage, where they share their bytecode."""
 
     plan: Rehearsal
     engine: Engine
@@ -189,7 +189,7 @@ def _check(plan: Rehearsal) -> None:
 
 
 def _claim(port: int) -> int:
-    """Fail now, and not after the model has loaded, or by taking another server for ours."""
+    """Check that the port is free before the model loads, or another server could pass for ours."""
     try:
         return probe_port(port, reuse=True)
     except OSError as error:

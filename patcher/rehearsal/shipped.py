@@ -28,8 +28,8 @@ from patcher.tree.modules import Unknowable
 TEMPLATE = "--chat-template"
 _FILES = (TEMPLATE, "--tool-parser-plugin", "--reasoning-parser-plugin")
 _TEXTS = ("--served-model-name", "--response-role")
-_REPLACED = ("--model", "--host", "--port")  # By every rehearsal, so that it needs no saying.
-# Of the real weights, or of the memory and the cards of the real machine.
+_REPLACED = ("--model", "--host", "--port")  # Every rehearsal sets these, so they aren't reported.
+# These flags concern the real weights, or the real machine's memory and cards.
 _ELSEWHERE = (
     *("--tokenizer", "--quantization", "--load-format", "--device"),
     *("--swap-space", "--cpu-offload-gb", "--nnodes", "--lora-modules", "--prompt-adapters"),
@@ -40,7 +40,7 @@ _OUTWARD = re.compile(
     r"|MODELSCOPE|TRANSFER|EVENTS|TRACK|USAGE|PATH|DIR|TMPDIR|FILE|HOME|ROOT"
     r"|KEY|TOKEN$|SECRET|PASSWORD)(_|$)"
 )
-# Words and numbers, but not HOST:PORT.
+# A harmless value: words and numbers, but not HOST:PORT.
 _PLAIN = re.compile(
     r"(?!ray$|(.*[,= ])?[A-Za-z\d-]+:\d)([\w ,:=+\[\]-]|(?<=\d)\.(?=\d+(?![\d.])))*", re.ASCII
 )
@@ -51,11 +51,11 @@ class Shipped:
     arguments: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)  # Names of flags and variables.
-    template: str | None = None  # The text of its own chat template.
+    template: str | None = None  # The text of the image's chat template.
 
 
 def shipped(launch: Launch, files: Filesystem, model: Path | None, scratch: Path) -> Shipped:
-    """`scratch` takes the files that its flags name."""
+    """The part of an image's launch that is safe to rehearse. Its files go into `scratch`."""
     system, check = detect(files), LaunchCheck("", "")
     flags = read_flags(imported_vllm(launch, system))
     context = resolve_launch(launch, system, flags, model, LaunchCheck("", ""))
@@ -90,7 +90,7 @@ def shipped(launch: Launch, files: Filesystem, model: Path | None, scratch: Path
 
 
 def _in_full(written: str, flags: Flags) -> str:
-    """argparse takes short forms, and any beginning that only one flag has."""
+    """A flag's full name. argparse also takes short forms and unambiguous prefixes."""
     exact = [flag.name for flag in flags.by_name.values() if written in flag.names]
     begun = [name for name in flags.by_name if name.startswith(written)]
     if written.startswith("--no-") or not written:
@@ -99,8 +99,8 @@ def _in_full(written: str, flags: Flags) -> str:
 
 
 def _read(flag: str, value: str, places: Places) -> str | None:
-    """None for a file in a model's folder that was not given."""
-    if flag == TEMPLATE and any(mark in value for mark in "{}\n"):  # vLLM takes it for the text.
+    """The text of the file that a flag names. None if that is in a model that wasn't given."""
+    if flag == TEMPLATE and any(mark in value for mark in "{}\n"):  # The value is a template.
         return value
     try:
         return places.read(flag, value)
@@ -115,7 +115,7 @@ def _is_harmless(flag: str, values: list[str]) -> bool:
         return False
     if flag in _TEXTS or flag == "--default-chat-template-kwargs":
         return True
-    if flag == "--speculative-model":  # Any but a built-in one is a folder, or a name on a hub.
+    if flag == "--speculative-model":  # Any value but [ngram] is a folder, or a name on a hub.
         return values == ["[ngram]"]
     return all(_PLAIN.fullmatch(text) for value in values for text in _texts_in(value))
 

@@ -29,7 +29,7 @@ class Stage:
     folder: Path
     vllm: Installation
     transformers: Installation | None  # None: the interpreter's own is used.
-    has_kernels: bool  # The stand-in ones.
+    has_kernels: bool  # Whether the stand-in kernels are installed.
 
     def knows(self, flag: str) -> bool:
         quoted = re.compile(f"['\"]{flag}['\"]".encode())
@@ -81,7 +81,7 @@ class Stage:
 def set_stage(
     folder: Path, root: Path, device: str, replies: list[Reply], engine: Engine | None = None
 ) -> Stage:
-    """vllm, transformers and the kernels' modules come from the root. Its torch needs the card.
+    """Copy vllm, transformers and the kernels' modules from the root, but not its torch.
 
     They are copied, so the server writes no bytecode into the root, and a later change to the
     root doesn't reach a running server.
@@ -129,5 +129,5 @@ def _copy(root: Directory, installation: Installation, destination: Path) -> Non
 
 def _copy_file(root: Directory, path: str, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
-    # With its times, so that bytecode is as fresh or as stale as in the image.
+    # copy2 keeps the times, so that bytecode is as fresh or as stale as in the image.
     shutil.copy2(root.host_path(root.resolve(path)), copy)

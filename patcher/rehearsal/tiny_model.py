@@ -69,7 +69,7 @@ def _shapes() -> dict[str, tuple[int, ...]]:
 
 
 def _weights() -> dict[str, NDArray[np.float32]]:
-    """At this scale the whole context sways each token."""
+    """Random weights, at a scale where the whole context sways each token."""
     draw = random.Random(0)
     weights = {}
     for name, shape in _shapes().items():

@@ -17,8 +17,8 @@ _HANDLERS = ("serving_chat", "serving_completion", "serving_engine")
 
 @dataclass(frozen=True)
 class Traits:
-    architectures: tuple[str, ...]  # The Qwen3.5 names of its own model, those with experts first.
-    unserved_calls: tuple[str, ...]  # Its handlers' calls that only an in-process engine answers.
+    architectures: tuple[str, ...]  # The tree's own Qwen3.5 architectures, MoE first.
+    unserved_calls: tuple[str, ...]  # The engine's methods that work only in the server's process.
 
     @property
     def why_in_process(self) -> str:
@@ -27,7 +27,7 @@ class Traits:
 
 
 def traits_of(root: Path) -> Traits:
-    """A need that only our overlays bring is a fault, and must not be provided for."""
+    """Read the vendor's originals: a need that only our overlays bring is our fault."""
     with init(root, writing=False) as run:
         vllm = History(run.root).vendor_system().installed("vllm")[0]
         if not layout.has_v063_engine(vllm):
@@ -36,7 +36,7 @@ def traits_of(root: Path) -> Traits:
 
 
 def _own_architectures(vllm: Installation) -> tuple[str, ...]:
-    """A model that loads no weights, such as the sandbox's placeholder, computes nothing."""
+    """The tree's Qwen3.5 models, except those that load no weights, such as a placeholder."""
     registered = abilities.registered_models(vllm)
     names = [
         name

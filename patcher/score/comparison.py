@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from patcher.errors import BadInput
-from patcher.score.rounds import MAX_DEPTH, Played, Player
+from patcher.score.rounds import MAX_DEPTH, Simulated, Simulator
 from patcher.score.tally import Tally
 from patcher.speculation.intervals import Sums, bootstrap
 
 
-def paired(ours: Player, theirs: Player) -> Iterator[tuple[Played, Played]]:
-    """By id. A sequence is held only until its partner comes, which is mostly at once."""
-    waiting: tuple[dict[str, Played], dict[str, Played]] = ({}, {})
+def paired(ours: Simulator, theirs: Simulator) -> Iterator[tuple[Simulated, Simulated]]:
+    """Pair two traces' sequences by id. Each is held only until its partner comes."""
+    waiting: tuple[dict[str, Simulated], dict[str, Simulated]] = ({}, {})
     both = f"{ours.trace.path} and {theirs.trace.path}"
     hint = "Replay the same sequences through both drafters."
     for arrivals in zip_longest(ours, theirs):
-        for side, played in enumerate(arrivals):
-            if played is None:
+        for side, sequence in enumerate(arrivals):
+            if sequence is None:
                 continue
-            name = str(played.record.id)
-            waiting[side][name] = played
+            name = str(sequence.record.id)
+            waiting[side][name] = sequence
             if name in waiting[1 - side]:
                 one, other = waiting[0].pop(name), waiting[1].pop(name)
                 if _text(one) != _text(other):
@@ -33,20 +33,20 @@ def paired(ours: Player, theirs: Player) -> Iterator[tuple[Played, Played]]:
         raise BadInput(f"{both}: {len(alone)} ids are in only one, such as {alone[0]!r}", hint)
 
 
-def _text(played: Played) -> tuple[int, list[int]]:
-    return played.record.gen_start, played.record.tokens
+def _text(sequence: Simulated) -> tuple[int, list[int]]:
+    return sequence.record.gen_start, sequence.record.tokens
 
 
 class Comparison:
-    """A block is all the drafts made at one position. Drafts beyond the shallower are ignored."""
+    """Compares blocks: all the drafts at one position, cut to the smaller of the two depths."""
 
     def __init__(self) -> None:
         self._theirs = Tally()
         self._blocks = self._equal_blocks = 0
         self._equal_at = np.zeros(MAX_DEPTH, np.int64)
-        self._totals = array("q")  # Four for each sequence.
+        self._totals = array("q")  # Accepted tokens and rounds, ours then theirs, by sequence.
 
-    def add(self, ours: Played, theirs: Played) -> None:
+    def add(self, ours: Simulated, theirs: Simulated) -> None:
         self._theirs.add(theirs)
         _, left, right = np.intersect1d(ours.positions, theirs.positions, True, True)
         depth = min(ours.drafts.shape[1], theirs.drafts.shape[1])
@@ -54,8 +54,8 @@ class Comparison:
         self._blocks += len(equal)
         self._equal_blocks += int(equal.all(axis=1).sum())
         self._equal_at[:depth] += equal.sum(axis=0)
-        for played in (ours, theirs):
-            self._totals.extend((int(played.matches.sum()), len(played.matches)))
+        for sequence in (ours, theirs):
+            self._totals.extend((int(sequence.matches.sum()), len(sequence.matches)))
 
     def figures(self, ours: Tally, depths: tuple[int, int], seed: int) -> dict[str, Any]:
         theirs, blocks = self._theirs, self._blocks

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Literal, NamedTuple
 
 from patcher.score.tally import Tally
-from patcher.speculation.metrics import Window, exact
+from patcher.speculation.metrics import MetricsDelta, exact
 
 Status = Literal["PASS", "FAIL", "INCONCLUSIVE", "INFORMATION"]
 _WORST_FIRST: tuple[Status, ...] = ("FAIL", "INCONCLUSIVE", "PASS")
@@ -18,7 +18,7 @@ class Gate(NamedTuple):
     reason: str
 
 
-def tripwire(tally: Tally, live: Window) -> Gate:
+def tripwire(tally: Tally, live: MetricsDelta) -> Gate:
     """At the first position, each of the two rates must be at least half of the other."""
     acceptance = live.acceptance
     if live.doubt or not acceptance:

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from patcher.errors import BadInput
-from patcher.speculation.metrics import Snapshot, Window
+from patcher.speculation.metrics import MetricsDelta, Snapshot
 from patcher.textfiles import read_text
 
 
@@ -15,10 +15,10 @@ class Reference(msgspec.Struct, frozen=True):
     format: Literal[1]
     before_sha256: str
     after_sha256: str
-    window: Window
+    window: MetricsDelta
 
     @classmethod
-    def of(cls, before: Snapshot, after: Snapshot, window: Window) -> "Reference":
+    def of(cls, before: Snapshot, after: Snapshot, window: MetricsDelta) -> "Reference":
         return cls(1, sha256(before.text), sha256(after.text), window)
 
     def encode(self) -> bytes:
@@ -41,7 +41,7 @@ def read_snapshot(path: Path) -> Snapshot:
 
 
 def read_reference(path: Path) -> tuple[Reference, str]:
-    """With the hash of its text."""
+    """A stored reference, and the SHA-256 of its text."""
     text = read_text(path, keep_line_ends=True)
     try:
         return msgspec.json.decode(text, type=Reference), sha256(text)

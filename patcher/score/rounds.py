@@ -17,21 +17,21 @@ Numbers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Played:
+class Simulated:
     record: Record
-    positions: Numbers  # Those with drafts, where a round could start.
+    positions: Numbers  # The positions that have drafts, where a round could start.
     drafts: Numbers  # A row for each of the positions.
-    starts: Numbers  # Of the rounds.
-    matches: Numbers  # Of the rounds.
+    starts: Numbers  # The position at which each round starts.
+    matches: Numbers  # The number of drafts that each round accepts.
     everywhere: Numbers | None  # The known matches at all positions, if all have drafts.
 
 
-class _Unplayable(Exception):
-    """The kind of flaw, and the problem."""
+class _Unusable(Exception):
+    """A flaw that keeps a sequence from being scored: its kind, and the problem."""
 
 
-class Player:
-    """Gives the sound sequences of a trace, and reports every flaw."""
+class Simulator:
+    """Simulates the rounds of each sound sequence of a trace, and reports every flaw."""
 
     def __init__(self, trace: Trace, report: Callable[[Flaw], None]) -> None:
         self.trace, self._report = trace, report
@@ -39,7 +39,7 @@ class Player:
         self.sequences = self.positions = 0
         self._lines: dict[str, int] = {}
 
-    def __iter__(self) -> Iterator[Played]:
+    def __iter__(self) -> Iterator[Simulated]:
         for line, record in self.trace:
             self.sequences += 1
             if isinstance(record, Flaw):
@@ -48,27 +48,27 @@ class Player:
             self.positions += len(record.drafts)
             try:
                 self._require_shape(line, record)
-                yield self._play(line, record)
-            except _Unplayable as flaw:
+                yield self._simulate(line, record)
+            except _Unusable as flaw:
                 self._report(Flaw(line, *flaw.args))
         if not self.sequences:
             raise BadInput(f"{self.trace.path}: expected a trace, found no sequence")
 
     def _require_shape(self, line: int, record: Record) -> None:
         if (first := self._lines.setdefault(str(record.id), line)) != line:
-            raise _Unplayable("duplicate", f"the id {record.id!r} is also on line {first}")
+            raise _Unusable("duplicate", f"the id {record.id!r} is also on line {first}")
         if not 1 <= record.gen_start <= len(record.tokens):
             problem = f"expected 1 to {len(record.tokens)}, found {record.gen_start}"
-            raise _Unplayable("length", f"`gen_start`: {problem}")
+            raise _Unusable("length", f"`gen_start`: {problem}")
         if not record.drafts:
             return
         depth = self.depth or min(max(len(next(iter(record.drafts.values()))), 1), MAX_DEPTH)
         if set(map(len, record.drafts.values())) != {depth}:
             at, found = next((p, len(d)) for p, d in record.drafts.items() if len(d) != depth)
-            raise _Unplayable("length", f"position {at}: expected {depth} drafts, found {found}")
+            raise _Unusable("length", f"position {at}: expected {depth} drafts, found {found}")
         self.depth = depth
 
-    def _play(self, line: int, record: Record) -> Played:
+    def _simulate(self, line: int, record: Record) -> Simulated:
         first, last = record.gen_start - 1, len(record.tokens) - 3
         count, depth = len(record.drafts), self.depth or 1
         positions = np.fromiter(record.drafts, np.int64, count)
@@ -92,11 +92,11 @@ class Player:
             problem = f"position {missing} has no drafts, though not only round starts have them"
             self._report(Flaw(line, "gap", problem, is_fatal=False))
         everywhere = match_at[match_at >= 0] if is_whole else None
-        return Played(record, positions, drafts, starts + first, match_at[starts], everywhere)
+        return Simulated(record, positions, drafts, starts + first, match_at[starts], everywhere)
 
 
 def _matches(truth: list[int], offsets: Numbers, drafts: Numbers) -> Numbers:
-    """Each row of drafts guesses the truth from its offset on."""
+    """How many drafts of each row are right, against `truth` from the row's offset on."""
     depth = drafts.shape[1]
     padded = np.fromiter(chain(truth, [-1] * depth), np.int64, len(truth) + depth)
     is_right = np.zeros((len(offsets), depth + 1), bool)  # The last column ends a whole match.
@@ -113,5 +113,5 @@ def _walk(match_at: list[int], first: int) -> tuple[Numbers, bool]:
         starts.append(offset)
         offset += match + 1
     if offset < end and match_at[offset] == _NONE:
-        raise _Unplayable("gap", f"a round starts at position {first + offset}, with no drafts")
+        raise _Unusable("gap", f"a round starts at position {first + offset}, with no drafts")
     return np.array(starts, np.int64), offset < end

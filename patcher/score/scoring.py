@@ -1,6 +1,5 @@
 """From files to a result. docs/score.md explains each key."""
 
-import dataclasses
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from patcher.errors import BadInput
 from patcher.score.comparison import Comparison, paired
 from patcher.score.gates import Gate, fixed_reference, overall, tripwire
 from patcher.score.reference import Reference, read_reference, read_snapshot
-from patcher.score.rounds import Player
+from patcher.score.rounds import Simulator
 from patcher.score.tally import Tally, Total
 from patcher.score.trace import DEFAULT_SPLIT, Flaw, Trace
 from patcher.speculation.metrics import between
@@ -44,18 +43,18 @@ def check(path: Path) -> dict[str, Any]:
         if len(flaws) < _SHOWN:
             flaws.append({"line": flaw.line, "kind": flaw.kind, "problem": flaw.problem})
 
-    player = Player(Trace(path), note)
-    partial = sum(played.everywhere is None for played in player)
+    simulator = Simulator(Trace(path), note)
+    partial = sum(sequence.everywhere is None for sequence in simulator)
     return {
         "format": FORMAT,
         "status": "FAIL" if counts else "PASS",
-        "sequences": player.sequences,
-        "positions": player.positions,
-        "depth": player.depth,
+        "sequences": simulator.sequences,
+        "positions": simulator.positions,
+        "depth": simulator.depth,
         "every_position": not (partial or counts),
         "flaw_counts": counts,
         "flaws": flaws,
-        "inputs": {"trace": _input(path, player.trace.sha256)},
+        "inputs": {"trace": _input(path, simulator.trace.sha256)},
     }
 
 
@@ -75,10 +74,10 @@ def _check_usage(request: Request) -> None:
 
 def score(request: Request) -> dict[str, Any]:
     _check_usage(request)
-    # These are small, so a mistake in them shows before the trace has been read.
+    # The snapshots and the reference are small, so they are read before the trace.
     snapshots = [read_snapshot(path) for path in request.live or ()]
     stored = read_reference(request.reference) if request.reference else None
-    reading = _Reading(request)
+    reading = _Pass(request)
     inputs = reading.inputs()
 
     live: Reference | None = None
@@ -116,13 +115,7 @@ def score(request: Request) -> dict[str, Any]:
     }
 
 
-@dataclass
-class _Group:
-    tally: Tally = dataclasses.field(default_factory=Tally)
-    comparison: Comparison = dataclasses.field(default_factory=Comparison)
-
-
-class _Reading:
+class _Pass:
     """One pass over the traces. The figures are the chosen split's, or all if it is empty."""
 
     def __init__(self, request: Request) -> None:
@@ -130,11 +123,11 @@ class _Reading:
         self.split = (request.split or DEFAULT_SPLIT).strip().casefold()
         self.splits: dict[str, Total] = defaultdict(Total)
         self.notes: list[str] = []
-        self.generated = 0  # Tokens, in all splits.
-        self._ours = self._player(request.trace)
-        self._theirs = self._player(request.against) if request.against else None
-        self._group = self._read()
-        self.tally, self.depth = self._group.tally, self._ours.depth
+        self.generated = 0  # Generated tokens, in all splits.
+        self._ours = self._simulator(request.trace)
+        self._theirs = self._simulator(request.against) if request.against else None
+        self.tally, self._comparison = self._read()
+        self.depth = self._ours.depth
         self.binds = self.split in self.splits
         if request.split and not self.binds:
             raise BadInput(
@@ -142,21 +135,21 @@ class _Reading:
                 f"Its splits: {', '.join(sorted(self.splits)[:20])}.",
             )
 
-    def _read(self) -> _Group:
-        chosen, others = _Group(), _Group()
-        alone = ((played, None) for played in self._ours)
-        for played, rival in paired(self._ours, self._theirs) if self._theirs else alone:
-            record = played.record
+    def _read(self) -> tuple[Tally, Comparison]:
+        chosen, others = (Tally(), Comparison()), (Tally(), Comparison())
+        alone = ((sequence, None) for sequence in self._ours)
+        for sequence, other in paired(self._ours, self._theirs) if self._theirs else alone:
+            record = sequence.record
             split = record.split.strip().casefold()
-            self.splits[split].add(len(played.matches), int(played.matches.sum()))
+            self.splits[split].add(len(sequence.matches), int(sequence.matches.sum()))
             self.generated += len(record.tokens) - record.gen_start
-            group = chosen if split == self.split else others
-            group.tally.add(played)
-            if rival:
-                group.comparison.add(played, rival)
-        return chosen if chosen.tally.sequences else others
+            tally, comparison = chosen if split == self.split else others
+            tally.add(sequence)
+            if other:
+                comparison.add(sequence, other)
+        return chosen if chosen[0].sequences else others
 
-    def _player(self, path: Path) -> Player:
+    def _simulator(self, path: Path) -> Simulator:
         kinds: set[str] = set()
 
         def report(flaw: Flaw) -> None:
@@ -167,17 +160,17 @@ class _Reading:
                 kinds.add(flaw.kind)
                 self.notes.append(text)
 
-        return Player(Trace(path), report)
+        return Simulator(Trace(path), report)
 
     def against(self) -> dict[str, Any] | None:
         if not self._theirs:
             return None
         depths = (self.depth, self._theirs.depth)
-        return self._group.comparison.figures(self.tally, depths, self._request.seed)
+        return self._comparison.figures(self.tally, depths, self._request.seed)
 
     def inputs(self) -> dict[str, Any]:
-        players = {"trace": self._ours, "against": self._theirs}
-        return {key: _input(p.trace.path, p.trace.sha256) for key, p in players.items() if p}
+        simulators = {"trace": self._ours, "against": self._theirs}
+        return {key: _input(p.trace.path, p.trace.sha256) for key, p in simulators.items() if p}
 
 
 def _input(path: Path, sha256: str) -> dict[str, str]:

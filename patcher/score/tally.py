@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from patcher.score.rounds import MAX_DEPTH, Played
+from patcher.score.rounds import MAX_DEPTH, Simulated
 from patcher.speculation.intervals import Interval, bootstrap
 
 _CONTEXT_EDGES = (0, 2000, 8000, 16000)
@@ -27,7 +27,7 @@ class Total:
 
     @property
     def mean(self) -> float | None:
-        return self.accepted / self.rounds if self.rounds else None
+        return _share(self.accepted, self.rounds)
 
     def as_json(self) -> dict[str, Any]:
         return {"rounds": self.rounds, "accepted_per_round": self.mean}
@@ -43,21 +43,21 @@ class Tally:
         self._everywhere: Total | None = Total()
         self._pairs = array("q")  # Accepted tokens and rounds, of each sequence that has rounds.
 
-    def add(self, played: Played) -> None:
-        matches = played.matches
+    def add(self, sequence: Simulated) -> None:
+        matches = sequence.matches
         rounds, accepted = len(matches), int(matches.sum())
         self.sequences += 1
         self.total.add(rounds, accepted)
-        self._by_family[played.record.family].add(rounds, accepted)
-        if played.everywhere is None:
+        self._by_family[sequence.record.family].add(rounds, accepted)
+        if sequence.everywhere is None:
             self._everywhere = None
         elif self._everywhere:
-            self._everywhere.add(len(played.everywhere), int(played.everywhere.sum()))
+            self._everywhere.add(len(sequence.everywhere), int(sequence.everywhere.sum()))
         if not rounds:
             return
         self._pairs.extend((accepted, rounds))
         self._by_match += np.bincount(matches, minlength=MAX_DEPTH + 1)
-        cuts = [*played.starts.searchsorted(_CONTEXT_EDGES).tolist(), rounds]
+        cuts = [*sequence.starts.searchsorted(_CONTEXT_EDGES).tolist(), rounds]
         for context, (start, end) in zip(self._by_context, pairwise(cuts), strict=True):
             if end > start:
                 context.add(end - start, int(matches[start:end].sum()))
@@ -96,7 +96,7 @@ class Tally:
 
     def _interval(self, seed: int) -> Interval | None:
         table = np.array(self._pairs).reshape(-1, 2)
-        # Sorted, so that the order of the lines doesn't move it.
+        # Rows are sorted, so that the order of a trace's lines doesn't move the interval.
         return bootstrap(table[np.lexsort(table.T)], np.divide, seed) if len(table) else None
 
 

@@ -42,11 +42,11 @@ class Flaw:
     line: int
     kind: str  # "format", "duplicate", "length", "gap" or "stray".
     problem: str
-    is_fatal: bool = True  # Otherwise the rounds can be scored all the same.
+    is_fatal: bool = True  # False: the rounds can be scored all the same.
 
 
 class Trace:
-    """Read once, a line at a time. `-` is standard input."""
+    """A trace's file, read once and a line at a time. `-` is standard input."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -54,7 +54,7 @@ class Trace:
 
     @property
     def sha256(self) -> str:
-        """Of the bytes read so far."""
+        """The hash of the bytes read so far."""
         return self._hash.hexdigest()
 
     def __iter__(self) -> Iterator[tuple[int, Record | Flaw]]:
@@ -71,7 +71,7 @@ class Trace:
         for block in self._blocks(stream):
             pending += block
             if b"\n" in block or b"\r" in block:
-                # The last may be unfinished, even if it ends with a carriage return.
+                # The last line may be unfinished, even if it ends with a carriage return.
                 *lines, last = bytes(pending).splitlines(keepends=True)
                 pending = bytearray(last)
                 yield from lines
@@ -81,7 +81,7 @@ class Trace:
         yield from bytes(pending).splitlines()
 
     def _blocks(self, stream: IO[bytes]) -> Iterator[bytes]:
-        """In UTF-8."""
+        """The file in blocks of UTF-8. The hash is of the bytes as they are stored."""
         block = stream.read(_BLOCK)
         is_wide = block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         wide = codecs.getincrementaldecoder("utf-16")("replace")

@@ -10,6 +10,7 @@ from patcher.client.faults import Fault
 from patcher.client.http import CHAT, Request, Response
 from patcher.client.wire import Json
 from patcher.smoke.events import read_events
+from patcher.speculation.agreement import Generation
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Choice:
     reasoning: str = ""
     calls: list[Call] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
-    tokens: list[wire.Token] = field(default_factory=list)  # Of a chat with logprobs.
+    tokens: list[wire.TokenLogprob] = field(default_factory=list)  # Only from a chat.
     finish: str | None = None
 
     def __str__(self) -> str:
@@ -47,6 +48,12 @@ class Answer:
     @property
     def prompt_tokens(self) -> int:
         return self.usage.prompt_tokens if self.usage else 0
+
+    @property
+    def generation(self) -> Generation:
+        choice = self.choices[0]
+        calls = "".join(call.name + call.arguments for call in choice.calls)
+        return Generation(choice.reasoning + choice.content + calls, choice.tokens)
 
     def history(self) -> list[Json]:
         """The conversation so far. A client that streamed sends each call's index back."""
@@ -75,15 +82,15 @@ def read_answer(request: Request, response: Response) -> Answer:
     choices: dict[int, Choice] = {}
     first = last = None
     for data in read_events(response) if is_streamed else [response.data]:
-        last = wire.decode(data, wire.Envelope, "a chunk" if is_streamed else "a response")
+        last = wire.decode(data, wire.Completion, "a chunk" if is_streamed else "a response")
         first = first or last
         try:
             _require(last.object == kind, f"`object` to be {kind}")
             _require(last.id == first.id, f"the id {first.id} in every chunk")
             for piece in last.choices:
                 _add(choices, piece, part)
-        except _Broken as rule:
-            raise Fault(str(rule), data.decode(errors="replace")) from None
+        except Fault as fault:
+            raise Fault(fault.expected, data.decode(errors="replace")) from None
 
     wanted = request.fields.get("n") or 1
     if len(choices) != wanted or max(choices) >= wanted:
@@ -96,13 +103,9 @@ def read_answer(request: Request, response: Response) -> Answer:
     return answer
 
 
-class _Broken(Exception):
-    """The rule that a chunk breaks."""
-
-
 def _require(holds: object, rule: str) -> None:
     if not holds:
-        raise _Broken(rule)
+        raise Fault(rule, "")  # `read_answer` adds the chunk that breaks the rule.
 
 
 def _add(choices: dict[int, Choice], piece: wire.Choice, part: str) -> None:
@@ -124,13 +127,13 @@ def _add(choices: dict[int, Choice], piece: wire.Choice, part: str) -> None:
         choice.logprobs += [value for value in logprobs.token_logprobs or () if value is not None]
 
 
-def _add_call(calls: list[Call], piece: wire.CallPart, index: int | None) -> None:
+def _add_call(calls: list[Call], piece: wire.ToolCall, index: int | None) -> None:
     if index is None or index > len(calls):
-        raise _Broken("an `index` in each piece of a call, counting up from 0")
+        raise Fault("an `index` in each piece of a call, counting up from 0", "")
     function = piece.function or wire.Function()
     if index == len(calls):
         if not (piece.id and piece.type and function.name):
-            raise _Broken("a call to begin with its `id`, `type` and `name`")
+            raise Fault("a call to begin with its `id`, `type` and `name`", "")
         _require(all(call.id != piece.id for call in calls), "a new `id` for each call")
         calls.append(Call(piece.id, function.name))
     else:

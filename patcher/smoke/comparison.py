@@ -14,7 +14,7 @@ _VARYING = re.compile(r"(?<!HTTP )\b\w*\d\w*")
 @dataclass
 class Comparison:
     before: list[Result] = field(default_factory=list)
-    cause: list[str] = field(default_factory=list)  # From the log, if that tree didn't start.
+    cause: list[str] = field(default_factory=list)  # From the old tree's log, if it didn't start.
     fixed: list[str] = field(default_factory=list)
     still_failing: list[str] = field(default_factory=list)
     failing_differently: list[str] = field(default_factory=list)  # Some of `still_failing`.
@@ -27,7 +27,7 @@ def compare(before: Sequence[Result], now: Sequence[Result]) -> Comparison:
     never_started = list(earlier) == ["start"]
     for new in now:
         old = earlier.get(new.name)
-        if new.name == "start":  # It has no result where it went well, and is never excused.
+        if new.name == "start":  # `start` has a result only if it failed, and is never excused.
             (found.not_compared if old else found.broken).append(new.name)
         elif new.has_passed:
             if never_started or (old and (old.status == "failed" or old.was_refused)):
@@ -62,6 +62,6 @@ def require_no_worse(found: Comparison, now: Sequence[Result]) -> None:
 
 
 def _symptom(result: Result) -> str:
-    """Ids, ports and counts differ from run to run, and so does the end of a long answer."""
+    """A failure without its ids, ports, counts and tail, which differ from run to run."""
     expected, came = (_VARYING.sub("#", text) for text in (result.expected, result.came))
     return f"{expected}\n{came[:60]}"

@@ -8,7 +8,7 @@ from patcher.smoke.answers import Answer
 from patcher.smoke.expectations import judge_text
 from patcher.smoke.session import Conversation
 from patcher.smoke.suite import Expect, Step
-from patcher.speculation.watching import METRICS, take_snapshot
+from patcher.speculation.scraping import METRICS, scrape
 
 # vLLM looks for a closed connection once a second.
 POLLS, POLL_SECONDS = 16, 0.25
@@ -21,7 +21,7 @@ async def take_together(conversation: Conversation, step: Step, before: Answer |
         if answer := await conversation.take(variant, before):
             asked = (answer.request.text or "").casefold()
             others = tuple(other for other in step.each if other.casefold() not in asked)
-            with conversation.session.client.blaming(answer.request):
+            with conversation.session.client.reproducing(answer.request):
                 for choice in answer.choices:
                     came = f"for {word}: {choice}"
                     judge_text(Expect(lacks=others), choice.reasoning + choice.content, came)
@@ -37,13 +37,13 @@ async def drop(conversation: Conversation, step: Step, seconds: float) -> None:
     client = conversation.session.client
     request = conversation.request_for(step, None)
     was_running = await _running(client)
-    with client.blaming(request):
+    with client.reproducing(request):
         if response := await client.send_for(request, seconds):
             conversation.judge_status(step, request, response)
             raise Skip("run", f"the answer was whole within {seconds:g} s, before the drop")
         for _ in range(POLLS):
-            # This also makes the engine take a step, which is when it updates its gauge.
-            await conversation.require_life(step, "a dropped one")
+            # The request also makes the engine take a step, which updates the gauge.
+            await conversation.require_alive(step, "a dropped one")
             if was_running != 0:
                 why = "other requests are running" if was_running else "/metrics has no gauge"
                 conversation.caveat = f"no slot was seen to be freed, since {why}"
@@ -58,6 +58,6 @@ async def drop(conversation: Conversation, step: Step, seconds: float) -> None:
 
 
 async def _running(client: Client) -> int | None:
-    with client.blaming(METRICS):
-        gauges = (await take_snapshot(client)).each("vllm:num_requests_running")
+    with client.reproducing(METRICS):
+        gauges = (await scrape(client)).each("vllm:num_requests_running")
     return int(sum(gauges)) if gauges else None

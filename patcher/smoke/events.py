@@ -4,7 +4,7 @@ from patcher.client.faults import Fault
 from patcher.client.http import Response
 
 _DONE = b"[DONE]"
-_IGNORED = (b"", b"event", b"id", b"retry")  # The first is a comment, such as a keep-alive.
+_IGNORED = (b"", b"event", b"id", b"retry")  # b"" is a comment, such as a keep-alive.
 
 
 def read_events(response: Response) -> list[bytes]:

@@ -16,7 +16,7 @@ from patcher.smoke.suite import Expect, ExpectedCall, listed
 
 def judge_status(expect: Expect, response: Response) -> None:
     if expect.status == "4xx":
-        # These three turn a request away without having read it.
+        # 401, 403 and 429 turn a request away without having read it.
         if not 400 <= response.status < 500 or response.status in (401, 403, 429):
             raise Fault("a 4xx that refuses the request", str(response))
         if not response.data.strip():
@@ -42,7 +42,7 @@ def judge_prose(answer: Answer) -> None:
         if not (choice.content.strip() or choice.calls or (is_cut and choice.reasoning.strip())):
             raise Fault("an answer", f"empty text: {choice}")
         for text in (choice.content, choice.reasoning):
-            # The limit may fall between the tokens of one character.
+            # max_tokens may fall between the tokens of one character.
             whole = text.removesuffix("\ufffd") if is_cut else text
             if flaw := find_flaw(whole, answer.request.text or ""):
                 raise Fault("sound text", f"{flaw}: {_json(text)}")

@@ -25,7 +25,7 @@ class SmokeGate:
         return not self.options.rehearse
 
     def check(self, name: Reference, recipe: Recipe, unwritten: StoredImage | None = None) -> None:
-        """A rehearsal excuses the failures of the base, unless it judges MTP."""
+        """Test the image. A rehearsal without --mtp excuses failures that the base has too."""
         options = replace(
             self.options, image=str(name), target=self.options.target or recipe.target
         )

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from patcher.client import wire
 from patcher.client.endpoint import KEY_VARIABLE
-from patcher.client.faults import Fault, Owner, Silence
+from patcher.client.faults import Fault, NoResponse, Owner
 from patcher.client.http import MODELS, Client, Request, Response, connect
-from patcher.client.logs import Findings, read_log
+from patcher.client.logs import LogFindings, read_log
 from patcher.client.redaction import Redactor
 from patcher.errors import BadInput, PatcherError, Unavailable
 from patcher.image.rootfs import ImageFiles
@@ -22,7 +22,7 @@ from patcher.smoke.logs import judge_log
 from patcher.smoke.options import Options
 from patcher.smoke.results import Result
 from patcher.smoke.runner import Probe, Runner
-from patcher.smoke.session import Session, Subject
+from patcher.smoke.session import Server, Session
 from patcher.smoke.suite import Check, Suite
 from patcher.targets import Target
 
@@ -38,10 +38,10 @@ class Plan:
     wait: float
     timeout: float
     deadline: float
-    probes: Sequence[Probe] = ()  # They run before the suite.
-    greets: bool = False  # A server has started only once it has answered a chat request.
-    halts: bool = False  # At a server that no longer answers, so that it can be restarted.
-    limits: Mapping[str, float] = field(default_factory=dict)  # Seconds, for some checks.
+    probes: Sequence[Probe] = ()  # Probes run before the suite's checks.
+    needs_chat: bool = False  # The server counts as started only once it answers a chat.
+    stops_when_down: bool = False
+    limits: Mapping[str, float] = field(default_factory=dict)  # Timeouts, by check.
 
 
 class OpenedImage(NamedTuple):
@@ -58,11 +58,11 @@ class StartedContainer(NamedTuple):
 
 @dataclass
 class Report:
-    """Filled as the run goes, so that it outlives an error. Its text is redacted."""
+    """The results of a run. It is filled as the run goes, so it outlives an error."""
 
     options: Options
     notify: "Notify"
-    engine: str | None = None  # Behind a rehearsed server.
+    engine: str | None = None  # The engine of a rehearsed server.
     needs_kernel: str | None = None  # What keeps the tree's own model from being rehearsed.
     container: StartedContainer | None = None
     mtp: wire.Json | None = None
@@ -82,44 +82,44 @@ class Report:
         return [result.name for result in self.results] == ["start"]
 
 
-# A run's last event is its Report. Only a gate, which raises an error of its own, adds the run's.
+# A run's last event is its Report. A build's gate then also sends the error, if there is one.
 Event = str | Phase | OpenedImage | Result | Report | PatcherError | OSError
 Notify = Callable[[Event], None]
 
 
-def judge(subject: Subject, plan: Plan, report: Report) -> set[str]:
-    """Returns the checks that are left, if it has halted."""
-    return asyncio.run(_Judge(subject, plan, report).run())
+def judge(server: Server, plan: Plan, report: Report) -> set[str]:
+    """Run the plan's checks. Returns those that are left, if it stopped at a dead server."""
+    return asyncio.run(_Judge(server, plan, report).run())
 
 
 class _Judge:
-    def __init__(self, subject: Subject, plan: Plan, report: Report) -> None:
-        self._subject, self._plan, self._report = subject, plan, report
-        self._redact = Redactor(subject.endpoint.secrets)
+    def __init__(self, server: Server, plan: Plan, report: Report) -> None:
+        self._server, self._plan, self._report = server, plan, report
+        self._redact = Redactor(server.endpoint.secrets)
 
     async def run(self) -> set[str]:
-        subject, plan, report = self._subject, self._plan, self._report
-        report.url = self._redact(subject.endpoint.url)
-        async with connect(subject.endpoint, plan.timeout) as client:
+        server, plan, report = self._server, self._plan, self._report
+        report.url = self._redact(server.endpoint.url)
+        async with connect(server.endpoint, plan.timeout) as client:
             try:
-                with client.blaming(Request(MODELS)):
+                with client.reproducing(Request(MODELS)):
                     model = self._choose_model(await self._wait_for_models(client))
             except Fault as fault:
                 self._fail_to_start(fault)
                 return set()
             report.model = self._redact.excerpt(model.id)
             report.notify(f"{report.url} serves {report.model}")
-            session = Session(client, subject, model, plan.suite, plan.suite.hints)
+            session = Session(client, server, model, plan.suite, plan.suite.hints)
             runner = Runner(
-                session, {*subject.required, *plan.required}, plan.deadline, report.notify
+                session, {*server.required, *plan.required}, plan.deadline, report.notify
             )
-            if plan.greets and (unfit := await runner.unfit(plan.timeout)):
-                self._fail_to_start(unfit)
+            if plan.needs_chat and (chat_fault := await runner.chat_fault(plan.timeout)):
+                self._fail_to_start(chat_fault)
                 return set()
             if left := await self._run_checks(runner):
                 return left
         findings = self._read_log()
-        for result in judge_log(findings, plan.target.log, subject.no_kernels):
+        for result in judge_log(findings, plan.target.log, server.no_kernels):
             if result.name in plan.chosen:
                 self._add(result)
         if findings and findings.has_errors and any(r.status == "failed" for r in report.results):
@@ -134,9 +134,9 @@ class _Judge:
             limit = plan.limits.get(check.name)
             result = await runner.run(check, limit)
             left.remove(check.name)
-            is_down = plan.halts and runner.has_stopped
-            if plan.halts and not is_down and result.status != "not run":
-                fault = await runner.unfit(min(limit or plan.timeout, plan.timeout))
+            is_down = plan.stops_when_down and runner.has_stopped
+            if plan.stops_when_down and not is_down and result.status != "not run":
+                fault = await runner.chat_fault(min(limit or plan.timeout, plan.timeout))
                 is_down = fault is not None
                 if fault and result.status != "failed":
                     expected = f"{fault.expected} after this check"
@@ -147,31 +147,31 @@ class _Judge:
         return set()
 
     async def _wait_for_models(self, client: Client) -> Response:
-        exit_status, wait = self._subject.exit_status, self._plan.wait
+        exit_status, wait = self._server.exit_status, self._plan.wait
         until = time.monotonic() + wait
         while True:
             try:
-                response = await client.send_for(Request(MODELS), self._patience(until))
+                response = await client.send_for(Request(MODELS), self._poll_timeout(until))
                 if response and response.status not in _STARTING:
                     return response
                 came = str(response or "no response in time")
-            except Silence as silence:
-                came = silence.came
+            except NoResponse as error:
+                came = error.came
             if exit_status and (status := exit_status()) is not None:
-                raise Silence("the server to start", f"it ended with status {status}")
+                raise NoResponse("the server to start", f"it ended with status {status}")
             if time.monotonic() >= until:
-                raise Silence(f"a server that answers within {wait:g} s", came)
+                raise NoResponse(f"a server that answers within {wait:g} s", came)
             await asyncio.sleep(0.25)
 
-    def _patience(self, until: float) -> float:
-        """A server that has bound its port but is still loading must not outlast --wait."""
+    def _poll_timeout(self, until: float) -> float:
+        """The timeout of one poll. A server that listens while loading must not outlast --wait."""
         limit = max(until - time.monotonic(), 10) if self._plan.wait else self._plan.deadline
         return min(self._plan.timeout, limit)
 
     def _choose_model(self, response: Response) -> wire.Model:
-        name = self._subject.model
+        name = self._server.model
         if response.status in (401, 403):
-            has_key = self._subject.endpoint.authorization
+            has_key = self._server.endpoint.authorization
             raise BadInput(
                 f"The server {'refuses the' if has_key else 'wants'} credentials: "
                 + self._redact.excerpt(str(response)),
@@ -198,14 +198,14 @@ class _Judge:
         )
         if findings := self._read_log():
             report.cause = list(map(self._redact.excerpt, findings.cause))
-        if isinstance(fault, Silence) and not self._subject.exit_status:
+        if isinstance(fault, NoResponse) and not self._server.exit_status:
             raise Unavailable(
                 f"{report.url} can't be reached: {report.results[-1].came}",
                 "If the server is still starting, give --wait SECONDS.",
             )
 
-    def _read_log(self) -> Findings | None:
-        return read_log(self._subject.log, self._plan.target.log) if self._subject.log else None
+    def _read_log(self) -> LogFindings | None:
+        return read_log(self._server.log, self._plan.target.log) if self._server.log else None
 
     def _add(self, result: Result) -> None:
         self._report.results.append(result.redacted(self._redact))

@@ -19,7 +19,7 @@ from patcher.rehearsal.shrink.folder import Folder
 from patcher.rehearsal.tiny_model import WINDOW
 from patcher.rehearsal.traits import IN_PROCESS, Traits, traits_of
 from patcher.smoke.options import Options
-from patcher.speculation.dialect import CONFIG
+from patcher.speculation.flags import CONFIG
 from patcher.traps.known import known_traps
 from patcher.tree import abilities
 from patcher.tree.filesystem import Directory

@@ -20,7 +20,7 @@ def load_suite(name: str) -> Suite:
 
 
 def choose(names: Sequence[str], only: Sequence[str], skip: Sequence[str]) -> set[str]:
-    """Each of `only` and `skip` holds names or shell patterns, perhaps between commas."""
+    """The checks to run. `only` and `skip` hold names or shell patterns, between commas."""
 
     def matching(option: str, values: Sequence[str]) -> set[str]:
         found: set[str] = set()

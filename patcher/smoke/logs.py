@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from patcher.client.logs import Findings
+from patcher.client.logs import LogFindings
 from patcher.smoke.results import Result
 from patcher.targets import Log
 
@@ -13,7 +13,7 @@ def log_checks(log: Log) -> list[str]:
     return [ERRORS, *(f"log-kernel-{name}" for name in log.kernels)]
 
 
-def judge_log(findings: Findings | None, log: Log, no_kernels: str) -> Iterator[Result]:
+def judge_log(findings: LogFindings | None, log: Log, no_kernels: str) -> Iterator[Result]:
     """`no_kernels` says why the kernels' lines are not expected, if they aren't."""
     unread = "no --log was given"
     about = "The log has no line that is known to be bad"

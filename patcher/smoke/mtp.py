@@ -3,10 +3,10 @@
 import itertools
 import json
 import os
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -16,18 +16,18 @@ from patcher.client.wire import Json
 from patcher.errors import BadInput
 from patcher.smoke.answers import Answer, read_answer
 from patcher.smoke.expectations import judge_prose, judge_status
-from patcher.smoke.results import Doubt
+from patcher.smoke.results import Unreliable
 from patcher.smoke.runner import Probe
 from patcher.smoke.session import Session
 from patcher.smoke.suite import Expect, Tool
-from patcher.speculation.agreement import Speech, compare
+from patcher.speculation.agreement import Generation, compare
 from patcher.speculation.checkpoint import mtp_depth
-from patcher.speculation.metrics import Window, between
-from patcher.speculation.watching import METRICS, settled, take_snapshot, window_of
+from patcher.speculation.metrics import MetricsDelta, between
+from patcher.speculation.scraping import METRICS, measure_delta, scrape, settled
 
 BASELINE, FLOOR = "mtp-baseline", 0.3
 _NOT_STARTED = "the server was started without MTP, or its tree has none (--root tells which)"
-_PENALTY = 1.5  # As Qwen advises.
+_PENALTY = 1.5  # The presence penalty that Qwen advises.
 # At this temperature, a token more than _COLD_TIE behind the best has odds below 1 in 10^8.
 _COLD, _COLD_TIE = 0.02, 0.4
 _FORECAST = Tool(
@@ -53,21 +53,16 @@ _GREEDY = {
 }
 
 
-class _Heard(NamedTuple):
-    answer: Answer
-    speech: Speech
-
-
 @dataclass
 class Mtp:
     tokens: int
     floor: float
     near_tie: float
-    is_noise: bool  # The model's weights are random, so its text is not judged as prose.
-    is_rehearsal: bool = False  # Then the baseline may show that it is.
+    has_random_weights: bool  # The text is then not judged as prose.
+    is_rehearsal: bool = False  # In a rehearsal, the baseline may reveal random weights.
     depth: int | None = None  # The checkpoint's MTP layers.
-    baseline: dict[str, Speech] = field(default_factory=dict)  # By request.
-    window: Window | None = None
+    baseline: dict[str, Generation] = field(default_factory=dict)  # By request.
+    window: MetricsDelta | None = None
 
     @property
     def facts(self) -> Json:
@@ -88,48 +83,51 @@ class Mtp:
     def probes(self) -> list[Probe]:
         """Sampling comes last, since it is the likeliest to kill the server."""
 
-        def greedy(kind: str) -> Callable[[Session], Awaitable[str]]:
-            return lambda session: self._compare(session, kind)
-
         return [
             Probe("mtp-acceptance", "Drafts are made, and enough are accepted", self._count),
-            Probe("mtp-greedy", "Greedy answers are the baseline's", greedy("greedy")),
-            Probe("mtp-penalty", "So they are with a presence penalty", greedy("penalty")),
-            Probe("mtp-tools", "So they are with tools offered", greedy("tools")),
+            Probe(
+                "mtp-greedy", "Greedy answers are the baseline's", partial(self._compare, "greedy")
+            ),
+            Probe(
+                "mtp-penalty",
+                "So they are with a presence penalty",
+                partial(self._compare, "penalty"),
+            ),
+            Probe("mtp-tools", "So they are with tools offered", partial(self._compare, "tools")),
             Probe("mtp-sampled", "Sampling obeys its temperature and top_k", self._sample),
         ]
 
     async def _record(self, session: Session) -> str:
-        if (await take_snapshot(session.client)).shows_speculation:
+        if (await scrape(session.client)).shows_speculation:
             raise Fault("a baseline that doesn't speculate", "counters of drafts in its /metrics")
         for fields in (fields for kind in _GREEDY.values() for fields in kind):
-            heard = await _hear(session, fields)
-            self.baseline[json.dumps(fields)] = heard.speech
+            answer = await _chat(session, fields)
+            self.baseline[json.dumps(fields)] = answer.generation
             try:
-                self._judge_text(session, heard)
+                self._judge_prose(session, answer)
             except Fault:
                 if not self.is_rehearsal:
                     raise
-                self.is_noise = True
-        return "its text isn't prose, so only tokens are judged" if self.is_noise else ""
+                self.has_random_weights = True
+        return "its text isn't prose, so only tokens are judged" if self.has_random_weights else ""
 
     async def _count(self, session: Session) -> str:
-        client, before = session.client, await take_snapshot(session.client)
-        answers = [(await _hear(session, fields)).answer for fields in _GREEDY["greedy"]]
+        client, before = session.client, await scrape(session.client)
+        answers = [await _chat(session, fields) for fields in _GREEDY["greedy"]]
         own = sum(answer.usage.completion_tokens for answer in answers if answer.usage)
         after = await settled(client, before, own)
         again = itertools.cycle(_GREEDY["greedy"])
-        self.window = window = await window_of(
-            client, (before, after), own, self.tokens, lambda: _hear(session, next(again))
+        self.window = window = await measure_delta(
+            client, (before, after), own, self.tokens, lambda: _chat(session, next(again))
         )
         lack = self._read_depth(session) or _NOT_STARTED
-        with client.blaming(METRICS):
+        with client.reproducing(METRICS):
             if not after.is_vllm:
                 raise Fault("vLLM's counters at /metrics", "none. Is --disable-log-stats set?")
             if not (after.shows_speculation or window.acceptance):
                 raise Fault("counters of drafts", f"none: {lack}")
             if window.doubt:
-                raise Doubt(window.doubt)
+                raise Unreliable(window.doubt)
             if not (found := window.acceptance):
                 raise Fault("drafts", f"none were counted during {own} tokens")
             if after.positions not in (0, self.tokens):
@@ -142,7 +140,7 @@ class Mtp:
         return seen + deep if self.facts["exploratory"] else seen
 
     def _read_depth(self, session: Session) -> str:
-        """From the folder that the server names, if it is here. Returns why it has no MTP."""
+        """Read the MTP depth from the served folder, if it is local. Returns why it has none."""
         folder = Path(session.model.root or "")
         is_here = session.client.endpoint.is_local and folder.is_absolute()
         if self.depth is None and is_here and os.path.isfile(folder / "config.json"):
@@ -152,14 +150,14 @@ class Mtp:
                 return error.message
         return ""
 
-    async def _compare(self, session: Session, kind: str) -> str:
-        before, ties, own = await take_snapshot(session.client), 0, 0
+    async def _compare(self, kind: str, session: Session) -> str:
+        before, ties, own = await scrape(session.client), 0, 0
         for fields in _GREEDY[kind]:
-            heard = await _hear(session, fields)
-            own += len(heard.speech.tokens)
+            answer = await _chat(session, fields)
+            own += len(answer.generation.tokens)
             if expected := self.baseline.get(json.dumps(fields)):
-                ties += _require_same(session, "the baseline's", expected, heard, self.near_tie)
-            self._judge_text(session, heard)
+                ties += _require_same(session, "the baseline's", expected, answer, self.near_tie)
+            self._judge_prose(session, answer)
         after = await settled(session.client, before, own)
         notes = {
             "there is no baseline to compare with": not self.baseline,
@@ -170,32 +168,30 @@ class Mtp:
         return "; ".join(note for note, holds in notes.items() if holds)
 
     async def _sample(self, session: Session) -> str:
-        """These rules hold for any model, even one that talks nonsense."""
-        greedy = await _hear(session, _ask(_STORY))
-        cold = await _hear(session, _ask(_STORY, temperature=_COLD))
+        """Check sampling by rules that hold for any model, even one with random weights."""
+        greedy = await _chat(session, _ask(_STORY))
+        cold = await _chat(session, _ask(_STORY, temperature=_COLD))
         _require_same(
-            session, f"at a temperature of {_COLD}, the greedy", greedy.speech, cold, _COLD_TIE
+            session, f"at a temperature of {_COLD}, the greedy", greedy.generation, cold, _COLD_TIE
         )
-        self._judge_text(session, await _hear(session, _ask(_STORY, temperature=0.7, top_p=0.95)))
-        narrow = await _hear(session, _ask(_STORY, temperature=0.7, top_k=2))
-        with session.client.blaming(narrow.answer.request):
-            for index, token in enumerate(narrow.speech.tokens):
+        self._judge_prose(session, await _chat(session, _ask(_STORY, temperature=0.7, top_p=0.95)))
+        narrow = await _chat(session, _ask(_STORY, temperature=0.7, top_k=2))
+        with session.client.reproducing(narrow.request):
+            for index, token in enumerate(narrow.generation.tokens):
                 least = token.logprob + 1e-3
                 ahead = [it for it, logprob in token.alternatives if logprob > least]
                 if len(ahead) >= 2:
-                    came = (
-                        f"token {index} is {token.token!r}, behind {ahead}: {narrow.speech.text!r}"
-                    )
+                    text = narrow.generation.text
+                    came = f"token {index} is {token.token!r}, behind {ahead}: {text!r}"
                     raise Fault("with top_k = 2, one of the two likeliest tokens", came)
-        self._judge_text(session, narrow)
-        return "" if narrow.speech.tokens else "top_k wasn't judged: there were no logprobs"
+        self._judge_prose(session, narrow)
+        return "" if narrow.generation.tokens else "top_k wasn't judged: there were no logprobs"
 
-    def _judge_text(self, session: Session, heard: _Heard) -> None:
-        answer, choice = heard.answer, heard.answer.choices[0]
-        # The limit may cut a call short, which leaves nothing.
-        is_cut = "tools" in answer.request.fields and choice.finish == "length"
-        if not (self.is_noise or (is_cut and not heard.speech.text.strip())):
-            with session.client.blaming(answer.request):
+    def _judge_prose(self, session: Session, answer: Answer) -> None:
+        # max_tokens may cut a call short, which leaves no output.
+        is_cut = "tools" in answer.request.fields and answer.choices[0].finish == "length"
+        if not (self.has_random_weights or (is_cut and not answer.generation.text.strip())):
+            with session.client.reproducing(answer.request):
                 try:
                     judge_prose(answer)
                 except Fault as fault:
@@ -203,26 +199,23 @@ class Mtp:
                     raise
 
 
-async def _hear(session: Session, fields: Json) -> _Heard:
+async def _chat(session: Session, fields: Json) -> Answer:
     request = Request(CHAT, {"model": session.model.id, **fields})
-    with session.client.blaming(request):
+    with session.client.reproducing(request):
         response = await session.client.send(request)
         judge_status(Expect(), response)
-        answer = read_answer(request, response)
-    choice = answer.choices[0]
-    calls = "".join(call.name + call.arguments for call in choice.calls)
-    return _Heard(answer, Speech(choice.reasoning + choice.content + calls, choice.tokens))
+        return read_answer(request, response)
 
 
 def _require_same(
-    session: Session, whose: str, expected: Speech, heard: _Heard, tie: float
+    session: Session, whose: str, expected: Generation, answer: Answer, tie: float
 ) -> bool:
-    """Returns whether they parted at a near tie."""
-    request = heard.answer.request
-    found = compare(expected, heard.speech, tie, request.fields.get("presence_penalty", 0))
+    """Raise unless the two outputs agree. Returns whether they parted at a near tie."""
+    request = answer.request
+    found = compare(expected, answer.generation, tie, request.fields.get("presence_penalty", 0))
     if found.verdict == "differs":
         where = "" if found.at is None else f"from token {found.at} on, "
         where += "" if found.gap is None else f"which was at least {found.gap:.3f} behind, "
-        with session.client.blaming(request):
-            raise Fault(f"{whose} answer: {expected.text!r}", f"{where}{heard.speech.text!r}")
+        with session.client.reproducing(request):
+            raise Fault(f"{whose} answer: {expected.text!r}", f"{where}{answer.generation.text!r}")
     return found.verdict == "near tie"

@@ -17,7 +17,7 @@ from patcher.progress import Phase
 from patcher.rehearsal.shipped import shipped
 from patcher.smoke.comparison import require_no_worse
 from patcher.smoke.judge import Notify, OpenedImage, Report
-from patcher.smoke.junit import as_junit
+from patcher.smoke.junit import write_junit
 from patcher.smoke.launching import is_too_large
 from patcher.smoke.options import Options, check_usage
 from patcher.smoke.planning import mtp_for, plan_for
@@ -87,5 +87,5 @@ def _reporting(report: Report) -> Iterator[None]:
         if junit:
             with junit:
                 facts = {**report.server_facts, "cause": "\n".join(report.cause)}
-                junit.write(as_junit(report.results, {k: str(v) for k, v in facts.items() if v}))
+                write_junit(junit, report.results, facts)
         report.notify(report)

@@ -29,7 +29,7 @@ def mtp_for(options: Options) -> Mtp | None:
         options.mtp,
         FLOOR if options.floor is None else options.floor,
         NEAR_TIE if options.near_tie is None else options.near_tie,
-        is_noise=options.random_weights or options.shrink,
+        has_random_weights=options.random_weights or options.shrink,
         is_rehearsal=options.rehearse,
     )
 
@@ -60,7 +60,7 @@ def _target(options: Options, progress: Progress) -> Target:
     if options.target:
         return load_target(options.target)
     found = None
-    with contextlib.suppress(PatcherError):  # What is wrong with a root or an image is told later.
+    with contextlib.suppress(PatcherError):  # A bad root or image is reported later.
         if options.root:
             with init(options.root, writing=False) as run:
                 detected = detect(run.root).target

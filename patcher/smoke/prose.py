@@ -5,7 +5,7 @@ import re
 import string
 import unicodedata
 
-_JUDGED = 20_000  # Characters at each end. It bounds the search for loops.
+_JUDGED = 20_000  # Only this many characters at each end are judged, for speed.
 _LONGEST_PERIOD = 400
 _MARKS = {
     "a replacement character": "\ufffd",
@@ -38,7 +38,7 @@ def find_flaw(text: str, prompt: str) -> str | None:
 
 def _loop(text: str) -> str | None:
     """A piece that comes four times in a row, and fills 200 characters or half of the text."""
-    text += " "  # So that the last word is like the others.
+    text += " "  # The last word must end like the others.
     enough = min(max(len(text) // 2, 16), 200)
     for period in range(1, min(len(text) // 4, _LONGEST_PERIOD) + 1):
         agrees = bytes(map(str.__eq__, text, text[period:]))
@@ -54,7 +54,7 @@ def _scripts(text: str) -> set[str]:
 
 
 def _is_mostly_punctuation(text: str) -> bool:
-    # Rules and tables are drawn with these, and JSON is written with those.
+    # Markdown's rules and tables don't count, and nor does JSON.
     marks = re.sub(r"[\s*|=-]", "", text)
     if marks.startswith(('{"', "[")) and marks.endswith(("}", "]")):
         return False

@@ -22,15 +22,15 @@ from patcher.progress import Phase
 from patcher.rehearsal.engines import Engine
 from patcher.rehearsal.server import Rehearsal, choose_engine, staged
 from patcher.rehearsal.traits import traits_of
+from patcher.smoke.capabilities import API_KEY, missing_features, script_for
 from patcher.smoke.comparison import compare
 from patcher.smoke.judge import Plan, Report, judge
 from patcher.smoke.launching import CACHING, as_it_was, rehearsal_for
 from patcher.smoke.options import Options
-from patcher.smoke.session import Subject
-from patcher.smoke.subjects import API_KEY, lacks_of, script_for
+from patcher.smoke.session import Server
 from patcher.targets import Target
 
-# The old tree may hang on a check that the new one doesn't fail. It gets this many times as long.
+# The old tree may hang on a check that the new one passes, so it gets a multiple of that time.
 _SLOWER, _LEAST_S = 10, 30
 _KERNEL = re.compile(r"[\w.-]+\.so\b|ixformer[\w.]*' has no attribute '(\w+)")
 
@@ -38,12 +38,14 @@ _KERNEL = re.compile(r"[\w.-]+\.so\b|ixformer[\w.]*' has no attribute '(\w+)")
 def judge_rehearsal(options: Options, plan: Plan, report: Report) -> None:
     rehearsal = _scripted(options, plan, report)
     has_own_model = bool(traits_of(rehearsal.root).architectures)
-    is_ours_to_choose = has_own_model and (rehearsal.shrink or not rehearsal.model)
-    plan = replace(plan, halts=options.compare, greets=options.compare or is_ours_to_choose)
+    may_swap_model = has_own_model and (rehearsal.shrink or not rehearsal.model)
+    plan = replace(
+        plan, stops_when_down=options.compare, needs_chat=options.compare or may_swap_model
+    )
     _judge(options, rehearsal, plan, report)
-    kernel = _missing_kernel(report, plan.target) if is_ours_to_choose else None
+    kernel = _missing_kernel(report, plan.target) if may_swap_model else None
     if kernel and options.compare:
-        # The log may name a kernel by the way, when it is the patch that keeps the model down.
+        # The log may only happen to name a kernel, while it is the patch that stops the model.
         before = _judge_before(options, rehearsal, replace(plan, chosen=()), report)
         kernel = kernel if before.never_started else None
     if kernel:
@@ -119,11 +121,11 @@ def _judge(
     report: Report,
     promised: Rehearsal | None = None,
 ) -> None:
-    """A server that a check leaves dead or blocked is started again, if the plan halts for that.
+    """Judge one rehearsal. With `plan.stops_when_down`, a dead or blocked server is restarted.
 
     The server is ours, so it may lack nothing that `promised` asks for; a real model may.
     """
-    lacks = lacks_of(promised or rehearsal, options.shipped)
+    missing = missing_features(promised or rehearsal, options.shipped)
     key = os.environ.get("VLLM_API_KEY") or value_of(rehearsal.arguments, API_KEY)
     with (
         tempfile.NamedTemporaryFile(prefix="patcher-", suffix=".log") as log,
@@ -138,7 +140,7 @@ def _judge(
         report.notify("Waiting for the server to start")
         while True:
             with launcher.serve(log.file) as server:
-                subject = Subject(
+                judged = Server(
                     parse_endpoint(server.url, key),
                     log=Path(log.name),
                     no_kernels="a rehearsal's kernels are stand-ins",
@@ -146,9 +148,9 @@ def _judge(
                     script=rehearsal.replies if is_scripted else None,
                     exit_status=server.process.poll,
                     has_engine=server.engine is Engine.REHEARSED,
-                    lacks=lacks,
+                    missing=missing,
                 )
-                if not (left := judge(subject, plan, report)):
+                if not (left := judge(judged, plan, report)):
                     return
             report.notify(
                 f"The server no longer answers after {report.results[-1].name}: restarting it"

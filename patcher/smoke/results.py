@@ -9,10 +9,10 @@ from patcher.errors import CheckFailed, Inconclusive
 
 Status = Literal["passed", "scripted", "skipped", "failed", "not run"]
 DOUBTED = "inconclusive: "
-REFUSED = "the server refuses "  # How the reason for a skip begins, if it was the server's choice.
+REFUSED = "the server refuses "  # The start of a skip's reason, if the server refused.
 
 
-class Doubt(Exception):
+class Unreliable(Exception):
     """What was seen can't be trusted, through no fault of the server."""
 
 

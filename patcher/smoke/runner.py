@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from patcher.client.faults import Fault, Owner, Silence, Skip
+from patcher.client.faults import Fault, NoResponse, Owner, Skip
 from patcher.progress import Progress
 from patcher.smoke.connections import drop, take_together
-from patcher.smoke.features import require_feature, settle_hints
+from patcher.smoke.features import drop_refused_hints, require_feature
 from patcher.smoke.filler import make_filler
-from patcher.smoke.results import DOUBTED, Doubt, Result, Status
+from patcher.smoke.results import DOUBTED, Result, Status, Unreliable
 from patcher.smoke.session import GREETING, Conversation, Session
 from patcher.smoke.suite import FILLER, Check, Feature
 
@@ -20,7 +20,7 @@ _TOO_LATE = "the deadline has passed"
 
 
 class Probe(NamedTuple):
-    """A check that is written in Python. A pass returns what is worth saying of it."""
+    """A check that is written in Python. `run` returns a note on its pass."""
 
     name: str
     about: str
@@ -35,11 +35,11 @@ class Runner:
         self._required = required  # Whose lack of a feature is a failure.
         self._deadline = time.monotonic() + seconds
         self._features: dict[Feature, Skip | None] = {}
-        self._hints_are_settled = not session.hints or "server" in required
+        self._hints_are_tested = not session.hints or "server" in required
         self._stopped = ""  # Why no more checks are run.
 
     async def run(self, check: Check | Probe, limit: float | None = None) -> Result:
-        """A check that outlasts `limit` has failed."""
+        """Run one check. It fails if it outlasts `limit`."""
         if self._stopped:
             return Result(check.name, "not run", about=check.about, reason=self._stopped)
         started = time.monotonic()
@@ -53,7 +53,7 @@ class Runner:
         except asyncio.TimeoutError:
             self._stopped = _TOO_LATE
             return result("not run", reason=self._stopped)
-        except Doubt as doubt:
+        except Unreliable as doubt:
             return result("not run", reason=f"{DOUBTED}{doubt}")
         except Skip as skip:
             if skip.owner not in self._required:
@@ -62,18 +62,18 @@ class Runner:
             return result("failed", expected=expected, came=skip.reason, repeat=skip.repeat)
         except Fault as fault:
             failed = result("failed", expected=fault.expected, came=fault.came, repeat=fault.repeat)
-            if isinstance(fault, Silence) and (limit or not await self._responds()):
+            if isinstance(fault, NoResponse) and (limit or not await self._responds()):
                 self._stopped = f"the server stopped answering during {check.name}"
             return failed
         return result("scripted" if done.was_scripted else "passed", reason=done.caveat)
 
-    async def unfit(self, seconds: float) -> Fault | None:
-        """Why the server can't be given another check: it must answer a plain chat request."""
+    async def chat_fault(self, seconds: float) -> Fault | None:
+        """The server's fault on a plain chat request, or None if it can take another check."""
         client = self._session.client
         step = replace(GREETING, without=tuple(self._session.hints))
         request = Conversation(self._session).request_for(step, None)
         try:
-            with client.blaming(request):
+            with client.reproducing(request):
                 response = await client.send_for(request, seconds)
                 if response is None or response.status != 200:
                     came = str(response or f"none within {seconds:g} s")
@@ -90,7 +90,8 @@ class Runner:
         try:
             return await asyncio.wait_for(self._converse(check), limit)
         except asyncio.TimeoutError:
-            raise Silence(f"the check to end within {limit:.0f} s", "no answer in time") from None
+            expected = f"the check to end within {limit:.0f} s"
+            raise NoResponse(expected, "no answer in time") from None
 
     async def _converse(self, check: Check | Probe) -> Conversation:
         if isinstance(check, Probe):
@@ -105,16 +106,16 @@ class Runner:
             else:
                 answer = await conversation.take(step, answer)
                 if step.expect.status != 200:
-                    await conversation.require_life(step, "a refused one")
+                    await conversation.require_alive(step, "a refused one")
         if conversation.caveat and all(step.drop for step in check.steps):
             raise Skip("run", conversation.caveat)
         return conversation
 
     async def _prepare(self, check: Check) -> Conversation:
         session = self._session
-        if not self._hints_are_settled and not all(step.get for step in check.steps):
-            self._hints_are_settled, names = True, ", ".join(session.hints)
-            if await settle_hints(session):
+        if not self._hints_are_tested and not all(step.get for step in check.steps):
+            self._hints_are_tested, names = True, ", ".join(session.hints)
+            if await drop_refused_hints(session):
                 self._progress(f"The server refuses {names}, so requests go without")
         for feature in check.needs:
             await self._require(feature)
@@ -127,7 +128,7 @@ class Runner:
         return Conversation(session, fields, check.optional, check.limits, placeholders)
 
     async def _require(self, feature: Feature) -> None:
-        """A fault is not remembered: the next check that needs the feature asks again."""
+        """Skip unless the server has the feature. The answer is cached, but a fault is not."""
         if feature not in self._features:
             try:
                 await require_feature(self._session, feature)
@@ -138,7 +139,7 @@ class Runner:
             raise lack
 
     async def _responds(self) -> bool:
-        """/health won't do: it stays 200 while the engine is blocked."""
+        """Whether a chat gets a response. /health stays 200 while the engine is blocked."""
         client = self._session.client
         request = Conversation(self._session).request_for(GREETING, None)
         left = self._deadline - time.monotonic()
@@ -146,4 +147,4 @@ class Runner:
             response = await client.send_for(request, min(client.timeout, left))
         except Fault:
             return False
-        return response is not None or left < client.timeout  # Then it is the deadline's doing.
+        return response is not None or left < client.timeout  # Silence at the deadline is no fault.

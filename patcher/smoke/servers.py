@@ -4,21 +4,21 @@ import dataclasses
 
 from patcher.client.endpoint import parse_endpoint
 from patcher.errors import BadInput
-from patcher.image.container import Run, inspected, new_log, started
+from patcher.image.container import RunOptions, inspected, new_log, started
 from patcher.image.reference import parse_reference
 from patcher.progress import Phase, Progress
 from patcher.rehearsal.engines import Engine, no_engine
 from patcher.rehearsal.server import choose_engine
+from patcher.smoke.capabilities import missing_from_tree, server_in, why_no_kernels
 from patcher.smoke.judge import Plan, Report, StartedContainer, judge
 from patcher.smoke.launching import plain_rehearsal
 from patcher.smoke.mtp import BASELINE, Mtp
 from patcher.smoke.mtp_launch import Launches, depth_of, launches
 from patcher.smoke.options import Options
 from patcher.smoke.rehearsing import judge_rehearsal
-from patcher.smoke.session import Subject
-from patcher.smoke.subjects import contained, lacks_of_tree, why_no_kernels
-from patcher.speculation.dialect import RECENT
-from patcher.speculation.sources import dialect_in_image, dialect_of_root
+from patcher.smoke.session import Server
+from patcher.speculation.flags import RECENT
+from patcher.speculation.sources import syntax_of_image, syntax_of_root
 from patcher.targets import Target
 
 
@@ -38,9 +38,10 @@ def _judge(options: Options, plan: Plan, report: Report) -> None:
     else:
         endpoint = parse_endpoint(options.url, options.api_key)
         no_kernels = "" if options.kernels else why_no_kernels(options.root)
-        lacks = lacks_of_tree(options.root)
+        missing = missing_from_tree(options.root)
         report.notify(Phase("Smoke", "a running server"))
-        judge(Subject(endpoint, options.model, options.log, no_kernels, lacks=lacks), plan, report)
+        server = Server(endpoint, options.model, options.log, no_kernels, missing=missing)
+        judge(server, plan, report)
 
 
 def _judge_mtp(options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
@@ -71,20 +72,20 @@ def _judge_mtp(options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
 
 
 def _launches(notify: Progress, options: Options, target: Target, tokens: int) -> Launches:
-    """Fails if the tree has no MTP."""
+    """The launches with and without speculation. Raises if the tree has no MTP."""
     if options.image:
         with inspected(reference := parse_reference(options.image), notify) as image:
-            dialect = dialect_in_image(image, str(reference), target)
-        return launches(dialect, tokens, options.arguments, image.settings.cmd or ())
-    dialect = dialect_of_root(options.root) if options.root else RECENT
-    return launches(dialect, tokens, options.arguments)
+            syntax = syntax_of_image(image, str(reference), target)
+        return launches(syntax, tokens, options.arguments, image.settings.cmd or ())
+    syntax = syntax_of_root(options.root) if options.root else RECENT
+    return launches(syntax, tokens, options.arguments)
 
 
 def _judge_container(options: Options, plan: Plan, report: Report) -> None:
     image = parse_reference(options.image or "")
     if not all("=" in variable for variable in options.variables):
         raise BadInput("--env takes NAME=VALUE")
-    run = Run(
+    run = RunOptions(
         image,
         plan.target,
         options.keep_log or new_log(),
@@ -98,4 +99,4 @@ def _judge_container(options: Options, plan: Plan, report: Report) -> None:
     with started(run, report.notify) as container:
         report.container = StartedContainer(str(image), container.devices, run.log)
         report.notify(f"Waiting for the server to start. Its log is kept in {run.log}")
-        judge(contained(container, run, options.api_key), plan, report)
+        judge(server_in(container, run, options.api_key), plan, report)

@@ -21,8 +21,8 @@ _PROMPT = Step(prompt="The days of the week are", request={"max_tokens": 8})
 
 
 @dataclass(frozen=True)
-class Subject:
-    """A server, and what is known of it beforehand."""
+class Server:
+    """The server under test, and what is known of it beforehand."""
 
     endpoint: Endpoint
     model: str | None = None
@@ -32,16 +32,16 @@ class Subject:
     script: Sequence[Reply] | None = None  # None: the model's own output is judged.
     exit_status: Callable[[], int | None] | None = None  # Only of a server that we started.
     has_engine: bool = True  # False: a script stands where the model would run.
-    lacks: Mapping[Feature, str] = field(default_factory=dict)  # Known beforehand, with reasons.
+    missing: Mapping[Feature, str] = field(default_factory=dict)  # Features, with reasons.
 
 
 @dataclass
 class Session:
     client: Client
-    server: Subject
+    server: Server
     model: wire.Model
     suite: Suite
-    hints: Json  # The suite's, until the server refuses them.
+    hints: Json  # The suite's hints, until the server refuses them.
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Conversation:
         request = self.request_for(step, before)
         if step.expect.status == 200 and isinstance(request.body, dict):
             return await self.answer(step, before)
-        with self.session.client.blaming(request):
+        with self.session.client.reproducing(request):
             response = await self.session.client.send(request)
             self.judge_status(step, request, response)
             if request.path == MODELS and response.status == 200:
@@ -72,10 +72,10 @@ class Conversation:
         request = self.request_for(step, before)
         is_scripted = self._is_scripted(step, request)
         is_noise = self.session.server.script is not None and not is_scripted
-        if is_noise and _needs_sense(step, request):
+        if is_noise and _needs_a_real_model(step, request):
             raise Skip("run", "the model isn't real, and the step has no `say`")
         self.was_scripted |= is_scripted or not self.session.server.has_engine
-        with self.session.client.blaming(request):
+        with self.session.client.reproducing(request):
             response = await self.session.client.send(request)
             self.judge_status(step, request, response)
             answer = read_answer(request, response)
@@ -84,7 +84,7 @@ class Conversation:
             judge_answer(step.expect, answer, before)
         return answer
 
-    async def require_life(self, step: Step, event: str) -> None:
+    async def require_alive(self, step: Step, event: str) -> None:
         """Send a good request to the step's path. A fault in its answer is the step's doing."""
         try:
             await Conversation(self.session).answer(GREETING if step.prompt is None else _PROMPT)
@@ -148,14 +148,14 @@ def _messages(step: Step, opening: list[Json], before: Answer | None) -> list[Js
 
 
 def _first_named(words: Sequence[str], response: Response) -> str | None:
-    """Only a whole word counts, and the letter of a JSON escape is none."""
+    """The first of `words` that the response has as a whole word, and not in a JSON escape."""
     for word in words:
         if re.search(rf"(?<![a-z\\]){re.escape(word)}(?![a-z])", response.text, re.I):
             return word
     return None
 
 
-def _needs_sense(step: Step, request: Request) -> bool:
+def _needs_a_real_model(step: Step, request: Request) -> bool:
     """Whether only a model that understands the prompt can do what is expected."""
     expect, fields = step.expect, request.fields
     return bool(

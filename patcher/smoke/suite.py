@@ -56,7 +56,7 @@ class Expect(_Table, frozen=True):
 
     @property
     def is_about_the_body(self) -> bool:
-        """Whether any HTTP response could meet it, and not only a model's answer."""
+        """Whether this expects only what any HTTP response has, and not a model's answer."""
         return changed(self) <= {"status", "contains", "lacks", "matches"}
 
 
@@ -109,7 +109,7 @@ class Step(_Table, frozen=True):
         return msgspec.json.encode(self).count(placeholder.encode())
 
     def variants(self) -> list["Step"]:
-        """The step for each of its words, or else itself."""
+        """A copy of the step for each word of `each`, or else the step itself."""
         template = msgspec.to_builtins(self) | {"each": ()}
         return [msgspec.convert(fill(template, {WORD: word}), Step) for word in self.each] or [self]
 
@@ -165,7 +165,7 @@ class Suite(_Table, frozen=True):
 
 
 def _check_request(fields: Json, key: str = "request") -> None:
-    """Fields go to the server as they are, but these two are needed here as well."""
+    """Check the two request fields that smoke reads itself. Others go to the server unread."""
     for name, kind, what in (("messages", list, "a list"), ("n", int, "a whole number")):
         if name in fields and not isinstance(fields[name], kind):
             raise ValueError(f"`{key}.{name}` must be {what}; a `body` can hold anything")

@@ -11,7 +11,7 @@ _AT_ONCE = 1 << 15  # Indexes drawn in one step, which bounds the memory.
 
 Interval = tuple[float, float]
 Sums = NDArray[np.float64]
-# Takes one array of sums for each column of a table, and gives one value for each resample.
+# A statistic takes an array of sums for each column, and gives a value for each resample.
 Statistic = Callable[..., Sums]
 
 
@@ -31,7 +31,7 @@ def bootstrap(table: ArrayLike, statistic: Statistic, seed: int) -> Interval:
 
 
 def jackknife(table: ArrayLike, statistic: Statistic) -> Interval | None:
-    """For a positive statistic of few rows, where the bootstrap's interval is too narrow."""
+    """The interval of a positive statistic of few rows, where the bootstrap's is too narrow."""
     rows = np.asarray(table, dtype=np.float64)
     size, sums = len(rows), rows.sum(axis=0)
     if size < 2:
@@ -43,7 +43,7 @@ def jackknife(table: ArrayLike, statistic: Statistic) -> Interval | None:
 
 
 def _student_95(freedom: int) -> float:
-    """With t = sqrt(freedom) tan(a), the density of a is cos(a) to the power freedom - 1."""
+    """Student's t at 97.5%. With t = sqrt(df) tan(a), the density of a is cos(a) ** (df - 1)."""
     edges = np.linspace(0, min(math.pi / 2, 10 / math.sqrt(freedom)), 20_001)
     mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
     return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))

@@ -7,16 +7,16 @@ import msgspec
 
 FOREIGN_LIMIT = Fraction(2, 100)
 
-_HUGE = 1e100  # No count comes near it, and no sum of smaller values overflows.
+_HUGE = 1e100  # Larger samples are dropped, so that no sum overflows.
 _ROUNDS = "vllm:spec_decode_num_drafts_total"
 _DRAFTED = "vllm:spec_decode_num_draft_tokens_total"
 _ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
 _BY_POSITION = "vllm:spec_decode_num_accepted_tokens_per_pos_total"
-# vLLM's old engine adds its running totals to the counters above again and again, so there
+# vLLM's V0 engine adds its running totals to the counters above again and again, so there
 # only these two gauges mean anything. They cover the server's whole life.
-_OLD_RATE = "vllm:spec_decode_draft_acceptance_rate"
-_OLD_EFFICIENCY = "vllm:spec_decode_efficiency"
-# The first misses requests that never finished. In the old engine, the second misses drafts.
+_V0_RATE = "vllm:spec_decode_draft_acceptance_rate"
+_V0_EFFICIENCY = "vllm:spec_decode_efficiency"
+# The first counter misses requests that never finished. In V0, the second misses drafts.
 _GENERATED = ("vllm:request_generation_tokens_sum", "vllm:generation_tokens_total")
 
 Series = tuple[str, frozenset[tuple[str, str]]]
@@ -32,7 +32,7 @@ class Snapshot:
         """Raises ValueError unless the text is in Prometheus' format."""
         from prometheus_client.parser import text_string_to_metric_families
 
-        # Without their types, the parser leaves the names as they are.
+        # Without the TYPE comments, the parser leaves the metrics' names as they are.
         lines = (line for line in map(str.strip, text.splitlines()) if not line.startswith("#"))
         try:
             values = {
@@ -48,7 +48,7 @@ class Snapshot:
         return [value for (found, _), value in self.values.items() if found == name]
 
     def total(self, name: str, **labels: str) -> int:
-        """Over all engines and models."""
+        """A metric's sum over all engines and models."""
         wanted = set(labels.items())
         matches = (v for (found, has), v in self.values.items() if found == name and wanted <= has)
         return round(sum(matches))
@@ -58,8 +58,8 @@ class Snapshot:
         return any(name.startswith("vllm:") for name, _ in self.values)
 
     @property
-    def is_old_engine(self) -> bool:
-        return bool(self.each("vllm:num_requests_swapped"))  # The new one never swaps.
+    def is_v0_engine(self) -> bool:
+        return bool(self.each("vllm:num_requests_swapped"))  # The V1 engine never swaps.
 
     @property
     def counts_rounds(self) -> bool:
@@ -67,7 +67,7 @@ class Snapshot:
 
     @property
     def shows_speculation(self) -> bool:
-        return self.counts_rounds or bool(self.each(_OLD_RATE))
+        return self.counts_rounds or bool(self.each(_V0_RATE))
 
     @property
     def hits(self) -> int:
@@ -81,7 +81,7 @@ class Snapshot:
 
 
 class Acceptance(msgspec.Struct, frozen=True):
-    """The counts are None, and the positions empty, where a server has only the old gauges."""
+    """How many drafts were accepted. The V0 engine's gauges give no counts and no positions."""
 
     rate: float  # Accepted tokens over drafted ones.
     accepted_per_round: float | None
@@ -95,19 +95,19 @@ class Acceptance(msgspec.Struct, frozen=True):
         return [count / self.rounds for count in self.accepted_at] if self.rounds else []
 
     def reaches(self, floor: float) -> bool:
-        """As decimals, so that 3 of 10 reaches 0.3."""
+        """Whether the rate is at least `floor`, compared as decimals: 3 of 10 reaches 0.3."""
         is_counted = self.drafted and self.accepted is not None
         rate = Fraction(self.accepted or 0, self.drafted or 1) if is_counted else exact(self.rate)
         return rate >= exact(floor)
 
 
-class Window(msgspec.Struct, frozen=True):
+class MetricsDelta(msgspec.Struct, frozen=True):
     """The difference of two snapshots."""
 
     own_tokens: int
     server_tokens: int | None
     acceptance: Acceptance | None  # None: nothing was drafted.
-    doubt: str = ""  # Why the figures are not ours to use.
+    doubt: str = ""  # Why the figures can't be trusted.
 
 
 def exact(number: float) -> Fraction:
@@ -115,25 +115,27 @@ def exact(number: float) -> Fraction:
     return Fraction(repr(number))
 
 
-def between(before: Snapshot, after: Snapshot, own_tokens: int, depth: int | None = None) -> Window:
-    """`depth`, the tokens drafted in a round, is needed only to read the old gauges."""
+def between(
+    before: Snapshot, after: Snapshot, own_tokens: int, depth: int | None = None
+) -> MetricsDelta:
+    """The change between snapshots. Only V0's gauges need `depth`, the drafts in a round."""
     if reset := _first_reset(before, after):
-        return Window(own_tokens, None, None, f"a counter was reset ({reset})")
+        return MetricsDelta(own_tokens, None, None, f"a counter was reset ({reset})")
     growth = [after.total(name) - before.total(name) for name in _GENERATED if after.each(name)]
     served = max(growth, default=None)
     acceptance = _counted(before, after) if after.counts_rounds else _gauged(after, depth)
-    return Window(own_tokens, served, acceptance, _doubt_traffic(own_tokens, served))
+    return MetricsDelta(own_tokens, served, acceptance, _doubt_traffic(own_tokens, served))
 
 
 def _first_reset(before: Snapshot, after: Snapshot) -> str | None:
-    """A restarted server may have counted past its old values, but it has a new birthday."""
+    """The first sign that the server restarted: a counter that fell, or a new start time."""
     for series, old in before.values.items():
         name, new = series[0], after.values.get(series)
         is_ours = name.startswith("vllm:")
         if is_ours and name.endswith(("_total", "_sum", "_count")) and (new or 0) < old:
             return f"{name} fell from {old:.0f} to {new or 0:.0f}"
-        is_birthday = name == "process_start_time_seconds" or (is_ours and "_created" in name)
-        if is_birthday and new not in (None, old):
+        is_start_time = name == "process_start_time_seconds" or (is_ours and "_created" in name)
+        if is_start_time and new not in (None, old):
             return f"{name} changed"
     return None
 
@@ -160,7 +162,7 @@ def _counted(before: Snapshot, after: Snapshot) -> Acceptance | None:
 
 
 def _gauged(snapshot: Snapshot, depth: int | None) -> Acceptance | None:
-    rates, efficiencies = snapshot.each(_OLD_RATE), snapshot.each(_OLD_EFFICIENCY)
+    rates, efficiencies = snapshot.each(_V0_RATE), snapshot.each(_V0_EFFICIENCY)
     if not rates or not snapshot.total(_DRAFTED):
         return None
     # Efficiency is the emitted tokens over the most that could have been: depth + 1 a round.

@@ -29,7 +29,7 @@ class Replay:
     def run(
         self, python: Path | None, model: Path, arguments: Sequence[str], progress: Progress
     ) -> None:
-        """With the vLLM that the interpreter imports, on its own kernels and cards."""
+        """Replay with the vLLM that the interpreter imports, on its own kernels and cards."""
         program = str(python.absolute()) if python else shutil.which("python3") or "python3"
         vllm = vllm_of_python(program, os.environ)
         if vllm is None:
@@ -55,7 +55,7 @@ class Replay:
         return [
             *("--speculative-config", json.dumps(config)),
             *(() if self.deadline is None else ("--deadline", str(self.deadline))),
-            # After a flag of one value, so that no flag of several takes them for its own.
+            # The files follow a flag of one value, since a flag of several would consume them.
             *(str(path.absolute()) for path in (self.sequences, self.trace)),
         ]
 

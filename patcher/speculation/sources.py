@@ -6,7 +6,7 @@ from pathlib import Path
 
 from patcher.image.container import InspectedImage
 from patcher.rehearsal.stage import vllm_of_root
-from patcher.speculation.dialect import RECENT, Dialect
+from patcher.speculation.flags import RECENT, FlagSyntax
 from patcher.targets import Target
 
 _PREFIXES = ("/usr/local", "/usr", "/opt/venv", "/opt/conda")
@@ -18,13 +18,13 @@ _USUAL_SITES = [
 ]
 
 
-def dialect_of_root(root: Path) -> Dialect:
+def syntax_of_root(root: Path) -> FlagSyntax:
     with vllm_of_root(root) as vllm:
-        return Dialect.of_source(f"vllm {vllm.version} in {root}", vllm.read)
+        return FlagSyntax.of_source(f"vllm {vllm.version} in {root}", vllm.read)
 
 
-def dialect_in_image(image: InspectedImage, name: str, target: Target) -> Dialect:
-    """A vLLM in an unusual place is taken for a recent one."""
+def syntax_of_image(image: InspectedImage, name: str, target: Target) -> FlagSyntax:
+    """Read the syntax from an image's vLLM. One in an unusual place is taken to be recent."""
     installations = image.receipt.installations if image.receipt else ()
     patched = [found.path for found in installations if found.package == "vllm"]
     search_path = image.settings.environment.get("PYTHONPATH", "").split(":")
@@ -33,7 +33,9 @@ def dialect_in_image(image: InspectedImage, name: str, target: Target) -> Dialec
     folder = next((it for it in folders if image.read(f"{it}/__init__.py") is not None), None)
     if folder is None:
         return RECENT
-    return Dialect.of_source(f"vllm in {name}", lambda file: image.read(f"{folder}/{file}") or b"")
+    return FlagSyntax.of_source(
+        f"vllm in {name}", lambda file: image.read(f"{folder}/{file}") or b""
+    )
 
 
 def vllm_of_python(python: str, environment: Mapping[str, str]) -> Path | None:

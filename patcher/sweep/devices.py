@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from patcher.errors import BadInput, Unavailable
 from patcher.processes import probe_port
-from patcher.sweep.plan import Lane, Plan, spelt
+from patcher.sweep.plan import Lane, Plan, as_strings
 from patcher.targets import GENERIC, Target, load_target
 
 _INDEX = re.compile(r"\|\s*(\d+)\s\s")
@@ -34,17 +34,17 @@ def variable_of(plan: Plan, target: Target) -> str:
     return plan.devices.variable or target.cards.variable
 
 
-class Cards:
+class DeviceMonitor:
     def __init__(self, plan: Plan, target: Target) -> None:
         self._settings, self._are_stand_ins = plan.devices, bool(plan.server.rehearse)
         self._variable = variable_of(plan, target)
         tools = (target.cards.tool, load_target(GENERIC).cards.tool)
         self._usual = list(dict.fromkeys(filter(None, tools)))
         found = [] if self._are_stand_ins else list(filter(shutil.which, self._usual))[:1]
-        self._tool = spelt(plan.devices.command) or found
+        self._tool = as_strings(plan.devices.command) or found
 
     def of(self, lane: Lane) -> list[int]:
-        """A lane that names no device takes all that this process may use."""
+        """The lane's devices. A lane that names none takes all that this process may use."""
         if self._are_stand_ins and not self._tool:
             return []
         variable = self._variable
@@ -72,7 +72,7 @@ class Cards:
         return list(lane.devices)
 
     def busy(self, devices: Sequence[int]) -> str:
-        """Which of them are, in words."""
+        """A description of the devices that are in use or gone. Empty if all are idle."""
         used = self._memory() if devices else {}
         return "; ".join(
             f"device {n} has {used[n]} MiB in use" if n in used else f"device {n} is gone"
@@ -80,14 +80,14 @@ class Cards:
             if n not in used or used[n] > self._settings.idle_mib
         )
 
-    async def require_idle(self, lane: Lane, devices: Sequence[int], patience: float = 0) -> None:
-        deadline = time.monotonic() + patience
+    async def require_idle(self, lane: Lane, devices: Sequence[int], timeout: float = 0) -> None:
+        deadline = time.monotonic() + timeout
         while True:
-            is_last = time.monotonic() >= deadline  # A slow tool must not use up the patience.
+            is_last = time.monotonic() >= deadline  # A slow tool must not use up the timeout.
             if not (busy := await asyncio.to_thread(self.busy, devices)):
                 return
             if is_last:
-                when = f", {patience:g} s after our server ended" if patience else ""
+                when = f", {timeout:g} s after our server ended" if timeout else ""
                 raise Unavailable(
                     f"Lane {lane.name} is busy: {busy}{when}",
                     "patcher stops nobody else's process. Free it, and run this again.",
@@ -110,7 +110,7 @@ class Cards:
 
 
 async def free_port(port: int) -> int:
-    """0 takes any. vLLM 0.6.3 can't bind a port whose last connections are still closing."""
+    """Wait until the port has left TIME_WAIT, which vLLM 0.6.3 can't bind. 0 takes any port."""
     deadline = time.monotonic() + _TIME_WAIT_S
     try:
         chosen = probe_port(port, reuse=bool(port))

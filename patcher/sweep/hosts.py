@@ -17,9 +17,9 @@ from patcher.image.streams import sha256_of
 from patcher.progress import Progress
 from patcher.rehearsal.engines import Engine, engine_for, no_engine
 from patcher.rehearsal.stage import vllm_of_root
-from patcher.speculation.dialect import Dialect
-from patcher.speculation.sources import dialect_in_image, vllm_of_python
-from patcher.sweep.plan import Server, spelt
+from patcher.speculation.flags import FlagSyntax
+from patcher.speculation.sources import syntax_of_image, vllm_of_python
+from patcher.sweep.plan import Server, as_strings
 from patcher.sweep.processes import Command
 from patcher.targets import ASSUMED, Target, load_target
 
@@ -30,12 +30,12 @@ _SHELLS = ("sh", "bash", "dash")
 
 class Host(ABC):
     target: Target
-    dialect: Dialect
+    syntax: FlagSyntax
     identity: str  # Changes when this vLLM does.
-    program: list[str]  # The words that every command has. Its flags may be taken out.
+    program: list[str]  # The start of every command. A plan may remove its flags.
 
     def path(self, model: str) -> str:
-        """As the server sees it."""
+        """The model's path, as the server sees it."""
         return model
 
     def cleanup(self, name: str) -> list[str]:
@@ -48,20 +48,20 @@ class Host(ABC):
         """Without a port and a name, the command is for the user to run."""
 
 
-class Local(Host):
+class LocalHost(Host):
     def __init__(self, server: Server) -> None:
         self.target = load_target(server.target or ASSUMED)
-        words = spelt(server.command) or list(_API_SERVER)
+        words = as_strings(server.command) or list(_API_SERVER)
         environment = os.environ | {name: str(v) for name, v in server.environment.items()}
         if not (program := shutil.which(words[0], path=environment.get("PATH"))):
             raise Unavailable(f"`server.command`: there is no program {words[0]!r}")
         self.program = _with_model(words, server.model)
         if vllm := _locate(Path(program), words, environment):
-            self.dialect = Dialect.of_source(str(vllm), lambda name: _content(vllm / name))
+            self.syntax = FlagSyntax.of_source(str(vllm), lambda name: _content(vllm / name))
             self.identity = sha256_of(map(_content, sorted(vllm.rglob("*.py"))))
         else:
-            self.dialect = _ask_for_help(words, environment)
-            self.identity = f"{self.dialect.has_config} {self.dialect.has_separate}"
+            self.syntax = _ask_for_help(words, environment)
+            self.identity = f"{self.syntax.has_config} {self.syntax.has_separate}"
 
     def command(
         self, words: list[str], environment: Mapping[str, str], port: int | None, name: str | None
@@ -69,8 +69,8 @@ class Local(Host):
         return Command([*words, *_address(port)], environment)
 
 
-class Contained(Host):
-    """Through the `docker` command, so that what is printed is what runs."""
+class ContainerHost(Host):
+    """Runs servers through the `docker` command, so that what is printed is what runs."""
 
     def __init__(self, server: Server, models: Sequence[str], progress: Progress) -> None:
         if not shutil.which("docker"):
@@ -81,10 +81,10 @@ class Contained(Host):
                 image.receipt.its_target() if image.receipt and not server.target else None
             )
             self.target = patched_for or load_target(server.target or ASSUMED)
-            self.dialect = dialect_in_image(image, str(reference), self.target)
+            self.syntax = syntax_of_image(image, str(reference), self.target)
         self.identity, self._image = image.id, next(iter(image.tags), image.id)
         own = [*(image.settings.entrypoint or ()), *(image.settings.cmd or ())]
-        words = spelt(server.command) or own
+        words = as_strings(server.command) or own
         if not _takes_flags(words):
             raise BadInput(
                 f"{reference} starts {words or 'nothing'}, to which no flag can be added",
@@ -110,18 +110,18 @@ class Contained(Host):
         if given := cards.granted(self.target):
             options += cards.run_options(given, overridden=environment)
         options += (word for volume in self._volumes for word in ("--volume", volume))
-        # By name alone, so that no value is on a command line.
+        # Variables are passed by name alone, so that no value is on a command line.
         options += (word for variable in environment for word in ("--env", variable))
         image = self.identity if name else self._image
         run = ["docker", "run", *options, "--entrypoint", words[0], image, *words[1:]]
         return Command([*run, *_address(port)], environment, self.cleanup(name) if name else ())
 
 
-class Rehearsed(Host):
+class RehearsalHost(Host):
     def __init__(self, server: Server, root: str) -> None:
         self.target = load_target(server.target or ASSUMED)
         with vllm_of_root(Path(root)) as vllm:
-            self.dialect = Dialect.of_source(f"vllm in {root}", vllm.read)
+            self.syntax = FlagSyntax.of_source(f"vllm in {root}", vllm.read)
             if engine_for(vllm) is Engine.SCRIPTED:
                 raise no_engine("A sweep")
             files = sorted(path for path in vllm.files.walk(vllm.path) if path.endswith(".py"))
@@ -141,12 +141,12 @@ class Rehearsed(Host):
 
 def open_host(server: Server, models: Sequence[str], progress: Progress) -> Host:
     if server.rehearse:
-        return Rehearsed(server, server.rehearse)
-    return Contained(server, models, progress) if server.image else Local(server)
+        return RehearsalHost(server, server.rehearse)
+    return ContainerHost(server, models, progress) if server.image else LocalHost(server)
 
 
 def _takes_flags(words: Sequence[str]) -> bool:
-    """A shell's -c drops the words after its script, unless that passes them on."""
+    """Whether added flags reach the server. `sh -c` drops them, unless its script has "$@"."""
     if words and os.path.basename(words[0]) in _SHELLS and words[1:2] in ([], ["-c"], ["-lc"]):
         return "$@" in "".join(words[2:3]) and len(words) > 3
     return bool(words)
@@ -182,8 +182,8 @@ def _locate(program: Path, words: Sequence[str], environment: Mapping[str, str])
     raise Unavailable(f"{python} has no vllm", hint)
 
 
-def _ask_for_help(words: Sequence[str], environment: Mapping[str, str]) -> Dialect:
-    """Of a script that passes its arguments on. A recent vLLM lists only groups of flags."""
+def _ask_for_help(words: Sequence[str], environment: Mapping[str, str]) -> FlagSyntax:
+    """Read the syntax from a wrapper script's --help. A recent vLLM needs --help=all."""
     for flag in ("--help", "--help=all"):
         try:
             ran = subprocess.run(
@@ -195,10 +195,10 @@ def _ask_for_help(words: Sequence[str], environment: Mapping[str, str]) -> Diale
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise Unavailable(f"`server.command` doesn't answer {flag}: {error}") from None
-        dialect = Dialect.of_help(f"{words[0]} --help", ran.stdout.decode(errors="replace"))
-        if dialect.has_config or dialect.has_separate:
+        syntax = FlagSyntax.of_help(f"{words[0]} --help", ran.stdout.decode(errors="replace"))
+        if syntax.has_config or syntax.has_separate:
             break
-    return dialect
+    return syntax
 
 
 def _content(path: Path) -> bytes:

@@ -33,7 +33,7 @@ class _Chunk(msgspec.Struct):
 _CHUNK = msgspec.json.Decoder(_Chunk)
 
 
-class Load:
+class LoadGenerator:
     def __init__(self, client: Client, model: str, workload: Workload) -> None:
         self._client, self._workload = client, workload
         # The runner-up at each token shows whether a difference was a near tie.
@@ -53,7 +53,7 @@ class Load:
         return self._fields | tools | {"messages": prompt.messages}
 
     async def run(self, prompts: Sequence[Prompt], keep: Callable[[Answer], None]) -> float:
-        """Returns the seconds that it took."""
+        """Send all prompts, and return the seconds that this took."""
         waiting = iter(prompts)
 
         async def user() -> None:
@@ -64,7 +64,7 @@ class Load:
         users = [asyncio.create_task(user()) for _ in range(self._workload.concurrency)]
         try:
             await asyncio.gather(*users)
-        finally:  # If `keep` raises for one, the others stop too.
+        finally:  # If `keep` raises for one user, the others stop too.
             for task in users:
                 task.cancel()
             await asyncio.wait(users)
@@ -100,7 +100,7 @@ class Load:
                         _add(answer, data, seconds)
         if answer.finish is None or answer.first_token is None:
             raise ValueError(f"HTTP {answer.status}, but no whole stream of tokens")
-        answer.completion_tokens = answer.completion_tokens or len(answer.speech.tokens)
+        answer.completion_tokens = answer.completion_tokens or len(answer.generation.tokens)
         if not answer.completion_tokens:
             raise ValueError("a stream without `usage` or `logprobs`, so its tokens are unknown")
 
@@ -113,10 +113,10 @@ def _add(answer: Answer, data: bytes, seconds: float) -> None:
         answer.prompt_tokens, answer.cached_tokens = usage.prompt_tokens, usage.cached_tokens
         answer.completion_tokens = usage.completion_tokens
     for choice in chunk.choices:
-        text = choice.delta.said if choice.delta else ""
+        text = choice.delta.generated if choice.delta else ""
         tokens = (choice.logprobs and choice.logprobs.content) or ()
-        answer.speech.text += text
-        answer.speech.tokens += tokens
+        answer.generation.text += text
+        answer.generation.tokens += tokens
         answer.finish = choice.finish_reason or answer.finish
         if text or tokens or choice.finish_reason:  # The role comes before any token exists.
             answer.first_token, answer.seconds = answer.first_token or seconds, seconds

@@ -70,7 +70,7 @@ def overrides(
 
 
 def _parse_setting(text: str) -> tuple[str, Any]:
-    """KEY=VALUE, with a value as in TOML. A string needs no quotes."""
+    """Parse --set's KEY=VALUE, with a value as in TOML. A string needs no quotes."""
     key, equals, value = map(str.strip, text.partition("="))
     if not (key and equals):
         raise BadInput(f"--set {text}: expected KEY=VALUE, such as workload.count=8")
@@ -83,7 +83,7 @@ def _parse_setting(text: str) -> tuple[str, Any]:
 
 
 def _assign(document: Json, key: str, value: Any) -> None:
-    """In a list of tables, a part of the key is a table's `name`."""
+    """Set a dotted key. In a list of tables, a part of the key is a table's `name`."""
     *parents, last = key.split(".")
     table: Any = document
     for part in parents:

@@ -15,12 +15,12 @@ def machine_lock(name: str) -> Path:
 
 
 @contextlib.contextmanager
-def hold(path: Path, refusal: PatcherError, patience: float = 0) -> Iterator[int]:
-    """The descriptor. A child that inherits it holds the lock too."""
+def hold(path: Path, refusal: PatcherError, timeout: float = 0) -> Iterator[int]:
+    """Lock a path and give the descriptor. A child that inherits it holds the lock too."""
     # Linux lets nobody pass O_CREAT for another user's file in /tmp.
     descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o644)
     try:
-        if not try_lock(descriptor, patience):
+        if not try_lock(descriptor, timeout):
             raise refusal
         yield descriptor
     finally:

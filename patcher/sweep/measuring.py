@@ -12,9 +12,9 @@ from patcher.client.faults import Fault
 from patcher.client.http import Client, Request
 from patcher.score.reference import Reference
 from patcher.score.trace import Record
-from patcher.speculation.watching import settled, take_snapshot, window_of
+from patcher.speculation.scraping import measure_delta, scrape, settled
 from patcher.sweep.images import BLANK_IMAGE
-from patcher.sweep.load import Load
+from patcher.sweep.load import LoadGenerator
 from patcher.sweep.plan import Workload
 from patcher.sweep.prompts import Prompt
 from patcher.sweep.records import Answer, Run
@@ -32,7 +32,7 @@ class _Tokens(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Bench:
+class Benchmark:
     server: Client
     front: Client  # Where the measured requests go. It may be the server itself.
     model: str
@@ -43,24 +43,24 @@ class Bench:
         self, run: Run, prompts: Sequence[Prompt], warmup: Sequence[Prompt], depth: int
     ) -> None:
         """Fills in `run`, and leaves the answers and the snapshots in the folder."""
-        direct = Load(self.server, self.model, self.workload)
+        direct = LoadGenerator(self.server, self.model, self.workload)
         has_images = any(prompt.has_images for prompt in prompts)
         run.sent_images = has_images and await _takes_images(direct)
         if not run.sent_images:
             run.notes += ["the server takes no images, so the prompts went without"] * has_images
             prompts, warmup = ([p.without_images() for p in some] for some in (prompts, warmup))
 
-        start = await take_snapshot(self.server)
+        start = await scrape(self.server)
         warmed, _ = await self._send(direct, warmup, "warmup.jsonl")
         before = await settled(self.server, start, _tokens(warmed))
-        load = Load(self.front, self.model, self.workload)
+        load = LoadGenerator(self.front, self.model, self.workload)
         answers, run.seconds = await self._send(load, prompts, ANSWERS)
         if all(answer.error for answer in answers):
             raise Failure(f"every prompt was refused: {answers[0].error}")
         after = await settled(self.server, before, _tokens(answers))
 
         again = itertools.cycle(prompts)
-        run.window = window = await window_of(
+        run.window = window = await measure_delta(
             self.server, (before, after), _tokens(answers), depth, lambda: direct.ask(next(again))
         )
         run.cached_tokens = max(sum(a.cached_tokens for a in answers), after.hits - before.hits)
@@ -70,7 +70,7 @@ class Bench:
         await self._keep_sequences(direct, prompts, answers)
 
     async def _send(
-        self, load: Load, prompts: Sequence[Prompt], file: str
+        self, load: LoadGenerator, prompts: Sequence[Prompt], file: str
     ) -> tuple[list[Answer], float]:
         answers: list[Answer] = []
         with (self.folder / file).open("wb", buffering=0) as stream:
@@ -84,27 +84,27 @@ class Bench:
             return answers, await load.run(prompts, keep)
 
     async def _keep_sequences(
-        self, load: Load, prompts: Sequence[Prompt], answers: Sequence[Answer]
+        self, load: LoadGenerator, prompts: Sequence[Prompt], answers: Sequence[Answer]
     ) -> None:
-        """As a trace that lacks only its drafts."""
+        """Write sequences.jsonl: the answers as a trace that lacks only its drafts."""
         by_id, records = {answer.id: answer for answer in answers}, []
         for prompt in prompts:
             answer, body = by_id[prompt.id], load.body(prompt)
-            if not (said := answer.token_ids):
+            if not (output_ids := answer.token_ids):
                 continue
             request = Request("/tokenize", {k: body[k] for k in _TEMPLATE_FIELDS if k in body})
             with contextlib.suppress(Fault, ValueError):
                 response = await self.server.send(request)
                 asked = msgspec.json.decode(response.data, type=_Tokens).tokens
-                if len(asked) == answer.prompt_tokens:  # A front service may have added to it.
+                if len(asked) == answer.prompt_tokens:  # A front service may lengthen a prompt.
                     named = {"id": prompt.id, "family": prompt.family}
                     records.append(
-                        Record(**named, tokens=asked + said, gen_start=len(asked), drafts={})
+                        Record(**named, tokens=asked + output_ids, gen_start=len(asked), drafts={})
                     )
         (self.folder / "sequences.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(records))
 
 
-async def _takes_images(load: Load) -> bool:
+async def _takes_images(load: LoadGenerator) -> bool:
     image = {"type": "image_url", "image_url": {"url": BLANK_IMAGE}}
     question = {"role": "user", "content": [image, {"type": "text", "text": "What is this?"}]}
     return not (await load.ask(Prompt("image", "", [question]))).error

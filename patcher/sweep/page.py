@@ -14,7 +14,7 @@ _TICKS = 5
 
 @dataclass(frozen=True)
 class Axis:
-    """From 0 to a round number, laid over the pixels from `start` to `end`."""
+    """A plot's axis from 0 to a round number, over the pixels from `start` to `end`."""
 
     step: float
     steps: int

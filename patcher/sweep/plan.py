@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from patcher.argv import values_of
 from patcher.client.wire import Json
 from patcher.speculation.agreement import NEAR_TIE
-from patcher.speculation.dialect import SPECULATING, Method
+from patcher.speculation.flags import SPECULATING, Method
 
 BASELINE = "baseline"
 
@@ -31,7 +31,7 @@ _MAY_CHANGE_OUTPUT = re.compile(
 )
 
 
-def spelt(words: Words) -> list[str]:
+def as_strings(words: Words) -> list[str]:
     return list(map(str, words))
 
 
@@ -42,7 +42,7 @@ def _require_unique(what: str, values: Iterable[object]) -> None:
 
 
 def _require_plain(name: str) -> None:
-    """A name becomes a folder's."""
+    """Refuse a name that can't be a folder's."""
     if not re.fullmatch(r"\w[\w.+-]{0,49}", name):
         raise ValueError("`name` takes up to 50 letters, digits and _ . + -, and no spaces")
 
@@ -61,7 +61,7 @@ class Settings(_Table, frozen=True):
 
     def __post_init__(self) -> None:
         for flag in _OURS:
-            if values_of(spelt(self.arguments), flag) is not None:
+            if values_of(as_strings(self.arguments), flag) is not None:
                 raise ValueError(f"`arguments` can't hold {flag}: the lane or the variant sets it")
 
 
@@ -114,7 +114,7 @@ class Variant(Settings, frozen=True, kw_only=True):
         return self.lossy or bool(_MAY_CHANGE_OUTPUT.search(extras))
 
     def each(self) -> list["Variant"]:
-        """One for each of its token counts."""
+        """A variant for each of this one's token counts."""
         if not isinstance(self.tokens, tuple):
             return [self]
         return [replace(self, name=f"{self.name}-{count}", tokens=count) for count in self.tokens]
@@ -218,7 +218,7 @@ class Plan(_Table, frozen=True):
         return Variant(name=BASELINE, **msgspec.structs.asdict(self.baseline))
 
     def named(self, *names: str) -> list[Variant]:
-        """A name without its token count stands for all the counts."""
+        """The variants of these names. A name without its token count means all the counts."""
         known = {variant.name: [variant] for variant in self.variants}
         known |= {group.name: group.each() for group in self.groups}
         if unknown := [name for name in names if name not in known]:

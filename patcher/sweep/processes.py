@@ -1,4 +1,4 @@
-"""Start a command under a keeper, and leave nothing of it behind. Nothing else is signalled."""
+"""Start a command under a supervisor, and leave nothing of it behind. Nothing else is signalled."""
 
 import asyncio
 import contextlib
@@ -17,10 +17,10 @@ import psutil
 from patcher.argv import mentions
 from patcher.client.redaction import HIDDEN
 from patcher.processes import Process
-from patcher.sweep import keeper
+from patcher.sweep import supervisor
 
-MARK = "PATCHER_SWEEP"  # In the environment of all that a sweep starts.
-STRAY_GRACE_S = 10.0
+MARK = "PATCHER_SWEEP"  # A variable that marks every process of a sweep.
+ORPHAN_GRACE_S = 10.0
 _SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)\Z", re.I)
 _SECRET_FLAGS = ("--api-key", "--hf-token")
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/\s]+)@")  # As in HTTPS_PROXY.
@@ -30,7 +30,7 @@ _URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/\s]+)@")  # As in HTTPS_PROXY.
 class Command:
     words: Sequence[str]
     environment: Mapping[str, str] = field(default_factory=dict)
-    cleanup: Sequence[str] = ()  # For what isn't a descendant, such as a container.
+    cleanup: Sequence[str] = ()  # A command that ends what is no descendant, such as a container.
 
     @property
     def secrets(self) -> list[str]:
@@ -43,11 +43,11 @@ class Command:
 
     @property
     def _keys(self) -> list[str]:
-        """Also one that a later flag overrides."""
+        """The values of the secret flags, even those that a later flag overrides."""
         return [key for f in _SECRET_FLAGS for keys in mentions(self.words, f) for key in keys]
 
     def __str__(self) -> str:
-        """For a shell, without its secrets."""
+        """The command as a shell would take it, without its secrets."""
 
         def shown(word: str) -> str:
             flag, _, value = word.partition("=")
@@ -67,10 +67,10 @@ def _without_password(text: str) -> str:
 
 
 @contextlib.asynccontextmanager
-async def kept(
+async def supervised(
     command: Command, log: Path, mark: str, locks: Sequence[int], grace: float
 ) -> AsyncIterator[Process]:
-    """The keeper, which ends with the command's status. It holds the locks until all has ended."""
+    """Run a command under a supervisor, which holds `locks` and ends with the command's status."""
     order = {
         "words": command.words,
         "environment": {"PYTHONUNBUFFERED": "1", **command.environment, MARK: mark},
@@ -79,7 +79,7 @@ async def kept(
     }
     with log.open("ab") as stream:
         process = subprocess.Popen(
-            [sys.executable, keeper.__file__],
+            [sys.executable, supervisor.__file__],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=stream,
@@ -90,20 +90,20 @@ async def kept(
 
     def stop() -> None:
         process.communicate()
-        if process.returncode < 0:  # The keeper itself was killed.
-            end_strays(mark, command.cleanup)
+        if process.returncode < 0:  # The supervisor itself was killed.
+            end_orphans(mark, command.cleanup)
 
     try:
         assert process.stdin
         process.stdin.write(json.dumps(order).encode() + b"\n")
         yield process
     finally:
-        # In a thread, which goes on to its end even if this task is cancelled.
+        # Stop in a thread, which finishes even if this task is cancelled.
         await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, stop))
 
 
-def end_strays(mark: str, cleanup: Sequence[str]) -> None:
-    """What a killed keeper left. A worker that overwrote its environment is known by its parent."""
+def end_orphans(mark: str, cleanup: Sequence[str]) -> None:
+    """End what a killed supervisor left: each process with the mark, and its descendants."""
     found: set[psutil.Process] = set()
 
     def find() -> list[psutil.Process]:
@@ -113,5 +113,5 @@ def end_strays(mark: str, cleanup: Sequence[str]) -> None:
                     found.update((process, *process.children(recursive=True)))
         return list(found)
 
-    keeper.end(find, STRAY_GRACE_S)
-    keeper.clean_up(cleanup)
+    supervisor.end(find, ORPHAN_GRACE_S)
+    supervisor.clean_up(cleanup)

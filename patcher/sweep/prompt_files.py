@@ -20,7 +20,7 @@ _BATCH = 64  # Rows of Parquet at a time, which may each hold an image.
 
 
 def rows_of(path: Path) -> Iterator[tuple[str, Json]]:
-    """Each with its place, and its keys in lower case."""
+    """Each row of a file of prompts, with its place. Keys are in lower case."""
     if path.suffix.lower() == ".parquet":
         return _parquet_rows(path)
     if path.suffix.lower() in (".csv", ".tsv"):

@@ -9,7 +9,7 @@ from patcher.client.wire import Json
 from patcher.errors import BadInput
 
 _CHAT_KEYS = ("messages", "conversations", "conversation")
-_TEXT_KEYS = (  # The first that a row has is taken.
+_TEXT_KEYS = (  # The first of these keys that a row has is its prompt.
     *("messages", "prompt", "question", "instruction", "text"),
     *("conversations", "conversation", "turns", "query", "problem", "input"),
 )
@@ -29,14 +29,14 @@ def is_message(value: object) -> bool:
 
 
 def asked_by(row: Json, place: str) -> str | list[Json]:
-    """A user's text if that is all, or else messages."""
+    """A row's prompt: a user's text if that is all, or else messages."""
     key = text_key(row)
     if key is None:
         found = ", ".join(map(repr, row)) or "no key"
         raise BadInput(f"{place}: expected text in one of {', '.join(_TEXT_KEYS)}; found {found}")
     asked = _decoded(row[key]) if key in _CHAT_KEYS else row[key]
     if key == "turns" and isinstance(asked, list) and isinstance(asked[0], str):
-        asked = asked[0]  # The later ones follow answers that the file doesn't have.
+        asked = asked[0]  # Later turns follow answers that the file doesn't have.
     if isinstance(asked, str):
         material = (_as_text(row[name]) for name in _MATERIAL_KEYS if _is_given(row.get(name)))
         # An instruction never holds its input, but a prompt may have been made from both.
@@ -98,7 +98,7 @@ def _in_openai_form(message: Json) -> Json:
 
 
 def _is_given(value: object) -> bool:
-    """A table's empty cell is exported as null, as blanks or as NaN."""
+    """Whether a cell has a value. An empty one is exported as null, as blanks or as NaN."""
     if isinstance(value, str):
         return bool(value.strip())
     return value not in (None, [], {}) and not (isinstance(value, float) and math.isnan(value))

@@ -38,7 +38,7 @@ class Prompt:
         return Prompt(self.id, self.family, list(map(plain, self.messages)), self.tools)
 
     def marked(self, mark: str) -> "Prompt":
-        """With another beginning, so that it shares no cached prefix with any other prompt."""
+        """The prompt with `mark` in front, so that it shares no cached prefix with another."""
         first, *rest = self.messages
         content: Any = [{"type": "text", "text": mark}, *_parts(first)]
         if not _parts(first):
@@ -75,7 +75,7 @@ def _mark(number: int) -> str:
 
 
 def _ranked(path: Path, seed: int) -> Iterator[tuple[str, str, Json]]:
-    """A repeated prompt is taken once: its repeats would be served from the prefix cache."""
+    """Each distinct prompt with its rank. A repeat would be served from the prefix cache."""
     seen = set()
     for place, row in rows_of(path):
         if _is_too_deep(row):

@@ -4,8 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from patcher.speculation.agreement import Speech
-from patcher.speculation.metrics import Window
+from patcher.speculation.agreement import Generation
+from patcher.speculation.metrics import MetricsDelta
 
 _ID = "token_id:"
 
@@ -13,7 +13,7 @@ _ID = "token_id:"
 class Answer(msgspec.Struct):
     """A line of answers.jsonl."""
 
-    id: str  # The prompt's.
+    id: str  # The prompt's id.
     family: str = ""
     status: int | None = None
     error: str = ""
@@ -23,11 +23,11 @@ class Answer(msgspec.Struct):
     completion_tokens: int = 0
     cached_tokens: int = 0
     finish: str | None = None
-    speech: Speech = msgspec.field(default_factory=Speech)
+    generation: Generation = msgspec.field(name="speech", default_factory=Generation)
 
     @property
     def is_refused(self) -> bool:
-        """The prompt's fault, as when it is too long, and not the server's."""
+        """Whether the server refused the prompt itself, as when it is too long."""
         return self.status in (400, 413, 422)
 
     @property
@@ -38,8 +38,8 @@ class Answer(msgspec.Struct):
 
     @property
     def token_ids(self) -> list[int] | None:
-        """None unless the server gave every one."""
-        ids = [t.token.removeprefix(_ID) for t in self.speech.tokens if t.token.startswith(_ID)]
+        """The ids of the generated tokens, or None unless the server gave every one."""
+        ids = [t.token.removeprefix(_ID) for t in self.generation.tokens if t.token.startswith(_ID)]
         is_whole = len(ids) == self.completion_tokens and all(map(str.isdecimal, ids))
         return list(map(int, ids)) if ids and is_whole else None
 
@@ -55,10 +55,10 @@ class Run(msgspec.Struct, kw_only=True):
     started: str  # In ISO 8601.
     failure: str = ""
     cause: list[str] = []  # From the log.
-    seconds: float = 0  # Of the measured requests.
-    window: Window | None = None
+    seconds: float = 0  # The time of the measured requests.
+    window: MetricsDelta | None = None
     sent_images: bool = False
-    cached_tokens: int = 0  # Of the measured prompts.
+    cached_tokens: int = 0  # The measured prompts' tokens that hit the prefix cache.
     notes: list[str] = []
 
     @property

@@ -19,7 +19,7 @@ Status = Literal["GAIN", "NO GAIN", "INCONCLUSIVE", "FAIL"]
 
 class Baseline(msgspec.Struct):
     lane: str
-    paces: dict[str, float]  # Of the first, the middle and the last.
+    paces: dict[str, float]  # The paces of the first, middle and last baseline.
     drift: float | None
     figures: Figures | None
     problem: str  # Why no gain can be judged against it.

@@ -17,9 +17,9 @@ from patcher.client.http import MODELS, Client, Request, connect
 from patcher.client.logs import read_log
 from patcher.client.redaction import Redactor
 from patcher.processes import Process
-from patcher.sweep.measuring import Bench, Failure
-from patcher.sweep.plan import Lane, spelt
-from patcher.sweep.processes import Command, kept
+from patcher.sweep.measuring import Benchmark, Failure
+from patcher.sweep.plan import Lane, as_strings
+from patcher.sweep.processes import Command, supervised
 from patcher.sweep.records import Run
 from patcher.sweep.schedule import Step
 from patcher.sweep.setup import Setup
@@ -31,7 +31,7 @@ _FORCED_EAGER = "enforce_eager=True"  # In the settings that vLLM logs as its en
 
 
 def front_command(lane: Lane, port: int) -> Command:
-    words = (word.replace("{port}", str(port)) for word in spelt(lane.front_command))
+    words = (word.replace("{port}", str(port)) for word in as_strings(lane.front_command))
     return Command([word.replace("{url}", f"http://127.0.0.1:{port}") for word in words])
 
 
@@ -66,7 +66,7 @@ class Runner:
                 run.failure = redact.excerpt(str(failure))
             except Fault as fault:
                 run.failure = redact.excerpt(f"expected {fault}, found {fault.came}")
-            # Before the stop, since a clean one may log a traceback too.
+            # Read the log before stopping the server, since a clean stop may log a traceback too.
             lines = Log(self.setup.host.target.log.bad, {"eager": (_FORCED_EAGER,)})
             findings = read_log(folder / LOG, lines)
             if findings.bad and not run.failure:
@@ -85,13 +85,13 @@ class Runner:
         lane: Lane,
         port: int,
         folder: Path,
-    ) -> Bench:
+    ) -> Benchmark:
         plan = self.setup.plan
 
         async def start(command: Command, log: str) -> Process:
             grace = plan.server.stop_timeout
             return await stack.enter_async_context(
-                kept(command, folder / log, self.name, self.locks, grace)
+                supervised(command, folder / log, self.name, self.locks, grace)
             )
 
         async def reach(url: str, key: str | None) -> Client:
@@ -111,22 +111,22 @@ class Runner:
             service = await start(front_command(lane, port), "front.log")
             await self._wait("the front service", service, lambda: _answers(front))
         model = value_of(command.words, "--served-model-name") or self.name
-        return Bench(server, front, model, plan.workload, folder)
+        return Benchmark(server, front, model, plan.workload, folder)
 
     async def _wait(
         self, what: str, process: Process, is_up: Callable[[], Awaitable[bool]]
     ) -> None:
-        start, patience = time.monotonic(), self.setup.plan.server.start_timeout
+        start, timeout = time.monotonic(), self.setup.plan.server.start_timeout
         while not await is_up():
             waited = time.monotonic() - start
             if process.poll() is not None:
                 raise Failure(f"{what} ended with status {process.returncode} before it was ready")
-            if waited > patience:
-                raise Failure(f"{what} was not ready within {patience:g} s")
+            if waited > timeout:
+                raise Failure(f"{what} was not ready within {timeout:g} s")
             await asyncio.sleep(min(0.02 + waited / 20, 0.5))
 
     async def _is_ours(self, client: Client) -> bool:
-        """Someone may have taken the port since it was seen to be free."""
+        """Whether our server answers. Another may have taken the port since it was free."""
         with contextlib.suppress(Fault):
             if response := await client.send_for(Request(MODELS), 5):
                 models = wire.decode(response.data, wire.Models, "models").data
@@ -135,7 +135,7 @@ class Runner:
 
 
 async def _answers(client: Client) -> bool:
-    """A front service may know nothing but chat, so a 404 will do."""
+    """Whether a front service is up. It may know nothing but chat, so a 404 will do."""
     with contextlib.suppress(Fault):
         response = await client.send_for(Request(MODELS), 5)
         return response is not None and response.status not in (502, 503, 504)

@@ -10,7 +10,7 @@ from patcher.sweep.records import Run
 
 @dataclass(frozen=True)
 class Step:
-    name: str  # Also its folder.
+    name: str  # The run's name, which is also its folder.
     lane: Lane
     variant: Variant
     gate: Gate | None = None
@@ -56,7 +56,7 @@ def decisions(plan: Plan, runs: Mapping[str, Run]) -> dict[str, Decision]:
 
 
 def ladders(plan: Plan, decided: Mapping[str, Decision]) -> list[Step]:
-    """A lane's devices may be slower than another's, so each has baselines of its own."""
+    """The runs after the gates. Each lane has its own baselines, since devices may differ."""
     if any(decision.status == "PENDING" for decision in decided.values()):
         return []
     gated = [name for gate in plan.gates for name in (gate.variant, *gate.then, *gate.otherwise)]
@@ -76,12 +76,12 @@ def ladders(plan: Plan, decided: Mapping[str, Decision]) -> list[Step]:
 
 
 def all_steps(plan: Plan, runs: Mapping[str, Run]) -> list[Step]:
-    """As far as they are known."""
+    """The sweep's steps, as far as the finished runs decide them."""
     return opening(plan) + ladders(plan, decisions(plan, runs))
 
 
 def baseline_name(lane: str, when: str) -> str:
-    return f"{lane}/{BASELINE}={when}"  # No variant's name has that sign.
+    return f"{lane}/{BASELINE}={when}"  # No variant's name has an equals sign.
 
 
 def _baseline(plan: Plan, lane: Lane, when: str) -> Step:

@@ -16,11 +16,11 @@ from patcher.client.endpoint import parse_endpoint
 from patcher.errors import BadInput
 from patcher.progress import Progress
 from patcher.speculation.checkpoint import mtp_depth
-from patcher.speculation.dialect import SPECULATING, TOKEN_IDS, Speculation
+from patcher.speculation.flags import SPECULATING, TOKEN_IDS, Speculation
 from patcher.sweep.devices import variable_of
 from patcher.sweep.hosts import Host, open_host
 from patcher.sweep.loading import SHIPPED
-from patcher.sweep.plan import Devices, Lane, Plan, Server, Variant, Workload, spelt
+from patcher.sweep.plan import Devices, Lane, Plan, Server, Variant, Workload, as_strings
 from patcher.sweep.processes import Command
 from patcher.sweep.prompts import Selection, select
 from patcher.targets import ASSUMED, load_target
@@ -40,11 +40,11 @@ class Setup:
         return f"patcher-{mark}-{self.plan.lanes.index(lane)}"
 
     def launch(self, variant: Variant, lane: Lane) -> Command:
-        """As a user would serve it."""
+        """The variant's command, as a user would run it."""
         return self.host.command(self._words(variant), self._environment(variant, lane), None, None)
 
     def command(self, variant: Variant, lane: Lane, port: int, name: str) -> Command:
-        """The model gets `name` as a second one, which tells our server from any other."""
+        """The command for a run. The model's second name, `name`, tells our server from others."""
         words = self._words(variant)
         names = [*(values_of(words, _NAMES) or ["llm"]), name]
         words = without(words, (_NAMES, TOKEN_IDS, "--host", "--port"))
@@ -54,18 +54,18 @@ class Setup:
     def _words(self, variant: Variant) -> list[str]:
         words = without(self.host.program, SPECULATING)
         for settings in (self.plan.server, variant):
-            words = without(words, settings.without) + spelt(settings.arguments)
+            words = without(words, settings.without) + as_strings(settings.arguments)
             if settings.eager is not None:
                 words = without(words, [_EAGER]) + [_EAGER] * settings.eager
         model = _drafter(self.plan, variant)
         path = model and self.host.path(model)
-        return words + self.host.dialect.flags(
+        return words + self.host.syntax.flags(
             Speculation(variant.method, variant.depth, path, variant.options)
         )
 
     def _environment(self, variant: Variant, lane: Lane) -> dict[str, str]:
         given = self.plan.server.environment | variant.environment
-        if lane.devices:  # In the order in which the vendor's tool lists them.
+        if lane.devices:  # Number the devices as the vendor's tool does.
             given["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
             given[variable_of(self.plan, self.host.target)] = ",".join(map(str, lane.devices))
         return {name: str(value) for name, value in given.items()}
@@ -110,7 +110,7 @@ def set_up(plan: Plan, progress: Progress) -> Setup:
     for variant in (plan.base, *plan.variants):
         command = str(setup.launch(variant, plan.lanes[0]))
         try:
-            command.encode()  # As run.json must.
+            command.encode()  # run.json must be able to hold the command.
         except UnicodeEncodeError:
             raise BadInput(f"The command of {variant.name!r} is not UTF-8: {command}") from None
     deep = (v.name for v in plan.variants if v.method == "mtp" and v.depth > _head_depth(plan, v))
@@ -118,7 +118,7 @@ def set_up(plan: Plan, progress: Progress) -> Setup:
 
 
 def _reset(table: _Table, *keys: str) -> _Table:
-    """For keys that no result depends on, which may change before a sweep is resumed."""
+    """Reset keys that no result depends on, so that they may change before a sweep is resumed."""
     defaults = type(table)()
     return replace(table, **{key: getattr(defaults, key) for key in keys})
 
@@ -139,7 +139,7 @@ def _models(plan: Plan) -> list[str]:
 
 
 def _head_depth(plan: Plan, variant: Variant) -> int:
-    """A checkpoint that isn't a folder here is taken to have one layer, as nearly all do."""
+    """The checkpoint's MTP layers. One that isn't local is taken to have one, as most do."""
     model = variant.model or plan.server.model
     if model is None and plan.server.rehearse:
         raise BadInput("The checkpoint has no MTP: it is the rehearsal's own", "Give --model DIR.")
@@ -147,6 +147,6 @@ def _head_depth(plan: Plan, variant: Variant) -> int:
 
 
 def _listing(folder: Path) -> list[tuple[str, int, int]]:
-    """Weights are too large to hash at each start."""
+    """The name, size and time of a model's files. Weights are too large to hash at each start."""
     files = sorted(p for p in folder.glob("[!.]*") if p.is_file()) if folder.is_dir() else []
     return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]

@@ -18,7 +18,7 @@ from patcher.wholefiles import DRAFT, write_whole
 
 ANSWERS, LOG = "answers.jsonl", "server.log"
 _MANIFEST, _RUN = "sweep.json", "run.json"
-_UNFINISHED = (DRAFT, ".unfinished")  # The second is that of earlier releases.
+_UNFINISHED = (DRAFT, ".unfinished")  # Earlier releases wrote ".unfinished".
 _ELSEWHERE = "Name a new folder with --output."
 _Shape = TypeVar("_Shape")
 
@@ -35,7 +35,7 @@ class Store:
 
     @contextlib.contextmanager
     def opened(self, inputs: Mapping[str, str]) -> Iterator[str]:
-        """For this process alone. Gives a mark that no other sweep has, not even in a copy."""
+        """Lock the folder for this process. Gives a mark that no other sweep has, even a copy."""
         if self.folder.exists() and not self.folder.is_dir():
             raise BadInput(f"{self.folder} is not a folder", _ELSEWHERE)
         self.folder.mkdir(0o700, parents=True, exist_ok=True)  # Prompts may be private.
@@ -52,7 +52,7 @@ class Store:
             yield f"{token}-{self.folder.stat().st_ino}"
 
     def resumes(self, inputs: Mapping[str, str]) -> bool:
-        """Until something has been measured, the plan may be corrected, and begins anew."""
+        """Whether the inputs are as before. They may change until something has been measured."""
         before = manifest.inputs if (manifest := self._manifest()) else {}
         changed = [name for name in inputs if before.get(name) != inputs[name]]
         if changed and not all(run.failure for run in self.runs().values()):
@@ -75,7 +75,7 @@ class Store:
         return self.folder / "runs" / name
 
     def begin(self, name: str) -> Path:
-        """Timings from two starts of a server don't mix, so an unfinished run begins again."""
+        """Make a run's folder. An unfinished run is set aside, since two starts' timings differ."""
         if self.place(name).exists():
             self.set_aside(name)
         self.place(name).mkdir(parents=True)

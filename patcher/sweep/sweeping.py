@@ -9,11 +9,11 @@ from pathlib import Path
 
 from patcher.errors import CheckFailed, Inconclusive, PatcherError, Unavailable
 from patcher.progress import Phase
-from patcher.sweep.devices import Cards, free_port
+from patcher.sweep.devices import DeviceMonitor, free_port
 from patcher.sweep.locks import hold, machine_lock
 from patcher.sweep.page import as_html
 from patcher.sweep.plan import Lane
-from patcher.sweep.processes import end_strays
+from patcher.sweep.processes import end_orphans
 from patcher.sweep.records import Run
 from patcher.sweep.report import Report, make_report
 from patcher.sweep.running import Runner
@@ -28,7 +28,7 @@ _AGAIN = "Run the same command again to resume."
 
 @dataclass(frozen=True)
 class _Claim:
-    """A lane that is ours."""
+    """A lane whose devices and port this sweep has locked."""
 
     lane: Lane
     devices: list[int]
@@ -40,7 +40,7 @@ class Sweep:
         self, setup: Setup, store: Store, notify: Callable[[str | Phase | Run], None]
     ) -> None:
         self._setup, self._plan, self._store, self._notify = setup, setup.plan, store, notify
-        self._cards = Cards(self._plan, setup.host.target)
+        self._monitor = DeviceMonitor(self._plan, setup.host.target)
 
     def run(self, until: float | None, *, retry: bool) -> tuple[Report, PatcherError | None]:
         """Make the missing runs and write the report. `until` is by the monotonic clock.
@@ -67,7 +67,7 @@ class Sweep:
         return report, failure
 
     def _forget_failures(self) -> None:
-        """A lane's last baseline must still come last, so it is measured again too."""
+        """Set failed runs aside, and with them each affected lane's last baseline."""
         runs = self._store.runs()
         failed = [run for run in runs.values() if run.failure or run.doubt]
         gates = {step.name for step in opening(self._plan) if step.gate}
@@ -85,20 +85,20 @@ class Sweep:
     @contextlib.contextmanager
     def _claimed(self, mark: str) -> Iterator[list[_Claim]]:
         with contextlib.ExitStack() as stack:
-            # The keepers of a killed sweep hold this until they have stopped its servers.
+            # The supervisors of a killed sweep hold this lock until they have stopped its servers.
             lock = self._store.folder / "servers.lock"
             was_begun = lock.exists()
             slow = Unavailable("An earlier run's servers are still stopping", _AGAIN)
             shared = stack.enter_context(hold(lock, slow, self._plan.server.stop_timeout + 120))
             claims = []
             for lane in self._plan.lanes:
-                name, devices = self._setup.server_name(mark, lane), self._cards.of(lane)
+                name, devices = self._setup.server_name(mark, lane), self._monitor.of(lane)
                 if was_begun:
-                    end_strays(name, self._setup.host.cleanup(name))
+                    end_orphans(name, self._setup.host.cleanup(name))
                 locks = [shared]
                 for what, path in _locks(lane, devices).items():
                     busy = Unavailable(f"Lane {lane.name} is busy: {what} is locked ({path})")
-                    locks.append(stack.enter_context(hold(path, busy, patience=0.5)))
+                    locks.append(stack.enter_context(hold(path, busy, timeout=0.5)))
                 claims.append(_Claim(lane, devices, Runner(self._setup, self._store, name, locks)))
             yield claims
 
@@ -115,7 +115,7 @@ class Sweep:
                 self._notify(f"Stopping the servers: {reason}")
 
         for number in _SIGNALS:
-            if signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves SIGHUP.
+            if signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP.
                 loop.add_signal_handler(number, stop, "the sweep was interrupted")
         if until is not None:
             loop.call_at(until, stop, "the deadline has passed")
@@ -126,9 +126,9 @@ class Sweep:
 
     async def _run_lanes(self, claims: Sequence[_Claim]) -> PatcherError | None:
         for claim in claims:
-            await self._cards.require_idle(claim.lane, claim.devices)
+            await self._monitor.require_idle(claim.lane, claim.devices)
             await free_port(claim.lane.port)
-        while steps := self._waiting():  # A second time, once the gates have decided.
+        while steps := self._waiting():  # This loops again once the gates have decided.
             lanes = (self._run_lane(c, [s for s in steps if s.lane == c.lane]) for c in claims)
             for error in await asyncio.gather(*lanes, return_exceptions=True):
                 if isinstance(error, PatcherError):
@@ -138,16 +138,16 @@ class Sweep:
         return None
 
     async def _run_lane(self, claim: _Claim, steps: Sequence[Step]) -> None:
-        lane, cards = claim.lane, self._cards
+        lane, monitor = claim.lane, self._monitor
         await asyncio.sleep(lane.delay if steps else 0)
         for step in steps:
-            await cards.require_idle(lane, claim.devices)
+            await monitor.require_idle(lane, claim.devices)
             port = await free_port(lane.port)
             self._notify(f"{step.name}: starting on port {port}")
             try:
                 self._notify(await claim.runner.run(step, port))
             finally:
-                await cards.require_idle(lane, claim.devices, self._plan.devices.release_timeout)
+                await monitor.require_idle(lane, claim.devices, self._plan.devices.release_timeout)
 
 
 def _locks(lane: Lane, devices: Sequence[int]) -> dict[str, Path]:

@@ -44,7 +44,7 @@ class Figures(msgspec.Struct):
     first_token_s: Spread | None
     per_token_s: Spread | None
     tokens_per_s: float
-    cached_share: float  # Of the prompts' tokens.
+    cached_share: float  # The share of prompt tokens that hit the prefix cache.
 
     @classmethod
     def of(cls, runs: Sequence[Measured]) -> "Figures":
@@ -60,12 +60,12 @@ class Figures(msgspec.Struct):
 
 
 class Agreement(msgspec.Struct):
-    """Counts of answers."""
+    """How many of a variant's answers agree with the baselines', and how many don't."""
 
     same: int
     near_tie: int
     differs: int
-    unsteady: int  # They differ, but so do the baselines among themselves.
+    unsteady: int  # Answers that differ, where the baselines also differ among themselves.
 
 
 def drift(baselines: Sequence[Measured]) -> float:
@@ -96,8 +96,8 @@ def agreement(variant: Measured, baselines: Sequence[Measured], workload: Worklo
 
     def verdicts(name: str, answer: Answer) -> set[str]:
         tolerances = workload.near_tie, penalty if isinstance(penalty, int | float) else 0
-        speeches = (baseline.answers[name].speech for baseline in baselines)
-        return {compare(speech, answer.speech, *tolerances).verdict for speech in speeches}
+        expected = (baseline.answers[name].generation for baseline in baselines)
+        return {compare(one, answer.generation, *tolerances).verdict for one in expected}
 
     counts: Counter[str] = Counter()
     for name, answer in variant.answers.items():

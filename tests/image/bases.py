@@ -13,8 +13,8 @@ from patcher.rehearsal.environment import rehearsal_python
 from patcher.rehearsal.replies import Reply
 from patcher.rehearsal.stage import set_stage
 from patcher.rehearsal.tiny_model import write_tiny_model
+from patcher.smoke.capabilities import script_for
 from patcher.smoke.loading import load_suite
-from patcher.smoke.subjects import script_for
 from tests.image import making
 from tests.image.services import free_port
 from tests.support import copy_root

@@ -9,7 +9,7 @@ from docker.types import HostConfig
 from msgspec.structs import replace
 
 from patcher.image import cards, context, labels
-from patcher.image.formats import Settings
+from patcher.image.formats import ContainerConfig
 from patcher.image.recipe import Recipe
 from patcher.image.tool import Runtime
 from patcher.targets import all_targets, load_target
@@ -26,8 +26,8 @@ def rendered(tmp_path, monkeypatch):
     monkeypatch.setenv("MODEL", "/weights")
 
     def render(name):
-        runtime, lineage = Runtime("python3", (3, 11), "amd64"), labels.Lineage("base", "")
-        base = context.Base("base", runtime, Settings(), lineage)
+        runtime, lineage = Runtime("python3", (3, 11), "amd64"), labels.BaseLabels("base", "")
+        base = context.Base("base", runtime, ContainerConfig(), lineage)
         recipe = Recipe("a", origin="a.toml", target=name, command=("serve",))
         context.write(context.render(recipe, base, "", "ours:1", print), tmp_path)
         return subprocess.check_output([tmp_path / "run.sh"], text=True).splitlines()

@@ -7,8 +7,8 @@ import docker as sdk
 import msgspec
 import pytest
 
-from patcher.image.container import Run, port_of, started
-from patcher.image.reference import EngineImage
+from patcher.image.container import RunOptions, port_of, started
+from patcher.image.reference import DaemonImage
 from patcher.targets import load_target
 from tests.image.bases import command_line, import_runnable, server_command
 from tests.support import patcher, patcher_json
@@ -45,8 +45,8 @@ def test_the_targets_devices_and_mounts_are_given_and_an_interrupt_removes_all(d
         privileged=False,
     )
     program = "import signal, sys; signal.signal(15, lambda *_: sys.exit('bye')); signal.pause()"
-    run = Run(
-        EngineImage(IMAGE),
+    run = RunOptions(
+        DaemonImage(IMAGE),
         msgspec.structs.replace(corex, container=needs),
         tmp_path / "log",
         model=tmp_path,

@@ -185,7 +185,7 @@ def test_installers_notes_that_a_cache_lacks_cost_one_more_reading_in_all(tmp_pa
     notes = {"site/a.pth": "/a", "site/b-1.dist-info/entry_points.txt": "b", "c.egg-link": "/c"}
     reference = making.layout(tmp_path / "image", layer(*(file(*note) for note in notes.items())))
     with monkeypatch.context() as earlier:
-        earlier.setattr("patcher.image.scanning.INSTALLERS_NOTES", ())
+        earlier.setattr("patcher.image.scanning.INSTALL_METADATA", ())
         with read(reference):
             pass
     said = []

@@ -5,7 +5,7 @@ import pytest
 from patcher.errors import BadInput
 from patcher.image.reference import (
     ArchiveImage,
-    EngineImage,
+    DaemonImage,
     LayoutImage,
     RegistryImage,
     parse_reference,
@@ -24,8 +24,8 @@ DIGEST = "sha256:" + "a" * 64
         ("registry:5000/a:5000", RegistryImage("registry:5000", "a", "5000")),
         (f"[::1]:5000/a@{DIGEST}", RegistryImage("[::1]:5000", "a", "", DIGEST)),
         ("docker:24", RegistryImage("docker.io", "library/docker", "24")),
-        ("docker-daemon:localhost:5000/a", EngineImage("localhost:5000/a:latest")),
-        (f"docker-daemon:{DIGEST}", EngineImage(DIGEST)),
+        ("docker-daemon:localhost:5000/a", DaemonImage("localhost:5000/a:latest")),
+        (f"docker-daemon:{DIGEST}", DaemonImage(DIGEST)),
         ("docker-archive:a b.tar:c:1", ArchiveImage(Path("a b.tar"), "c:1")),
         (" oci:镜像:1\n", LayoutImage(Path("镜像"), "1")),
     ],

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from patcher.image.formats import Settings
+from patcher.image.formats import ContainerConfig
 from patcher.image.starting import own_launch
 from patcher.rehearsal.shipped import shipped
 from patcher.smoke import pipeline
@@ -22,7 +22,7 @@ from tests.support import patcher, patcher_json, write
 
 def taken(root, scratch, *arguments, **environment):
     variables = [f"{name}={value}" for name, value in environment.items()]
-    settings, files = Settings(cmd=[*SERVER, *arguments], env=variables), Directory(root)
+    settings, files = ContainerConfig(cmd=[*SERVER, *arguments], env=variables), Directory(root)
     return shipped(own_launch(settings, files), files, None, scratch)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from patcher.rehearsal.engines import Engine
 from patcher.rehearsal.stage import best_engine
-from patcher.rehearsal.standin.patcher_standin.scripted.speaker import UNSCRIPTED
+from patcher.rehearsal.standin.patcher_standin.scripted.sampler import UNSCRIPTED
 from tests.overlays.conversations import PROSE, REPLIES
 from tests.servers import IN_PROCESS
 from tests.smoke.smoking import outcomes

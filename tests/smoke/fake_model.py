@@ -4,8 +4,8 @@ import json
 import random
 import re
 
+from patcher.smoke.capabilities import script_for
 from patcher.smoke.loading import load_suite
-from patcher.smoke.subjects import script_for
 
 SCRIPT = script_for(load_suite("patched").checks)
 WORDS = re.findall(

@@ -3,8 +3,8 @@
 import pytest
 
 from patcher.errors import BadInput
+from patcher.smoke.capabilities import script_for
 from patcher.smoke.loading import load_suite
-from patcher.smoke.subjects import script_for
 from tests.smoke.smoking import outcomes, smoke
 from tests.support import REPOSITORY, patcher, write
 

@@ -82,20 +82,20 @@ class Server(ThreadingHTTPServer):
         }
         for index in range(min(body.get("max_tokens", 8), 8)):
             best, second = ((first + index + step) % len(WORDS) for step in (0, 7))
-            rivals = {best: -0.7, second: -0.71 if index == 2 else -3.0}
+            top = {best: -0.7, second: -0.71 if index == 2 else -3.0}
             is_stray = index in map(strays.get, self.quirks)
             if "deaf-to-top-k" in self.quirks and body.get("top_k"):
                 is_stray, second = True, (best + 1) % len(WORDS)
-            yield second if is_stray else best, rivals
+            yield second if is_stray else best, top
 
 
 def by_position(position):
     return f'spec_decode_num_accepted_tokens_per_pos_total{{position="{position}"}}'
 
 
-def item(token, rivals):
-    ranked = [{"token": f"token_id:{t}", "logprob": value} for t, value in rivals.items()]
-    return {"token": f"token_id:{token}", "logprob": rivals.get(token, -20), "top_logprobs": ranked}
+def item(token, top):
+    ranked = [{"token": f"token_id:{t}", "logprob": value} for t, value in top.items()]
+    return {"token": f"token_id:{token}", "logprob": top.get(token, -20), "top_logprobs": ranked}
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -1,13 +1,16 @@
 import pytest
 
-from patcher.client.wire import Rival, Token
-from patcher.speculation.agreement import Speech, compare
+from patcher.client.wire import TokenLogprob, TopLogprob
+from patcher.speculation.agreement import Generation, compare
 
 
-def speech(text, **rivals):
-    """A token for each letter. The last has these rivals, behind its own -1."""
-    listed = [Rival(text[-1], -1), *(Rival(*rival) for rival in rivals.items())]
-    return Speech(text, [*(Token(letter, -1) for letter in text[:-1]), Token(text[-1], -1, listed)])
+def speech(text, **top):
+    """A token for each letter. The last has these top, behind its own -1."""
+    listed = [TopLogprob(text[-1], -1), *(TopLogprob(*rival) for rival in top.items())]
+    return Generation(
+        text,
+        [*(TokenLogprob(letter, -1) for letter in text[:-1]), TokenLogprob(text[-1], -1, listed)],
+    )
 
 
 @pytest.mark.parametrize(
@@ -19,8 +22,8 @@ def speech(text, **rivals):
         (speech("abc", d=-1.1, e=-4), speech("abz"), 0, "differs"),
         (speech("abc"), speech("abd"), 0, "differs"),
         (speech("abc"), speech("ab"), 0, "differs"),
-        (speech("abc"), Speech("abcc", speech("abc").tokens), 0, "differs"),
-        (speech("abc"), Speech("abc"), 0, "same"),
+        (speech("abc"), Generation("abcc", speech("abc").tokens), 0, "differs"),
+        (speech("abc"), Generation("abc"), 0, "same"),
         # The log-probabilities leave out the penalty, which levels the two.
         (speech("aba", d=-2.5), speech("abd"), 1.5, "near tie"),
         (speech("abc", d=-2.5), speech("abd"), 1.5, "differs"),

@@ -7,7 +7,7 @@ import pytest
 from patcher.errors import BadInput, DoesNotFit
 from patcher.smoke.mtp_launch import launches
 from patcher.speculation.checkpoint import mtp_depth
-from patcher.speculation.dialect import RECENT, Dialect, Speculation
+from patcher.speculation.flags import RECENT, FlagSyntax, Speculation
 from tests.speculation.reciter import write_reciter
 
 SEPARATE, CONFIG = "'--speculative-model'", '"--speculative-config"'
@@ -15,7 +15,7 @@ SEPARATE, CONFIG = "'--speculative-model'", '"--speculative-config"'
 
 def flags(method, arguments, config=""):
     files = {"engine/arg_utils.py": arguments, "config.py": config}
-    dialect = Dialect.of_source("vllm", lambda name: files.get(name, "").encode())
+    dialect = FlagSyntax.of_source("vllm", lambda name: files.get(name, "").encode())
     return " ".join(dialect.flags(Speculation(method, 2, "small" if method == "draft" else None)))
 
 

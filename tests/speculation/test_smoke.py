@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from patcher.speculation import watching
+from patcher.speculation import scraping
 from tests.servers import IN_PROCESS
 from tests.smoke.smoking import outcomes
 from tests.speculation import fake_vllm
@@ -96,7 +96,7 @@ def test_garbage_fails_even_where_the_baseline_agrees_unless_the_weights_are_ran
 
 @pytest.mark.parametrize(("quirk", "reason"), [("foreign", "foreign traffic"), ("reset", "reset")])
 def test_a_reset_counter_or_foreign_traffic_is_inconclusive(monkeypatch, quirk, reason):
-    monkeypatch.setattr(watching, "LAG_S", 0)
+    monkeypatch.setattr(scraping, "LAG_S", 0)
     with serving(quirk) as url:
         assert reason in patcher("smoke", "--mtp", 2, "--url", url, status=5).stderr
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from patcher.client.wire import Rival, Token
-from patcher.speculation.agreement import Speech
-from patcher.speculation.metrics import Acceptance, Window
+from patcher.client.wire import TokenLogprob, TopLogprob
+from patcher.speculation.agreement import Generation
+from patcher.speculation.metrics import Acceptance, MetricsDelta
 from patcher.sweep.loading import load_plan
 from patcher.sweep.records import Answer, Run
 from patcher.sweep.setup import set_up
@@ -16,7 +16,9 @@ TOKENS = 101
 
 
 def answer(name, per_token, first_token=0.5, says="same"):
-    speech = Speech(says, [Token(says, -0.1, [Rival(says, -0.1), Rival("other", -3)])])
+    speech = Generation(
+        says, [TokenLogprob(says, -0.1, [TopLogprob(says, -0.1), TopLogprob("other", -3)])]
+    )
     seconds = first_token + per_token * (TOKENS - 1)
     return Answer(name, "", 200, "", first_token, seconds, 10, TOKENS, 0, "length", speech)
 
@@ -43,6 +45,6 @@ def store_runs(baselines=(0.1, 0.1, 0.1), says=(), failures=(), **variants):
                 started="2026-01-01T00:00:00+00:00",
                 failure=dict(failures).get(name, ""),
                 seconds=sum(one.seconds for one in answers),
-                window=Window(404, 404, accepted),
+                window=MetricsDelta(404, 404, accepted),
             )
             store.finish(run)

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from patcher.score.trace import Record
-from patcher.speculation import watching
+from patcher.speculation import scraping
 from tests.image.services import free_port
 from tests.support import patcher_json
 from tests.sweep.plans import (
@@ -74,7 +74,7 @@ def test_a_sweep_brackets_its_variants_with_baselines_and_keeps_every_answer():
 
 
 def test_each_fault_is_recorded_and_the_sweep_goes_on(monkeypatch):
-    monkeypatch.setattr(watching, "LAG_S", 0)
+    monkeypatch.setattr(scraping, "LAG_S", 0)
     faults = ("crash", "dying", "foreign", "reset", "idle", "tie", "wrong")
     write_plan(
         *(variant(fault, fault) for fault in faults),

@@ -14,7 +14,7 @@ import pytest
 
 from patcher.errors import Unavailable
 from patcher.sweep import sweeping
-from patcher.sweep.devices import Cards
+from patcher.sweep.devices import DeviceMonitor
 from patcher.sweep.locks import hold, machine_lock
 from patcher.sweep.running import Runner
 from tests.image.services import free_port
@@ -93,8 +93,8 @@ def test_a_killed_sweep_stops_its_servers_and_resumes(hanging):
 
 
 @pytest.mark.thorough
-def test_servers_whose_keeper_was_killed_too_are_stopped_on_resuming(hanging, monkeypatch):
-    monkeypatch.setattr("patcher.sweep.processes.STRAY_GRACE_S", 0.1)
+def test_servers_whose_supervisor_was_killed_too_are_stopped_on_resuming(hanging, monkeypatch):
+    monkeypatch.setattr("patcher.sweep.processes.ORPHAN_GRACE_S", 0.1)
     hanging.send_signal(signal.SIGSTOP)
     for process in (*psutil.Process(hanging.pid).children(), hanging):
         process.kill()
@@ -131,7 +131,7 @@ def test_a_sweep_killed_at_any_point_resumes(moment):
     time.sleep((0, 0.15, 0.3)[moment % 3])
     process.kill()
     process.wait()
-    with hold(FOLDER / "servers.lock", Unavailable("a keeper is still there"), patience=60):
+    with hold(FOLDER / "servers.lock", Unavailable("a supervisor is still there"), timeout=60):
         assert not survivors()
     assert_resumes()
 
@@ -211,7 +211,7 @@ def test_a_server_that_takes_the_port_meanwhile_is_not_measured(monkeypatch):
 @pytest.mark.thorough
 def test_the_next_server_waits_for_the_memory_to_come_back(monkeypatch):
     write_plan(ixsmi(0), "[[lane]]\ndevices = [0]", variant("v"))
-    run, busy, seen = Runner.run, Cards.busy, []
+    run, busy, seen = Runner.run, DeviceMonitor.busy, []
 
     async def leave_memory_in_use(runner, step, port):
         assert "| 0MiB" in Path("table").read_text()
@@ -225,7 +225,7 @@ def test_the_next_server_waits_for_the_memory_to_come_back(monkeypatch):
             ixsmi(0)
         return found
 
-    monkeypatch.setattr(Cards, "busy", free_it_once_seen)
+    monkeypatch.setattr(DeviceMonitor, "busy", free_it_once_seen)
     monkeypatch.setattr(Runner, "run", leave_memory_in_use)
     report = sweep("--set", "devices.release_timeout=1.5", status=4)
     assert names(report) == ORDER[:2]

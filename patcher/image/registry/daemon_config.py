@@ -22,10 +22,10 @@ class _File(msgspec.Struct, rename="kebab"):
 
 
 class DaemonConfig:
-    """The user's files, then the system's. One that Docker would refuse is passed over."""
+    """Reads the user's daemon.json, then the system's. An invalid file is ignored."""
 
     def __init__(self, progress: Progress) -> None:
-        self.mirrors: list[str] = []  # Of Docker Hub alone.
+        self.mirrors: list[str] = []  # Docker mirrors only Docker Hub.
         self._insecure: list[str] = []
         for path in (home / "daemon.json" for home in docker_homes()):
             if not os.access(path, os.R_OK):
@@ -37,13 +37,13 @@ class DaemonConfig:
                 continue
             self._insecure += file.insecure_registries or ()
             for number, mirror in enumerate(file.registry_mirrors or (), 1):
-                if not _MIRROR.fullmatch(mirror):  # It isn't quoted, since it may hold a password.
+                if not _MIRROR.fullmatch(mirror):  # The URL isn't quoted: it may hold a password.
                     progress(f"Ignoring mirror {number} of {path}: expected https://HOST[/PATH]")
                 elif mirror.rstrip("/") not in self.mirrors:
                     self.mirrors.append(mirror.rstrip("/"))
 
     def is_insecure(self, host: str) -> bool:
-        """An entry is a HOST[:PORT], or a network such as 10.0.0.0/8."""
+        """Whether `insecure-registries` has the host, by name or in a network like 10.0.0.0/8."""
         for entry in self._insecure:
             if re.sub(r"^https?://|/$", "", entry.lower()) == host:
                 return True

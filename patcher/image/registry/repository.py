@@ -5,14 +5,20 @@ import contextlib
 import httpx
 
 from patcher.errors import Unavailable
-from patcher.image.formats import DOCKER, MAX_DOCUMENT_BYTES, OCI, Damaged, Descriptor, short
+from patcher.image.formats import (
+    MANIFEST_TYPES,
+    MAX_DOCUMENT_BYTES,
+    Damaged,
+    Descriptor,
+    short,
+)
 from patcher.image.registry.retrying import Transient
 from patcher.image.registry.session import Session
 from patcher.image.registry.upload import Upload, location_of
 from patcher.image.stored import Blob
 from patcher.image.streams import Chunks, skipped, verified
 
-_ACCEPT = {"Accept": ", ".join((OCI.listing, OCI.manifest, DOCKER.listing, DOCKER.manifest))}
+_ACCEPT = {"Accept": ", ".join(MANIFEST_TYPES)}
 
 
 class Repository:
@@ -49,7 +55,7 @@ class Repository:
         return self._session.request("HEAD", f"{self._path}/blobs/{digest}").is_success
 
     def add(self, blob: Blob) -> bool:
-        """Whether the registry could mount it, so that nothing was sent."""
+        """Mount or upload a blob. Returns whether it was mounted."""
         answer = self._mount(blob)
         if answer and answer.status_code == 201:
             return True
@@ -88,11 +94,11 @@ class Repository:
                     repeated = 0 if response.status_code == 206 else offset
                     for piece in skipped(response.iter_raw(), repeated):
                         offset += len(piece)
-                        backoff.reset()  # A long download may break often, if it gets on.
+                        backoff.reset()  # Only failures without progress count.
                         yield piece
                 if offset < blob.size:
                     if "Content-Length" in response.headers:
-                        return  # That is all that it has, and the digest will say so.
+                        return  # The registry's blob is short, and the digest will say so.
                     raise Transient("the download stopped short")
             except (Transient, httpx.HTTPError) as error:
                 backoff.wait(error)

@@ -13,7 +13,7 @@ _LONGEST_PAUSE_S = 60
 
 
 class Transient(Exception):
-    """A failure that another try may not meet."""
+    """A failure that is worth a retry."""
 
     def __init__(self, problem: str, pause: float = 0) -> None:
         super().__init__(problem)

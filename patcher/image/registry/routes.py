@@ -10,11 +10,11 @@ import httpx
 from patcher.errors import BadInput
 from patcher.image.registry.trust import tls_context
 
-# Its own 64 KiB would take twice the CPU time for a layer, and no option reaches it.
+# httpcore's own 64 KiB would take twice the CPU time for a layer, and has no option.
 httpcore.HTTP11Connection.READ_NUM_BYTES = 1 << 20
 
 
-class Router(httpx.BaseTransport):
+class ProxyTransport(httpx.BaseTransport):
     """Chooses the proxy for each request, as Docker does: loopback is reached directly."""
 
     def __init__(self, host: str) -> None:
@@ -34,7 +34,7 @@ class Router(httpx.BaseTransport):
             route.close()
 
     def _open(self, scheme: str, proxy: str | None) -> httpx.HTTPTransport:
-        # Loading the authorities takes as long as a whole build on a known base.
+        # Plain HTTP skips the CA certificates, which take as long to load as a cached build.
         tls = (
             tls_context(self._host)
             if scheme == "https"
@@ -43,7 +43,7 @@ class Router(httpx.BaseTransport):
         try:
             address = proxy if proxy is None or "://" in proxy else f"http://{proxy}"
             return httpx.HTTPTransport(verify=tls, proxy=address)
-        except (ValueError, ImportError, httpx.InvalidURL):  # Its text may hold a password.
+        except (ValueError, ImportError, httpx.InvalidURL):  # The error may quote a password.
             raise BadInput(
                 f"{scheme.upper()}_PROXY or ALL_PROXY is not like http://HOST:PORT",
                 "For a SOCKS proxy, install httpx[socks] beside patcher.",

@@ -13,7 +13,7 @@ from patcher import __version__
 from patcher.errors import Unavailable
 from patcher.image.reference import HUB
 from patcher.image.registry.retrying import Backoff, Transient, unless_transient
-from patcher.image.registry.routes import Router, is_loopback
+from patcher.image.registry.routes import ProxyTransport, is_loopback
 from patcher.image.registry.trust import Login, stored_login
 from patcher.progress import Progress
 
@@ -25,14 +25,14 @@ class Endpoint:
     host: str
     # "first" tries plain HTTP before TLS, and "last" only if the host has no TLS.
     plain_http: Literal["never", "first", "last"] = "never"
-    mirror: str | None = None  # The whole URL, if it stands in for another registry.
+    mirror: str | None = None  # The mirror's whole URL, if this host is one.
 
 
 class Session:
     def __init__(self, endpoint: Endpoint, progress: Progress) -> None:
         self.host, self.progress, self._endpoint = endpoint.host, progress, endpoint
         self._http = httpx.Client(
-            transport=Router(self.host),
+            transport=ProxyTransport(self.host),
             timeout=_TIMEOUT,
             trust_env=False,
             headers={"User-Agent": f"vllm-patcher/{__version__}", "Accept-Encoding": "identity"},
@@ -57,7 +57,7 @@ class Session:
         plain, tls = httpx.URL(f"http://{address}"), httpx.URL(f"https://{address}")
         # Neither probe carries a login.
         if self._endpoint.plain_http == "first" or is_loopback(plain.host):
-            # A TLS server refuses it in one way or another.
+            # A TLS server answers plain HTTP with an error, a redirect or a hang-up.
             with contextlib.suppress(httpx.ReadError, httpx.RemoteProtocolError):
                 if self._http.get(plain.join("/v2/")).status_code not in (301, 308, 400):
                     return plain
@@ -69,18 +69,18 @@ class Session:
         return tls
 
     def backoff(self) -> Backoff:
-        """A mirror gets one more try, since the next source is waiting."""
+        """The retries of one request. A mirror gets only one, since another source is waiting."""
         return Backoff(self.host, 1 if self._endpoint.mirror else None, self.progress, self.redact)
 
     def allow(self, scope: str) -> None:
-        """A new scope needs a new token. A registry may just decline, without asking for one."""
+        """Add a scope, and drop the token: a registry may just decline without a challenge."""
         if scope not in self._scopes:
             self._scopes.append(scope)
             self._authorization = ""
 
     @contextlib.contextmanager
     def trying(self, scope: str) -> Iterator[None]:
-        """If the work fails, later tokens do without the scope, which may be the cause."""
+        """Add a scope for the block. If that fails, later tokens do without the scope."""
         before = list(self._scopes), self._authorization
         self.allow(scope)
         try:
@@ -90,7 +90,7 @@ class Session:
             raise
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """Tried until it gets an answer that stands."""
+        """Send a request and read its response, retrying after transient failures."""
         backoff = self.backoff()
         while True:
             try:
@@ -107,7 +107,7 @@ class Session:
         headers: Mapping[str, str] | None = None,
         body: Callable[[], bytes | Iterable[bytes]] | None = None,
     ) -> httpx.Response:
-        """One try, with its body unread. A body is made anew if a login is asked for."""
+        """Send once, and leave the response unread. `body` is called again after a login."""
         is_location = "://" in path  # A mirror's own path goes before any other.
         url = httpx.URL(path) if is_location else self.url.join(self.url.path.rstrip("/") + path)
         for may_log_in in (True, False):

@@ -33,13 +33,13 @@ def docker_home() -> Path:
 
 
 def docker_homes() -> list[Path]:
-    """Those of Docker Desktop, of a rootless engine, and of the system's."""
+    """Docker's config folders: Docker Desktop's, a rootless daemon's, and the system's."""
     rootless = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "docker")
     return [docker_home(), rootless, SYSTEM_HOME]
 
 
 def stored_login(host: str) -> Login | None:
-    """From config.json, or from the credential helper that it names."""
+    """The host's login from config.json, or from the credential helper named there."""
     from docker import auth, credentials, errors
 
     path = docker_home() / "config.json"
@@ -64,7 +64,7 @@ def stored_login(host: str) -> Login | None:
 
 
 def tls_context(host: str) -> ssl.SSLContext:
-    """The system's authorities, and those and the client keys of each certs.d/HOST."""
+    """Trusts the system's CAs and those in each certs.d/HOST, with its client certificates."""
     context = ssl.create_default_context()
     for folder in (home / "certs.d" / host for home in reversed(docker_homes())):
         for path in sorted(folder.glob("*")) if os.access(folder, os.R_OK) else ():

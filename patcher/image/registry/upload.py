@@ -9,14 +9,14 @@ import httpx
 from patcher.image.registry.retrying import Transient
 from patcher.image.registry.session import Session
 from patcher.image.stored import Blob
-from patcher.image.streams import Chunks, reported, skipped
+from patcher.image.streams import Chunks, skipped, with_progress
 
 _BYTES = {"Content-Type": "application/octet-stream"}
 _MAX_STALLS = 2  # Resumed tries in a row that add no byte.
 
 
 class Upload:
-    """`Content-Range` makes a request a chunk, so only a resumed one has it.
+    """`Content-Range` makes a request a chunk, so only a resumed upload sends that header.
 
     GHCR refuses a chunk over 4 MiB, Artifact Registry refuses any, and ECR may report fewer bytes
     than it has. So when resuming fails, the blob is sent whole from then on.
@@ -29,7 +29,7 @@ class Upload:
         self._stalls = 0
 
     def run(self, location: str | None, has_arrived: Callable[[], bool]) -> None:
-        """`location` is that of an upload that is open already."""
+        """Upload the blob, with retries. `location` is that of an upload that is already open."""
         self._location = location
         backoff, furthest = self._session.backoff(), 0
         while True:
@@ -48,7 +48,7 @@ class Upload:
         size, offset = self._blob.descriptor.size, self._offset
 
         def rest() -> Chunks:
-            return skipped(reported(self._blob.read(), size, self._session.progress), offset)
+            return skipped(with_progress(self._blob.read(), size, self._session.progress), offset)
 
         send = self._session.send
         location = self._location or self._next(
@@ -63,7 +63,7 @@ class Upload:
         self._next(send("PUT", str(closing), _BYTES))
 
     def _next(self, response: httpx.Response) -> str:
-        """Where the next step goes."""
+        """The URL for the upload's next request. Raises if this response is a refusal."""
         response.read()
         if response.is_success:
             self._location = location_of(response)

@@ -22,7 +22,7 @@ _MEDIA_TYPES = {"gzip": OCI.gzip, "zstd": ZSTD, None: OCI.plain}
 
 
 class _Entry(msgspec.Struct, rename="pascal"):
-    """Both layouts list these in manifest.json."""
+    """One image in manifest.json, which both layouts have."""
 
     config: str
     repo_tags: list[str] | None = None
@@ -84,10 +84,10 @@ def write(image: StoredImage, place: ArchiveImage, leave_out: int = 0) -> str:
 
 
 def packed(image: StoredImage, name: str, leave_out: int = 0) -> Chunks:
-    """The new layout, which old engines load too, without the first `leave_out` layers.
+    """The archive's bytes in the OCI layout, without the first `leave_out` layers.
 
-    An engine doesn't open a layer that it has already. The listing comes last, so a stream that
-    breaks off loads nothing.
+    Old daemons load this layout too. A daemon doesn't open a layer that it has already. The
+    listing comes last, so a stream that breaks off loads nothing.
     """
     image = image.as_oci()
     blobs = (*image.layers[leave_out:], image.config_blob, image.manifest_blob)
@@ -99,7 +99,7 @@ def packed(image: StoredImage, name: str, leave_out: int = 0) -> Chunks:
         **{blob_name(blob.descriptor): blob for blob in blobs},
         "oci-layout": Blob.of("", MARKER),
         "index.json": Blob.of(
-            "", msgspec.json.encode(Manifest(2, OCI.listing, manifests=[indexed]))
+            "", msgspec.json.encode(Manifest(2, OCI.image_index, manifests=[indexed]))
         ),
         "manifest.json": Blob.of("", msgspec.json.encode([entry])),
     }

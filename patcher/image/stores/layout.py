@@ -34,7 +34,7 @@ def read(place: LayoutImage, platform: Platform | None) -> StoredImage:
 
     entries = _index(place.path).manifests or []
     tags = list(dict.fromkeys(map(_tag, entries)))
-    wanted = tag_meant(place)
+    wanted = default_tag(place)
     if wanted not in tags:
         raise BadInput(
             f"{place.path}: expected the tag {wanted}, found {', '.join(tags) or 'none'}",
@@ -44,8 +44,8 @@ def read(place: LayoutImage, platform: Platform | None) -> StoredImage:
     return resolve(blob(entry).document(), blob, str(place), platform)
 
 
-def tag_meant(place: LayoutImage) -> str:
-    """A source that is named without a tag means the layout's only one."""
+def default_tag(place: LayoutImage) -> str:
+    """The tag that `place` means: its own, or the layout's only one, or else `latest`."""
     if place.tag or not (place.path / "index.json").is_file():
         return place.tag
     tags = set(map(_tag, _index(place.path).manifests or ()))
@@ -65,9 +65,9 @@ def write(image: StoredImage, place: LayoutImage) -> str:
     write_whole(folder / "oci-layout", [MARKER])
     for blob in (*image.layers, image.config_blob, image.manifest_blob):
         path = folder / blob_name(blob.descriptor)
-        if not _is_whole(path, blob.descriptor):
+        if not _is_intact(path, blob.descriptor):
             write_whole(path, blob.read())
-            _note_as_whole(path)
+            _mark_intact(path)
     entry = msgspec.structs.replace(image.manifest_blob.descriptor, annotations={TAG: tag})
     write_whole(folder / "index.json", _index_with(folder, entry))
     return entry.digest
@@ -80,7 +80,7 @@ def blob_name(descriptor: Descriptor) -> str:
 def _index_with(folder: Path, entry: Descriptor) -> Chunks:
     """Runs while the new index is locked, so two builds can't lose each other's tags."""
     path = folder / "index.json"
-    index: dict[str, object] = {"schemaVersion": 2, "mediaType": OCI.listing}
+    index: dict[str, object] = {"schemaVersion": 2, "mediaType": OCI.image_index}
     others = []
     if path.exists():
         tags = map(_tag, _index(folder).manifests or ())
@@ -104,26 +104,26 @@ def _has(path: Path, descriptor: Descriptor) -> bool:
     return path.is_file() and path.stat().st_size == descriptor.size
 
 
-def _is_whole(path: Path, descriptor: Descriptor) -> bool:
-    """A vendor's layer is gigabytes, so it is hashed only if it was touched since we last did."""
+def _is_intact(path: Path, descriptor: Descriptor) -> bool:
+    """Whether a stored blob has its digest. It is hashed only if touched since the last time."""
     if not _has(path, descriptor):
         return False
-    note, stamp = _note_and_stamp(path)
-    if note.is_file() and note.read_bytes() == stamp:
+    marker, stamp = _marker_and_stamp(path)
+    if marker.is_file() and marker.read_bytes() == stamp:
         return True
     if f"sha256:{sha256_of(_fetch(path))}" != descriptor.digest:
         return False
-    _note_as_whole(path)
+    _mark_intact(path)
     return True
 
 
-def _note_as_whole(path: Path) -> None:
-    note, stamp = _note_and_stamp(path)
-    with contextlib.suppress(Unavailable):  # Without a cache, the next build hashes it again.
-        write_whole(note, [stamp])
+def _mark_intact(path: Path) -> None:
+    marker, stamp = _marker_and_stamp(path)
+    with contextlib.suppress(Unavailable):  # With no marker, the next build hashes it again.
+        write_whole(marker, [stamp])
 
 
-def _note_and_stamp(path: Path) -> tuple[Path, bytes]:
+def _marker_and_stamp(path: Path) -> tuple[Path, bytes]:
     name, stat = hashlib.sha256(os.fsencode(path.resolve())).hexdigest(), path.stat()
     return image_cache() / "layouts" / name, f"{stat.st_ino} {stat.st_ctime_ns}".encode()
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from patcher.errors import BadInput, Unavailable
 from patcher.image import formats
-from patcher.image.formats import DOCKER, OCI, Descriptor
+from patcher.image.formats import MANIFEST_TYPES, Descriptor
 from patcher.image.reference import HUB, RegistryImage
 from patcher.image.registry.daemon_config import DaemonConfig
 from patcher.image.registry.repository import Repository
@@ -20,7 +20,7 @@ from patcher.progress import Progress
 
 @contextlib.contextmanager
 def read(place: RegistryImage, access: Access) -> Iterator[StoredImage]:
-    """As Docker reads it: from each of Docker Hub's mirrors in turn, then from its own place."""
+    """Read an image as Docker does: from each of Docker Hub's mirrors, then from its registry."""
     config, progress = DaemonConfig(access.progress), access.progress
     mirrors = config.mirrors if place.host == HUB else []
     endpoints = [Endpoint(urlsplit(url).netloc.lower(), mirror=url) for url in mirrors]
@@ -64,11 +64,11 @@ def _endpoint(host: str, plain_http: Collection[str], config: DaemonConfig) -> E
 
 
 def _image(sources: Sequence[Repository], place: RegistryImage, access: Access) -> StoredImage:
-    """The first source says what the image is. The others supply the blobs that it fails to."""
+    """Read the manifest from the first source. The others supply any blob that it fails to."""
     repository = sources[0]
 
     def fetch(descriptor: Descriptor) -> Chunks:
-        if descriptor.media_type in (OCI.listing, OCI.manifest, DOCKER.listing, DOCKER.manifest):
+        if descriptor.media_type in MANIFEST_TYPES:
             return iter([repository.manifest(descriptor.digest)])
         return regrouped(_download(sources, descriptor, access.progress))
 

@@ -33,7 +33,7 @@ _Fields = TypeVar("_Fields")
 
 
 class Text(msgspec.Struct):
-    """What is kept of the language model. The defaults are those of transformers."""
+    """The keys of `text_config` that shrinking keeps. The defaults are those of transformers."""
 
     num_attention_heads: _Count
     num_key_value_heads: _Count
@@ -62,7 +62,7 @@ class Vision(msgspec.Struct):
 
     @property
     def width(self) -> int:
-        return 4 * self.num_heads  # The least that its two rotary axes allow.
+        return 4 * self.num_heads  # The least width that its two rotary axes allow.
 
     @property
     def processor(self) -> dict[str, Any]:
@@ -99,7 +99,7 @@ class Architecture:
                 f"{file}: expected an unquantised model, found a quantization_config",
                 "--shrink writes plain weights, which would show nothing of this model's launch.",
             )
-        if config.get("tie_word_embeddings") is not None:  # For this one, the outer counts.
+        if config.get("tie_word_embeddings") is not None:  # For this key, the outer config wins.
             fields["tie_word_embeddings"] = config["tie_word_embeddings"]
         tower = config.get("vision_config")
         vision = _read(tower, Vision, f"{file}: vision_config") if tower else None
@@ -121,7 +121,7 @@ def shrunken(config: dict[str, Any], file: Path) -> dict[str, Any]:
         small = with_sizes(config, {**_SMALL, **_SMALL_EXPERTS, "num_experts_per_tok": chosen})
     else:
         small = with_sizes(config, {**_SMALL, "intermediate_size": MLP_WIDTH})
-    if "layers_block_type" in small:  # Others' patches write it, for the engine.
+    if "layers_block_type" in small:  # Patch kits add this key for vLLM 0.6.3.
         small["layers_block_type"] = ["attention" if "full" in it else "mamba" for it in LAYERS]
     if model.vision:
         small["vision_config"] = {
@@ -135,7 +135,7 @@ def shrunken(config: dict[str, Any], file: Path) -> dict[str, Any]:
 
 
 def with_sizes(config: dict[str, Any], sizes: dict[str, Any]) -> dict[str, Any]:
-    """Sets them for the language model, and at the top wherever they are repeated there."""
+    """Set sizes in `text_config`, and at the top level wherever they are repeated there."""
     if not config.get("text_config"):
         return {**config, **sizes}
     repeated = {key: size for key, size in sizes.items() if key in config}

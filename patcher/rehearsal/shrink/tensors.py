@@ -129,7 +129,7 @@ def _mtp_head(model: Architecture) -> Shapes:
 
 
 def _vision_tower(vision: Vision) -> Shapes:
-    """A text model must pass over these."""
+    """The vision tower's tensors, which a text model must skip when it loads."""
     width, patch = vision.width, vision.patch_size
     merged = width * vision.spatial_merge_size**2
     volume = (vision.in_channels, vision.temporal_patch_size, patch, patch)

@@ -15,7 +15,7 @@ _VISION = {
 }
 _ROLES = {"bos_token_id": END_OF_TEXT, "pad_token_id": END_OF_TEXT, "eos_token_id": END_OF_TURN}
 _TOKENIZER = ByteTokenizer(tuple(_VISION.values()))
-_RANKS = 8  # Like Qwen's, the vocabulary is padded, so that this many divide it.
+_RANKS = 8  # The vocabulary is padded, like Qwen's, so that this many ranks divide it.
 
 
 def with_byte_tokenizer(folder: Folder, progress: Progress) -> Folder:

@@ -38,20 +38,20 @@ def install() -> None:
 def _do_without_a_card(hooks: Hooks) -> None:
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # Loading the compiler takes seconds.
     hooks.provide("ixformer", "cv2")
-    hooks.after("transformers.utils.versions", "scripted.eras.accept_any_version")
-    hooks.after("transformers.models.auto.configuration_auto", "scripted.eras.yield_aimv2")
-    hooks.after("vllm.triton_utils.importing", "scripted.eras.hide_placeholder_from_torch")
-    hooks.after("vllm.platforms", "scripted.platform.be_the_platform")
+    hooks.after("transformers.utils.versions", "scripted.compat.accept_any_version")
+    hooks.after("transformers.models.auto.configuration_auto", "scripted.compat.allow_aimv2_twice")
+    hooks.after("vllm.triton_utils.importing", "scripted.compat.hide_placeholder_from_torch")
+    hooks.after("vllm.platforms", "scripted.platform.install_platform")
     hooks.after("vllm.model_executor.models.registry", "scripted.platform.inspect_models_here")
 
 
 def _stand_in_for_the_card(hooks: Hooks, device: str) -> None:
     hooks.provide("ixformer", "intel_extension_for_pytorch", "xformers", "pyairports")
-    if importlib.util.find_spec("triton"):  # A torch that came with it can't do without it.
+    if importlib.util.find_spec("triton"):  # A torch that came with Triton needs the real one.
         hooks.after("triton.runtime.cache", "device.restore_triton_names")
     else:
         hooks.provide("triton")
-    hooks.after("vllm.distributed.parallel_state", "device.meet_through_a_file")
+    hooks.after("vllm.distributed.parallel_state", "device.rendezvous_by_file")
     hooks.after("torch", "faults.break_what_the_card_lacks")
     if device == "cpu":
         hooks.after("torch", "device.pretend_cuda")

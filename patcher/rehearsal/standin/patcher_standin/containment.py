@@ -13,7 +13,7 @@ from typing import Any
 
 
 def end_with_patcher(stage: Path) -> None:
-    # Held until this process ends, which is how patcher knows that all of them have.
+    # Each process holds this lock until it ends, so patcher can tell when all of them have.
     fcntl.flock(os.open(stage / "presence", os.O_RDONLY), fcntl.LOCK_SH)
     # Python's resource tracker ends by itself, after freeing what the others leave.
     if any("resource_tracker" in word for word in getattr(sys, "orig_argv", ())):

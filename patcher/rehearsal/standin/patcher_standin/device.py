@@ -70,7 +70,7 @@ def adapt_worker(module: Any) -> None:
             return count_blocks(self)
 
     def initialize_lazily(self: Any, *args: Any, **options: Any) -> None:
-        """A long window's cache is gigabytes of zeros. Let them take memory only once used."""
+        """Map the KV cache lazily: for a long context it is gigabytes of zeros."""
 
         def untouched_zeros(*size: Any, **options: Any) -> Any:
             like = torch.empty(*size, **options)
@@ -87,13 +87,13 @@ def adapt_worker(module: Any) -> None:
 
 
 def restore_triton_names(cache: Any) -> None:
-    """The tree imports these, which Triton has dropped since 2.3."""
+    """Put back the names that the tree imports, and that Triton dropped after 2.3."""
     for name in TRITON_FOLDERS:
         vars(cache).setdefault(name, None)
 
 
-def meet_through_a_file(parallel_state: Any) -> None:
-    """torch's TCP store listens on every interface, even for a single rank."""
+def rendezvous_by_file(parallel_state: Any) -> None:
+    """Let the ranks meet through a file. torch's TCP store listens on every interface."""
     distributed = parallel_state.torch.distributed
     join = distributed.init_process_group
 
@@ -105,7 +105,7 @@ def meet_through_a_file(parallel_state: Any) -> None:
 
 
 def _on_cpu(function: Any) -> Any:
-    """For code that names the card itself, as in `torch.empty(size, device="cuda")`."""
+    """Wrap a torch function so that a device of "cuda" means the CPU."""
 
     def moved(value: Any) -> Any:
         is_device = type(value).__name__ in ("str", "device")
@@ -121,7 +121,7 @@ def _on_cpu(function: Any) -> Any:
 
 
 def _cache_bytes(worker: Any) -> int:
-    """A card's worth would swamp this machine: one full window, and more while they fit 1 GiB."""
+    """The KV cache's size: one sequence of max_model_len, and more while they fit 1 GiB."""
     blocks = worker.model_config.max_model_len // worker.cache_config.block_size + 2
     window: int = blocks * worker.get_cache_block_size_bytes()
     return max(window, min(window * min(worker.scheduler_config.max_num_seqs, 4), 1 << 30))

@@ -17,7 +17,7 @@ def break_what_the_card_lacks(torch: Any) -> None:
     load_library = torch.ops.load_library
 
     def load_unless_a_kernel(path: str) -> None:
-        """Left to the loader, the error would name a library that the kernel links to."""
+        """Refuse a kernel by name. The loader's error would name a library that it links to."""
         if os.fspath(path).startswith(os.environ["PATCHER_STAGE"]):
             raise OSError(f"{os.path.basename(path)} is compiled for the card")
         load_library(path)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 IXFORMER: dict[str, Callable[..., Any]] = {}
-_QUERY_ROWS = 512  # At a time, so that a long prompt's scores stay small.
+_QUERY_ROWS = 512  # Query rows at a time, so that a long prompt's scores stay small.
 
 
 def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,7 +38,7 @@ def silu_and_mul(x: Tensor, out: Tensor) -> None:
 
 @_kernel
 def rms_norm(x: Tensor, weight: Tensor, out: Tensor, epsilon: float) -> None:
-    # In few launches, since the kernel is one, and benchmarks pay for each.
+    # Use few operations: the real kernel is one launch, and benchmarks pay for each.
     size = x.shape[-1]
     norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
     norm.hypot_(_number((epsilon * size) ** 0.5, x.device))

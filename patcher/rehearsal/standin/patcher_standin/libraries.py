@@ -39,7 +39,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "ixformer.contrib.xformers.ops.fmha.attn_bias": _MASKS,
     "xformers.ops": {"memory_efficient_attention_forward": kernels.prefill_attention},
     "xformers.ops.fmha.attn_bias": _MASKS,
-    # The tree reduces CPU tensors through this one.
+    # The tree all-reduces CPU tensors through this library.
     "intel_extension_for_pytorch": {"distributed": SimpleNamespace(all_reduce=_all_reduce)},
     # Triton's kernels can be defined, but not launched: they are reported to hang the card.
     "triton": {"__version__": "2.3.1", "jit": lambda kernel: None, "KernelInterface": object},
@@ -47,6 +47,6 @@ MODULES: dict[str, dict[str, Any]] = {
     "triton.runtime.cache": {"FileCacheManager": object, **dict.fromkeys(TRITON_FOLDERS)},
     # Some releases import OpenCV at once, and use it only for videos.
     "cv2": {},
-    # outlines imports this, whose only remaining release was uploaded long afterwards.
+    # outlines imports pyairports, whose only remaining release was uploaded long afterwards.
     "pyairports.airports": {"AIRPORT_LIST": []},
 }

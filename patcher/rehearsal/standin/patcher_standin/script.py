@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-# Outweighs any penalty, yet a token that a grammar has set to minus infinity stays there.
+# This logit bonus outweighs any penalty, but not a grammar's minus infinity.
 _BOOST = 10_000.0
 
 
@@ -51,10 +51,10 @@ class Script:
         )
 
     def _choose(self, prompt_tokens: tuple[int, ...]) -> list[int]:
-        """The first reply whose `when` is in the prompt."""
+        """The tokens of the first reply whose `when` is in the prompt."""
         prompt = self._tokenizer.decode(prompt_tokens, clean_up_tokenization_spaces=False)
         for reply in self._replies:
             if reply["when"] in prompt:
-                said = self._tokenizer.encode(reply["say"], add_special_tokens=False)
-                return [*said, self._tokenizer.eos_token_id]
+                output_ids = self._tokenizer.encode(reply["say"], add_special_tokens=False)
+                return [*output_ids, self._tokenizer.eos_token_id]
         return []

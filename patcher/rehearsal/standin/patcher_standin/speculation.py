@@ -23,7 +23,7 @@ def pretend_streams(package: Any) -> None:
     cuda.Stream = cuda.Event = cuda.current_stream = _Immediate
     cuda.stream = contextlib.nullcontext
     cuda.nvtx.range_push = cuda.nvtx.range_pop = lambda *args: None
-    # Asked by an attention backend that is imported for one of its types, and never run.
+    # An attention backend asks for this when it is imported for a type. It never runs.
     cuda.get_device_properties = lambda device=None: SimpleNamespace(gcnArchName="")
 
 

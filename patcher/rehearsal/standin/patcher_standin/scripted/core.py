@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from .speaker import Speaker, ranking
+from .sampler import ScriptedSampler, top_logprobs
 
 
 def script_core(async_llm: Any, replies: list[dict[str, str]]) -> None:
@@ -23,7 +23,7 @@ class _Running:
     prompt: list[int]
     params: Any
     end: int | None
-    said: int = 0
+    generated: int = 0
 
 
 class ScriptedCore:
@@ -31,8 +31,8 @@ class ScriptedCore:
 
     def __init__(self, model_config: Any, replies: list[dict[str, str]]) -> None:
         self.resources = SimpleNamespace(engine_dead=False, stop_requested=False)
-        self._window = model_config.max_model_len
-        self._speaker = Speaker(model_config, replies)
+        self._max_model_len = model_config.max_model_len
+        self._sampler = ScriptedSampler(model_config, replies)
         self._running: dict[str, _Running] = {}
         self._arrival = asyncio.Event()
 
@@ -64,8 +64,8 @@ class ScriptedCore:
         from vllm.v1.engine import EngineCoreOutput, FinishReason
 
         params = request.params
-        token = self._speaker.next_token(request.prompt, request.said, params)
-        request.said += 1
+        token = self._sampler.next_token(request.prompt, request.generated, params)
+        request.generated += 1
         output = EngineCoreOutput(request_id=name, new_token_ids=[token])
         if params.logprobs is not None:
             output.new_logprobs = _logprobs(token, params.logprobs)
@@ -73,7 +73,7 @@ class ScriptedCore:
             output.finish_reason = FinishReason.STOP
         elif token in (params.stop_token_ids or ()):
             output.finish_reason, output.stop_reason = FinishReason.STOP, token
-        elif request.said >= min(params.max_tokens, self._window - len(request.prompt)):
+        elif request.generated >= min(params.max_tokens, self._max_model_len - len(request.prompt)):
             output.finish_reason = FinishReason.LENGTH
         if output.finished:
             del self._running[name]
@@ -95,11 +95,11 @@ class ScriptedCore:
 
 
 def _logprobs(token: int, count: int) -> Any:
-    """The sampled token comes first, and then the likeliest."""
+    """The log-probabilities of one step: the sampled token first, and then the likeliest."""
     import numpy as np
     from vllm.v1.outputs import LogprobsLists
 
-    ranked = [(token, 0.0), *ranking(token, count).items()][: count + 1]
+    ranked = [(token, 0.0), *top_logprobs(token, count).items()][: count + 1]
     columns = [[other for other, _ in ranked]], [[logprob for _, logprob in ranked]], [1]
     wants_arrays = "ndarray" in str(LogprobsLists.__annotations__["logprobs"])
     return LogprobsLists(*(map(np.array, columns) if wants_arrays else columns))

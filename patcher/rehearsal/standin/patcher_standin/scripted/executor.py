@@ -6,9 +6,9 @@ import inspect
 import sys
 from typing import Any
 
-from .speaker import Speaker, ranking
+from .sampler import ScriptedSampler, top_logprobs
 
-_WINDOWS = 8  # How many full windows the cache that isn't there has room for.
+_WINDOWS = 8  # The pretended KV cache has room for this many sequences of max_model_len.
 _OUR_OUTPUTS = (
     ("vllm._overlays.qwen3_5_model.core.output_processor", "GroupOutput"),
     ("vllm._overlays.qwen3_5_model.engine.outputs", "Outcome"),  # An earlier release's.
@@ -31,7 +31,7 @@ class ScriptedExecutor:
     def __init__(self, vllm_config: Any = None, **configs: Any) -> None:
         configs = vars(vllm_config) if vllm_config else configs
         self._model, self._cache = configs["model_config"], configs["cache_config"]
-        self._speaker = Speaker(self._model, self.script)
+        self._sampler = ScriptedSampler(self._model, self.script)
 
     def determine_num_available_blocks(self) -> tuple[int, int]:
         return _WINDOWS * (self._model.max_model_len // self._cache.block_size + 1), 0
@@ -58,7 +58,7 @@ class ScriptedExecutor:
         params, samples = group.sampling_params, []
         for number, sequence in group.seq_data.items() if group.do_sample else ():
             token = self._choose(sequence, params)
-            ranked = enumerate(ranking(token, params.logprobs or 0).items(), 1)
+            ranked = enumerate(top_logprobs(token, params.logprobs or 0).items(), 1)
             logprobs = {other: Logprob(logprob, rank) for rank, (other, logprob) in ranked}
             samples += [SequenceOutput(number, token, logprobs)] * (
                 params.n if group.is_prompt else 1
@@ -69,12 +69,14 @@ class ScriptedExecutor:
         """The request's logits processors win over the script."""
         import torch
 
-        prompt, said = sequence.prompt_token_ids, sequence.output_token_ids
+        prompt, generated = sequence.prompt_token_ids, sequence.output_token_ids
         logits = torch.zeros(self._model.get_vocab_size())
-        logits[self._speaker.next_token(prompt, len(said), params)] = 1
+        logits[self._sampler.next_token(prompt, len(generated), params)] = 1
         for process in params.logits_processors or ():
             wants_prompt = len(inspect.signature(process).parameters) == 3
-            logits = process(prompt, said, logits) if wants_prompt else process(said, logits)
+            logits = (
+                process(prompt, generated, logits) if wants_prompt else process(generated, logits)
+            )
         return int(logits.argmax())
 
     def _idle(self, *args: Any, **options: Any) -> None:
@@ -88,7 +90,7 @@ class ScriptedExecutor:
 
 
 def enforce_no_grammar(guided_decoding: Any) -> None:
-    """Each release needs its own versions of the grammar libraries."""
+    """Turn guided decoding off, since each release needs its own grammar libraries."""
 
     async def none(*args: Any, **options: Any) -> None:
         return None

@@ -7,7 +7,7 @@ from typing import Any
 _BLOCK_SIZE = 16
 
 
-def be_the_platform(platforms: Any) -> None:
+def install_platform(platforms: Any) -> None:
     kinds = platforms.PlatformEnum
 
     class ScriptedPlatform(platforms.Platform):

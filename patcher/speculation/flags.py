@@ -11,7 +11,7 @@ from patcher.errors import DoesNotFit
 Method = Literal["none", "mtp", "draft", "ngram"]
 CONFIG, SEPARATE = "--speculative-config", "--speculative-model"
 SPECULATING = (CONFIG, SEPARATE, "--num-speculative-tokens")
-TOKEN_IDS = "--return-tokens-as-token-ids"  # In log-probabilities, as "token_id:N".
+TOKEN_IDS = "--return-tokens-as-token-ids"  # Logprobs then name tokens "token_id:N".
 _ARGUMENTS, _CONFIGS = "engine/arg_utils.py", ("config.py", "config/speculative.py")
 _LOOKUP = 4  # The longest n-gram that is sought, unless an option says otherwise.
 # Keys of --speculative-config, where the separate flag has another name.
@@ -39,14 +39,14 @@ class Speculation:
 
 
 @dataclass(frozen=True)
-class Dialect:
-    name: str  # Of this vLLM, for messages.
+class FlagSyntax:
+    name: str  # What messages call this vLLM.
     has_config: bool
     has_separate: bool
-    mtp: str | None = None  # What it calls the method.
+    mtp: str | None = None  # This vLLM's name for the MTP method.
 
     @classmethod
-    def of_source(cls, name: str, read: Callable[[str], bytes]) -> "Dialect":
+    def of_source(cls, name: str, read: Callable[[str], bytes]) -> "FlagSyntax":
         """`read` gives a file of the package, and nothing for one that is absent."""
         arguments, configs = read(_ARGUMENTS), b"".join(map(read, _CONFIGS))
         has_config, has_separate = _quotes(arguments, CONFIG), _quotes(arguments, SEPARATE)
@@ -55,7 +55,7 @@ class Dialect:
         return cls(name, has_config, has_separate, mtp or ("mtp" if has_config else None))
 
     @classmethod
-    def of_help(cls, name: str, text: str) -> "Dialect":
+    def of_help(cls, name: str, text: str) -> "FlagSyntax":
         has_config, has_separate = (bool(re.search(rf"{f}\s", text)) for f in (CONFIG, SEPARATE))
         return cls(name, has_config, has_separate, "mtp" if has_config else None)
 
@@ -69,7 +69,7 @@ class Dialect:
         if wanted.method == "mtp":
             return self._for_mtp(settings)
         is_ngram = wanted.method == "ngram"
-        if self.has_separate:  # Beside these, --speculative-config may know only MTP.
+        if self.has_separate:  # Where both exist, --speculative-config may know only MTP.
             return _separately({"model": "[ngram]"} | settings if is_ngram else settings)
         if self.has_config:
             return [CONFIG, json.dumps({"method": "ngram"} | settings if is_ngram else settings)]
@@ -87,7 +87,7 @@ class Dialect:
         return _separately(settings)
 
 
-RECENT = Dialect("a recent vLLM", has_config=True, has_separate=False, mtp="mtp")
+RECENT = FlagSyntax("a recent vLLM", has_config=True, has_separate=False, mtp="mtp")
 
 
 def _quotes(source: bytes, word: str) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from patcher.argv import value_of, values_of
 from patcher.client.endpoint import parse_endpoint
 from patcher.errors import BadInput
-from patcher.image.container import Container, Run
+from patcher.image.container import Container, RunOptions
 from patcher.patching.detect import any_part_matches, detect
 from patcher.patching.init import init
 from patcher.rehearsal.replies import Reply
@@ -17,7 +17,7 @@ from patcher.rehearsal.shipped import Shipped
 from patcher.rehearsal.stage import vllm_of_root
 from patcher.smoke.features import PROBES
 from patcher.smoke.launching import CACHING, REASONING, TOOLS
-from patcher.smoke.session import Subject
+from patcher.smoke.session import Server
 from patcher.smoke.suite import Check, Feature, Step
 from patcher.tree.layout import has_v063_server
 
@@ -25,17 +25,17 @@ API_KEY = "--api-key"
 _FLAGS: dict[Feature, str] = {"thinking": REASONING[0], "tools": TOOLS[0], "prefix-cache": CACHING}
 
 
-def lacks_of(rehearsal: Rehearsal, shipped: Shipped | None) -> dict[Feature, str]:
-    lacks = lacks_of_tree(rehearsal.root)
+def missing_features(rehearsal: Rehearsal, shipped: Shipped | None) -> dict[Feature, str]:
+    missing = missing_from_tree(rehearsal.root)
     for feature, flag in _FLAGS.items():
         if values_of(rehearsal.arguments, flag) is None:
-            lacks[feature] = f"the launch has no {flag}"
+            missing[feature] = f"the launch has no {flag}"
     if shipped and shipped.template is not None and "raise_exception" not in shipped.template:
-        lacks["raising-template"] = "the image's chat template raises nothing"
-    return lacks
+        missing["raising-template"] = "the image's chat template raises nothing"
+    return missing
 
 
-def lacks_of_tree(root: Path | None) -> dict[Feature, str]:
+def missing_from_tree(root: Path | None) -> dict[Feature, str]:
     if root is None:
         return {}
     with vllm_of_root(root) as vllm:
@@ -51,13 +51,13 @@ def why_no_kernels(root: Path | None) -> str:
         return "" if detect(run.root).kernels else "the image has none of the vendor's kernels"
 
 
-def contained(container: Container, run: Run, key: str | None) -> Subject:
-    """The image's receipt tells whether its log should show the vendor's kernels."""
+def server_in(container: Container, run: RunOptions, key: str | None) -> Server:
+    """The server in a container. Its receipt tells whether the log should show the kernels."""
     protected = container.receipt.protected if container.receipt else ()
     names = (os.path.basename(record.path) for record in protected)
     has_kernels = any(any_part_matches(name, run.target.protect.kernels) for name in names)
     key = key or container.environment.get("VLLM_API_KEY") or value_of(container.command, API_KEY)
-    return Subject(
+    return Server(
         parse_endpoint(container.url, key),
         log=run.log,
         no_kernels="" if has_kernels else "no receipt in the image lists the vendor's kernels",
@@ -66,7 +66,7 @@ def contained(container: Container, run: Run, key: str | None) -> Subject:
 
 
 def script_for(checks: Sequence[Check]) -> list[Reply]:
-    """The first cue found in a prompt wins, so later turns and longer cues come first."""
+    """The replies that the steps `say`. The first match wins, so later turns come first."""
     cues: dict[str, tuple[int, str, str]] = {}
     for check in (*checks, Check("needs", tuple(PROBES.values()))):
         turn = 0

@@ -8,12 +8,12 @@ from typing import Any
 
 
 def accept_any_version(versions: Any) -> None:
-    """The root's transformers meets our tokenizers, and not the one that it was installed with."""
+    """Turn off transformers' version checks: the root's copy runs with our tokenizers."""
     versions.require_version = lambda *args, **options: None
 
 
-def yield_aimv2(auto: Any) -> None:
-    """vLLM 0.9 registers this config, which transformers has had itself since 4.54."""
+def allow_aimv2_twice(auto: Any) -> None:
+    """vLLM 0.9 registers the aimv2 config, which transformers has had itself since 4.54."""
     register = auto.CONFIG_MAPPING.register
 
     def register_over(key: str, value: Any, exist_ok: bool = False) -> None:

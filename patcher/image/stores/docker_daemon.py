@@ -1,4 +1,4 @@
-"""The images of a Docker engine, by way of `docker save` and `docker load`."""
+"""The images of a Docker daemon, by way of `docker save` and `docker load`."""
 
 import contextlib
 import functools
@@ -12,22 +12,22 @@ from patcher.downloads.cache import image_cache
 from patcher.errors import Unavailable
 from patcher.image import daemon
 from patcher.image.formats import Descriptor
-from patcher.image.reference import ArchiveImage, EngineImage
+from patcher.image.reference import ArchiveImage, DaemonImage
 from patcher.image.stored import Access, Blob, StoredImage
 from patcher.image.stores import archive
 from patcher.image.streams import CHUNK_BYTES, Chunks
 from patcher.wholefiles import write_whole
 
 
-class _Outline(msgspec.Struct):
-    """What an engine tells only by saving the whole image."""
+class _SavedMetadata(msgspec.Struct):
+    """An image's config and layers, which a daemon tells only by saving all of it."""
 
     config: bytes
     layers: list[Descriptor]
 
 
 @contextlib.contextmanager
-def read(place: EngineImage, access: Access) -> Iterator[StoredImage]:
+def read(place: DaemonImage, access: Access) -> Iterator[StoredImage]:
     with daemon.connect() as client, tempfile.TemporaryDirectory(prefix="patcher-") as folder:
         found = daemon.require(client, place.name)
 
@@ -41,23 +41,24 @@ def read(place: EngineImage, access: Access) -> Iterator[StoredImage]:
         def fetch(number: int) -> Chunks:
             return saved().layers[number].fetch()
 
-        note = image_cache() / "engine" / f"{found['Id'].removeprefix('sha256:')}.json"
+        cached = image_cache() / "engine" / f"{found['Id'].removeprefix('sha256:')}.json"
         try:
-            outline = msgspec.json.decode(note.read_bytes(), type=_Outline)
+            metadata = msgspec.json.decode(cached.read_bytes(), type=_SavedMetadata)
         except (OSError, ValueError):
-            outline = _Outline(saved().config_json, [blob.descriptor for blob in saved().layers])
-            write_whole(note, [msgspec.json.encode(outline)])
+            descriptors = [blob.descriptor for blob in saved().layers]
+            metadata = _SavedMetadata(saved().config_json, descriptors)
+            write_whole(cached, [msgspec.json.encode(metadata)])
         layers = [
             Blob(descriptor, functools.partial(fetch, number), str(place))
-            for number, descriptor in enumerate(outline.layers)
+            for number, descriptor in enumerate(metadata.layers)
         ]
         digest = daemon.digest_of(found, place.name)
-        image = StoredImage(outline.config, layers, digest=digest, name=place.name)
+        image = StoredImage(metadata.config, layers, digest=digest, name=place.name)
         yield image.checked(str(place), access.platform)
 
 
 def load(client: daemon.Client, image: StoredImage, name: str, base_layers: int = 0) -> str:
-    """The image's id. If the engine has the first `base_layers`, they are not sent."""
+    """Load an image and return its id. The base's layers aren't sent if the daemon has them."""
 
     def send(leave_out: int) -> str:
         stream = archive.packed(image, name, leave_out)

@@ -22,10 +22,10 @@ _POLL_S, _LAST_GRACE_S = 0.02, 5
 
 
 def end(find: Callable[[], list[psutil.Process]], grace: float) -> None:
-    """SIGTERM first, since Python's resource tracker then frees the others' shared memory."""
-    for number, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, 60)):
+    """End what `find` gives. SIGTERM comes first, so that Python frees its shared memory."""
+    for number, timeout in ((signal.SIGTERM, grace), (signal.SIGKILL, 60)):
         told: set[psutil.Process] = set()
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while (alive := set(filter(_is_alive, find()))) and time.monotonic() < deadline:
             for process in alive - told:
                 with contextlib.suppress(psutil.Error):
@@ -41,7 +41,7 @@ def clean_up(words: Sequence[str]) -> None:
 
 
 def _is_alive(process: psutil.Process) -> bool:
-    """A zombie whose other threads still run hasn't given its memory back."""
+    """Whether a process still holds memory, as does a zombie whose other threads run."""
     try:
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     except psutil.Error:
