@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 Process: TypeAlias = "subprocess.Popen[bytes]"
@@ -46,7 +47,7 @@ def process_group(
 
 
 def try_lock(descriptor: int, timeout: float) -> bool:
-    """Whether an exclusive flock could be taken in time."""
+    """Whether an exclusive flock was taken in time. A flock ends with its last holder."""
     deadline = time.monotonic() + timeout
     while True:
         with contextlib.suppress(BlockingIOError):
@@ -55,6 +56,19 @@ def try_lock(descriptor: int, timeout: float) -> bool:
         if time.monotonic() >= deadline:
             return False
         time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def hold(path: Path, refusal: Exception, timeout: float = 0) -> Iterator[int]:
+    """Lock a path and give the descriptor. A child that inherits it holds the lock too."""
+    # Linux lets nobody pass O_CREAT for another user's file in /tmp.
+    descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o644)
+    try:
+        if not try_lock(descriptor, timeout):
+            raise refusal
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def probe_port(port: int, *, reuse: bool) -> int:

@@ -73,13 +73,6 @@ def command(
             replay.run(python, model, arguments, progress)
         else:
             out.conclude(Engine.REHEARSED.notice, "yellow")
-            plan = Rehearsal(
-                root or Path("/"),
-                model=model,
-                device=device,
-                python=python,
-                arguments=arguments,
-                engine=Engine.REHEARSED,
-            )
-            replay.rehearse(plan, progress)
+            plan = Rehearsal(root or Path("/"), model=model, device=device, python=python)
+            replay.rehearse(plan, arguments, progress)
         out.conclude(f"The trace is whole. Next: patcher score {trace}", "green")

@@ -22,7 +22,7 @@ from patcher.tree.filesystem import Directory, Filesystem
 if TYPE_CHECKING:
     from patcher.image.formats import ContainerConfig
 
-_Further = Callable[[System, Receipt | None], Check]
+_ExtraCheck = Callable[[System, Receipt | None], Check]
 
 
 @click.command("verify")
@@ -69,10 +69,10 @@ def command(
             raise BadInput("--model needs --launch", "Give the launch that will serve the model.")
         if model and not model.is_dir():
             raise BadInput(f"--model {model} is not a folder", "Give the one with config.json.")
-        subject = _subject(out, Source(**where), base, load or bool(python), python)
+        tree = _open_tree(out, Source(**where), base, load or bool(python), python)
         if launch_file is None and model is None:
-            with subject as (files, further, _):
-                _, checks = _verify_patch(out, files, further)
+            with tree as (files, extra_check, _):
+                _, checks = _verify_patch(out, files, extra_check)
             out.conclude(_conclusion(out, checks), "green")
             return
 
@@ -83,10 +83,10 @@ def command(
 
         given = read_launch(launch_file) if launch_file else None
         failure, target, checks = None, None, []
-        with subject as (files, further, settings):
+        with tree as (files, extra_check, settings):
             launch = given or own_launch(settings or ContainerConfig(), files)
             try:
-                system, checks = _verify_patch(out, files, further)
+                system, checks = _verify_patch(out, files, extra_check)
                 target = system.target
             except CheckFailed as error:  # What is wrong with the launch is still worth knowing.
                 failure = error
@@ -101,9 +101,9 @@ def command(
 
 
 @contextlib.contextmanager
-def _subject(
+def _open_tree(
     out: Console, source: Source, base: str | None, load: bool, python: Path | None
-) -> Iterator[tuple[Filesystem, _Further | None, "ContainerConfig | None"]]:
+) -> Iterator[tuple[Filesystem, _ExtraCheck | None, "ContainerConfig | None"]]:
     """The tree, the extra check that a root or an image allows, and an image's config."""
     if source.image is None:
         if base:
@@ -127,16 +127,14 @@ def _subject(
         stored, files = stack.enter_context(source.layers(out))
         access = access_for(out, stored.platform.architecture, source.plain_http)
         below = stack.enter_context(opened(parse_reference(base), access)) if base else None
-        yield (
-            files,
-            lambda system, _: check_against_base(stored, files, system, below),
-            stored.settings,
-        )
+        compare = partial(check_against_base, stored, files, base=below)
+        yield files, lambda system, _: compare(system), stored.settings
 
 
 def _verify_patch(
-    out: Console, files: Filesystem, further: _Further | None
+    out: Console, files: Filesystem, extra_check: _ExtraCheck | None
 ) -> tuple[System, list[Check]]:
+    receipt: Receipt | None = None
     try:
         system, receipt = open_patched(files)
     except NotPatched:
@@ -144,25 +142,20 @@ def _verify_patch(
 
         if (whole := without_needs(files)) is None:
             raise
-        show_detect(out, outline(whole))
-        out.result.update(needs_nothing=True, checks=[])
-        checks = [further(whole, None)] if further else []
-        if checks:
-            show_verify(out, checks)
-        require_verified(checks)
-        return whole, checks
-    out.result["needs_nothing"] = needs_nothing(receipt)
+        system = whole
+    out.result.update(needs_nothing=receipt is None or needs_nothing(receipt), checks=[])
     show_detect(out, outline(system))
-    checks = verify(system, receipt)
-    if further:
-        checks.append(further(system, receipt))
-    show_verify(out, checks)
+    checks = verify(system, receipt) if receipt else []
+    checks += [extra_check(system, receipt)] if extra_check else []
+    if checks:
+        show_verify(out, checks)
     require_verified(checks)
-    show_own_faults(out, system, receipt)
+    if receipt:
+        show_own_faults(out, system, receipt)
     return system, checks
 
 
 def _conclusion(out: Console, checks: list[Check]) -> str:
-    return (
-        f"{NEEDS_NOTHING}." if out.result["needs_nothing"] else f"The patch is {verdict(checks)}."
-    )
+    if out.result["needs_nothing"]:
+        return f"{NEEDS_NOTHING}."
+    return f"The patch is {verdict(checks)}."

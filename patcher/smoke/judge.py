@@ -40,7 +40,7 @@ class Plan:
     deadline: float
     probes: Sequence[Probe] = ()  # Probes run before the suite's checks.
     needs_chat: bool = False  # The server counts as started only once it answers a chat.
-    stops_when_down: bool = False
+    stops_when_down: bool = False  # Return at a dead server, so that it can be restarted.
     limits: Mapping[str, float] = field(default_factory=dict)  # Timeouts, by check.
 
 
@@ -110,11 +110,9 @@ class _Judge:
             report.model = self._redact.excerpt(model.id)
             report.notify(f"{report.url} serves {report.model}")
             session = Session(client, server, model, plan.suite, plan.suite.hints)
-            runner = Runner(
-                session, {*server.required, *plan.required}, plan.deadline, report.notify
-            )
-            if plan.needs_chat and (chat_fault := await runner.chat_fault(plan.timeout)):
-                self._fail_to_start(chat_fault)
+            runner = Runner(session, plan.required, plan.deadline, report.notify)
+            if plan.needs_chat and (failure := await runner.chat_fault(plan.timeout)):
+                self._fail_to_start(failure)
                 return set()
             if left := await self._run_checks(runner):
                 return left

@@ -32,10 +32,13 @@ class Runner:
         self, session: Session, required: Collection[Owner], seconds: float, progress: Progress
     ) -> None:
         self._session, self._progress = session, progress
-        self._required = required  # Whose lack of a feature is a failure.
+        self._required = {
+            *required,
+            *session.server.required,
+        }  # Whose lack of a feature is a failure.
         self._deadline = time.monotonic() + seconds
         self._features: dict[Feature, Skip | None] = {}
-        self._hints_are_tested = not session.hints or "server" in required
+        self._hints_are_tested = not session.hints or "server" in self._required
         self._stopped = ""  # Why no more checks are run.
 
     async def run(self, check: Check | Probe, limit: float | None = None) -> Result:

@@ -1,6 +1,6 @@
 """The servers that `smoke` judges: one that is given, a container, or a rehearsal."""
 
-import dataclasses
+from dataclasses import replace
 
 from patcher.client.endpoint import parse_endpoint
 from patcher.errors import BadInput
@@ -22,16 +22,11 @@ from patcher.speculation.sources import syntax_of_image, syntax_of_root
 from patcher.targets import Target
 
 
-def judge_servers(options: Options, plan: Plan, report: Report, mtp: Mtp | None) -> None:
+def judge_servers(options: Options, plan: Plan, report: Report, mtp: Mtp | None = None) -> None:
     """For a rehearsal, an image must have been unpacked into `options.root`."""
     if mtp:
         _judge_mtp(options, plan, report, mtp)
-    else:
-        _judge(options, plan, report)
-
-
-def _judge(options: Options, plan: Plan, report: Report) -> None:
-    if options.rehearse:
+    elif options.rehearse:
         judge_rehearsal(options, plan, report)
     elif options.url is None:
         _judge_container(options, plan, report)
@@ -45,10 +40,7 @@ def _judge(options: Options, plan: Plan, report: Report) -> None:
 
 
 def _judge_mtp(options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
-    launches, replace = (
-        _launches(report.notify, options, plan.target, mtp.tokens),
-        dataclasses.replace,
-    )
+    launches = _launches(report.notify, options, plan.target, mtp.tokens)
     if options.url is None:
         checkpoint = options.checkpoint or launches.head or options.model_folder
         mtp.depth = depth_of(checkpoint, options.rehearse)
@@ -64,9 +56,9 @@ def _judge_mtp(options: Options, plan: Plan, report: Report, mtp: Mtp) -> None:
         raise no_engine("--mtp")
     try:
         if options.url is None or options.baseline:
-            _judge(plain, replace(plan, chosen={BASELINE}, probes=[mtp.recording]), report)
+            judge_servers(plain, replace(plan, chosen={BASELINE}, probes=[mtp.recording]), report)
         if all(result.status == "passed" for result in report.results):
-            _judge(options, plan, report)
+            judge_servers(options, plan, report)
     finally:
         report.mtp = mtp.facts
 

@@ -4,12 +4,13 @@ import json
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patcher.errors import DoesNotFit, Inconclusive, Unavailable, by_status
 from patcher.processes import process_group
 from patcher.progress import Progress
+from patcher.rehearsal.engines import Engine
 from patcher.rehearsal.server import Rehearsal, staged
 from patcher.rehearsal.stage import vllm_of_root
 from patcher.speculation.sources import vllm_of_python
@@ -43,7 +44,8 @@ class Replay:
         with process_group(command, _GRACE_S, stdout=2) as process:
             self._conclude(process.wait())
 
-    def rehearse(self, plan: Rehearsal, progress: Progress) -> None:
+    def rehearse(self, plan: Rehearsal, arguments: Sequence[str], progress: Progress) -> None:
+        plan = replace(plan, arguments=arguments, engine=Engine.REHEARSED)
         with vllm_of_root(plan.root) as vllm:
             if not vllm.file_of(_MODULE):
                 raise _unpatched(plan.root)

@@ -12,7 +12,7 @@ import msgspec
 
 from patcher.client.wire import Json
 from patcher.errors import BadInput, Unavailable
-from patcher.sweep.locks import hold
+from patcher.processes import hold
 from patcher.sweep.records import Answer, Run
 from patcher.wholefiles import DRAFT, write_whole
 

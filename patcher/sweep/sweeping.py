@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import signal
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from patcher.errors import CheckFailed, Inconclusive, PatcherError, Unavailable
+from patcher.processes import hold
 from patcher.progress import Phase
 from patcher.sweep.devices import DeviceMonitor, free_port
-from patcher.sweep.locks import hold, machine_lock
 from patcher.sweep.page import as_html
 from patcher.sweep.plan import Lane
 from patcher.sweep.processes import end_orphans
@@ -154,3 +155,7 @@ def _locks(lane: Lane, devices: Sequence[int]) -> dict[str, Path]:
     locks = {f"device {device}": machine_lock(f"device-{device}") for device in devices}
     locks |= {f"port {lane.port}": machine_lock(f"port-{lane.port}")} if lane.port else {}
     return locks | ({"its `lock`": Path(lane.lock)} if lane.lock else {})
+
+
+def machine_lock(name: str) -> Path:
+    return Path(tempfile.gettempdir(), f"patcher-{name}.lock")

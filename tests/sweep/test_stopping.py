@@ -13,10 +13,11 @@ import psutil
 import pytest
 
 from patcher.errors import Unavailable
+from patcher.processes import hold
 from patcher.sweep import sweeping
 from patcher.sweep.devices import DeviceMonitor
-from patcher.sweep.locks import hold, machine_lock
 from patcher.sweep.running import Runner
+from patcher.sweep.sweeping import machine_lock
 from tests.image.services import free_port
 from tests.support import write
 from tests.sweep.plans import (
