@@ -120,11 +120,6 @@ def require_parser_attribute(vllm: Installation) -> None:
         raise Unfit(f"{handler} keeps its reasoning parser in none of {', '.join(names)}")
 
 
-def payload(vllm: Installation) -> list[str]:
-    """Each of the two packages imports what only its own releases have."""
-    return ["*.py", "v063/*" if layout.has_v063_server(vllm) else "v064_plus/*"]
-
-
 OVERLAY = Overlay(
     summary="Take today's chat requests, and answer through our parser",
     requires=lambda vllm: [
@@ -133,5 +128,6 @@ OVERLAY = Overlay(
     ],
     yields_to=abilities.made_for_qwen3_5,
     edits=edits,
-    payload=payload,
+    # Each of the two packages imports what only its own releases have.
+    payload=lambda vllm: ["*.py", "v063/*" if layout.has_v063_server(vllm) else "v064_plus/*"],
 )

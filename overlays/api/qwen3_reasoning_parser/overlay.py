@@ -16,7 +16,7 @@ from patcher.api import (
 )
 
 OURS = "vllm._overlays.qwen3_reasoning_parser"
-# The flag has a `dest` of its own, by which the chat layer tells it from a vendor's.
+# The flag's `dest` is how the chat layer tells our flag from a vendor's.
 FLAG = """\
 parser.add_argument(
     "--reasoning-parser",
@@ -31,10 +31,10 @@ def edits(vllm: Installation) -> Edits:
     if vllm.holds(flags, FLAG) or not abilities.has_flag(vllm, "--reasoning-parser"):
         return {flags: [Insert(FLAG, before="return parser", within="make_arg_parser")]}
     package = layout.REASONING_PARSERS.package(vllm)
-    theirs = abilities.own_parsers(vllm, layout.REASONING_PARSERS)
+    registered = abilities.own_parsers(vllm, layout.REASONING_PARSERS)
     # A later engine asks the registered class where reasoning ends, so the name needs a class.
-    if package and not layout.has_v063_engine(vllm) and {"qwen3", "deepseek_r1"} & {*theirs}:
-        return through_the_manager(vllm, package, flags)
+    if package and not layout.has_v063_engine(vllm) and {"qwen3", "deepseek_r1"} & {*registered}:
+        return register_with_manager(vllm, package, flags)
     return {
         flags: [
             AddImport(f"from {OURS} import taking_qwen3"),
@@ -43,13 +43,13 @@ def edits(vllm: Installation) -> Edits:
     }
 
 
-def through_the_manager(vllm: Installation, package: str, flags: str) -> Edits:
+def register_with_manager(vllm: Installation, package: str, flags: str) -> Edits:
     hooks: dict[str, list[Edit]] = {
         package: [
             AddImport(f"from {OURS} import offer_reasoning_parser"),
             Append("offer_reasoning_parser(ReasoningParserManager)"),
         ],
-        **{file: list(one_more_choice(vllm, file)) for file in (flags, layout.ENGINE_FLAGS)},
+        **{file: list(add_flag_choice(vllm, file)) for file in (flags, layout.ENGINE_FLAGS)},
     }
     if vllm.holds(flags, "args.enable_reasoning", "validate_parsed_serve_args"):
         hooks[flags] += [
@@ -59,7 +59,7 @@ def through_the_manager(vllm: Installation, package: str, flags: str) -> Edits:
     return hooks
 
 
-def one_more_choice(vllm: Installation, file: str) -> Iterator[Edit]:
+def add_flag_choice(vllm: Installation, file: str) -> Iterator[Edit]:
     """Up to 0.8.2, the flag lists its choices itself, and doesn't ask the manager."""
     for call in ast.walk(vllm.syntax(file)):
         match call:

@@ -5,7 +5,7 @@ def edits(vllm: Installation) -> Edits:
     package = layout.TOOL_PARSERS.package(vllm)
     if package is None:
         raise Skipped("the tree has no ToolParserManager to add it to")
-    # Later releases use a name's class beyond chats, as for grammars, so there it must stay.
+    # Later releases also use a parser's class for grammars, so their own class must stay.
     options = "" if layout.has_v063_engine(vllm) else ", keep_classes=True"
     return {
         package: [

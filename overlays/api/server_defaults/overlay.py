@@ -1,6 +1,6 @@
 from patcher.api import AddImport, Edits, Insert, Installation, Needless, Overlay, abilities, layout
 
-# Each has a `dest` of its own, by which the chat layer tells it from a vendor's.
+# Each flag's `dest` is how the chat layer tells it from a vendor's flag of the same name.
 FLAGS = {
     "--default-chat-template-kwargs": """\
 parser.add_argument(

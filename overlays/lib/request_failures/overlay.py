@@ -10,8 +10,8 @@ OVERLAY = Overlay(
             AddDecorator("raising_failures", to="init_app_state"),
         ],
         "entrypoints/openai/serving_engine.py": [
-            AddImport(f"from {OURS} import blame_the_server"),
-            AddDecorator("blame_the_server", to="OpenAIServing.create_error_response"),
+            AddImport(f"from {OURS} import reporting_as_500"),
+            AddDecorator("reporting_as_500", to="OpenAIServing.create_error_response"),
         ],
     },
 )

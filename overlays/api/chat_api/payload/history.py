@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from .surrogates import replace_lone_surrogates
@@ -12,6 +13,7 @@ from .surrogates import replace_lone_surrogates
 Message = dict[str, Any]
 
 _PROBE = "<probe>"
+_TEXTS = ("text", "refusal")  # The types of part that hold no media.
 
 
 def checked_messages(messages: list[Message]) -> list[Message]:
@@ -22,24 +24,17 @@ def checked_messages(messages: list[Message]) -> list[Message]:
 
 def check_parts(messages: list[Message]) -> None:
     """For 0.6.3. Later releases also take shorter forms of a part, and check parts themselves."""
-    for index, message in enumerate(messages):
-        for part in _parts(message):
-            kind = part.get("type") if isinstance(part, dict) else None
-            is_text = kind in ("text", "refusal")
-            if not isinstance(kind, str) or (is_text and not isinstance(part.get(kind), str)):
-                raise ValueError(
-                    f"Each part of messages[{index}].content needs a `type`, and a text its `text`."
-                )
+    for place, part in _parts(messages):
+        kind = part.get("type") if isinstance(part, dict) else None
+        if not isinstance(kind, str) or (kind in _TEXTS and not isinstance(part.get(kind), str)):
+            raise ValueError(f"Each part of {place}.content needs a `type`, and a text its `text`.")
 
 
 def refuse_media(messages: list[Message]) -> None:
-    for index, message in enumerate(messages):
-        for part in _parts(message):
-            if part["type"] not in ("text", "refusal"):
-                raise ValueError(
-                    f"messages[{index}] has a part of type {part['type']}, "
-                    "but this model is served for text only."
-                )
+    for place, part in _parts(messages):
+        if (kind := part["type"]) not in _TEXTS:
+            why = "but this model is served for text only"
+            raise ValueError(f"{place} has a part of type {kind}, {why}.")
 
 
 def may_need_rearranging(request: Any, handler: Any) -> bool:
@@ -156,9 +151,10 @@ def _decoded(text: str) -> Any:
     return {"arguments": text} if text.strip() else {}
 
 
-def _parts(message: Message) -> list[Any]:
-    content = message.get("content")
-    return content if isinstance(content, list) else []
+def _parts(messages: list[Message]) -> Iterator[tuple[str, Any]]:
+    for index, message in enumerate(messages):
+        if isinstance(message.get("content"), list):
+            yield from ((f"messages[{index}]", part) for part in message["content"])
 
 
 def text_of(message: Message) -> str:

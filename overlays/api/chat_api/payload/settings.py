@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +22,14 @@ _SAMPLING = (
 
 @dataclass(frozen=True)
 class Settings:
-    enabled: bool  # Whether any flag of ours is given. If none is, answers stay the tree's.
-    parses_calls: bool
-    parses_reasoning: bool
-    separates_reasoning: bool  # By our parser, or by one of the tree's.
-    grammar_waits_for_reasoning: bool  # vLLM's does, if its engine has a reasoning parser.
-    template_kwargs: dict[str, Any]
-    sampling: dict[str, Any]
-    max_tokens: int | None  # For chats that set none.
+    enabled: bool = False  # Whether any flag of ours is given. If none is, answers stay the tree's.
+    parses_calls: bool = False
+    parses_reasoning: bool = False
+    separates_reasoning: bool = False  # By our parser, or by one of the tree's.
+    grammar_waits_for_reasoning: bool = False  # vLLM's does, if its engine has a reasoning parser.
+    template_kwargs: dict[str, Any] = field(default_factory=dict)
+    sampling: dict[str, Any] = field(default_factory=dict)
+    max_tokens: int | None = None  # For chats that set none.
 
     def apply_sampling_defaults(self, request: Any) -> None:
         for name, value in self.sampling.items():
@@ -37,20 +37,14 @@ class Settings:
                 setattr(request, name, value)
 
 
-DISABLED = Settings(False, False, False, False, False, {}, {}, None)
-
-
 def read_settings(args: argparse.Namespace) -> Settings:
     ours = {name: value for name, value in vars(args).items() if name.startswith("overlay_")}
     is_ours = args.enable_auto_tool_choice and parser_names.tool_parsers.get(args.tool_call_parser)
     parses_calls = bool(is_ours and is_ours())
-    reasoning_parser = getattr(args, "reasoning_parser", None) or getattr(
-        getattr(args, "structured_outputs_config", None), "reasoning_parser", None
-    )
-    parses_reasoning = (
-        bool(ours.get("overlay_reasoning_parser"))
-        or reasoning_parser in parser_names.reasoning_parsers
-    )
+    config = getattr(args, "structured_outputs_config", None)  # Later releases keep the flag here.
+    name = getattr(args, "reasoning_parser", None) or getattr(config, "reasoning_parser", None)
+    is_our_name = name in parser_names.reasoning_parsers
+    parses_reasoning = is_our_name or bool(ours.get("overlay_reasoning_parser"))
     enabled = parses_calls or parses_reasoning or any(value is not None for value in ours.values())
     sampling = _sampling(args) if enabled else {}
     max_tokens = sampling.pop("max_tokens", None)
@@ -58,9 +52,9 @@ def read_settings(args: argparse.Namespace) -> Settings:
         enabled,
         parses_calls,
         parses_reasoning,
-        parses_reasoning or bool(reasoning_parser),
+        parses_reasoning or bool(name),
         # 0.7 and 0.8 also need --enable-reasoning, which 0.9 leaves at None.
-        bool(reasoning_parser) and getattr(args, "enable_reasoning", None) is not False,
+        bool(name) and getattr(args, "enable_reasoning", None) is not False,
         _object(ours.get("overlay_template_kwargs"), "--default-chat-template-kwargs"),
         sampling,
         max_tokens,

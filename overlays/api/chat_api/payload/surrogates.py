@@ -10,7 +10,7 @@ _ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f][\da-f]{2}))
 
 
 def replace_lone_surrogates(json_text: bytes) -> bytes:
-    """Each escape of half a pair becomes U+FFFD."""
+    """Each JSON escape of half a surrogate pair becomes U+FFFD."""
     if not _ANY_HALF.search(json_text):
         return json_text
     return _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], json_text)

@@ -12,7 +12,7 @@ _NAME = "qwen3"
 
 
 def taking_qwen3(make_arg_parser: Callable[..., Any]) -> Callable[..., Any]:
-    """To the tree, `qwen3` is then as if the flag were absent. Other names stay its own."""
+    """Accept `qwen3`, and hide it from the tree as if the flag were absent. Other names pass."""
 
     @functools.wraps(make_arg_parser)
     def make(*args: Any, **options: Any) -> Any:
@@ -35,14 +35,14 @@ def taking_qwen3(make_arg_parser: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def offer_reasoning_parser(manager: Any) -> None:
-    """The flag takes only names that have a class, so a new name borrows the nearest."""
+    """`--reasoning-parser` accepts only registered parsers, so lend `qwen3` DeepSeek's class."""
     if _NAME not in {**manager.reasoning_parsers, **getattr(manager, "lazy_parsers", {})}:
         manager.register_module(_NAME, module=manager.get_reasoning_parser("deepseek_r1"))
     parser_names.reasoning_parsers.add(_NAME)
 
 
 def needing_no_switch(validate: Callable[..., None]) -> Callable[..., None]:
-    """`--enable-reasoning` would turn the tree's parsing on as well, and 0.7's refuses tools."""
+    """`--enable-reasoning` would turn on the tree's parser too, which in 0.7 refuses tools."""
 
     @functools.wraps(validate)
     def validating(args: argparse.Namespace) -> None:

@@ -12,24 +12,26 @@ from vllm._overlays.qwen3_output import Parser
 
 def offer_tool_parser(manager: Any, base: type, keep_classes: bool = False) -> None:
     """With `keep_classes`, a name that the tree has keeps its class, but ours parses its chats."""
-    ours = type("Qwen3OutputToolParser", (_WholeOutputs, base), {"__module__": base.__module__})
-    theirs = {**manager.tool_parsers, **getattr(manager, "lazy_parsers", {})}
+    ours = type(
+        "Qwen3OutputToolParser", (_OfflineToolParser, base), {"__module__": base.__module__}
+    )
+    registered = {**manager.tool_parsers, **getattr(manager, "lazy_parsers", {})}
 
-    def still_means_ours(name: str) -> bool:  # A --tool-parser-plugin may take it later.
+    def still_means_ours(name: str) -> bool:  # A --tool-parser-plugin may take the name later.
         found = manager.get_tool_parser(name)
         return found is ours or found.__module__.startswith("vllm.")
 
     for name in ("qwen3_coder", "qwen3_xml"):
-        if not (keep_classes and name in theirs):
+        if not (keep_classes and name in registered):
             manager.register_module(name, module=ours)
         parser_names.tool_parsers[name] = functools.partial(still_means_ours, name)
 
 
-class _WholeOutputs:
-    """For those who use the `LLM` class. In the server, the chat layer drives the parser.
+class _OfflineToolParser:
+    """For users of vLLM's `LLM` class. In the server, the chat layer drives the parser itself.
 
-    vLLM's streaming interface can't: it never says that the output has ended, and shares one
-    parser among a request's choices.
+    vLLM's streaming ToolParser methods are no use: they never learn that the output has ended, and
+    share one parser among a request's choices.
     """
 
     def extract_tool_calls(self, model_output: str, request: Any) -> Any:
@@ -38,6 +40,6 @@ class _WholeOutputs:
         calls = [
             {"function": {"name": call.name, "arguments": call.arguments}} for call in answer.calls
         ]
-        # It moves between releases, but the base class's module always imports it.
+        # This class moves between releases, but ToolParser's module always imports it.
         result = sys.modules[type(self).__module__].ExtractedToolCallInformation
         return result(tools_called=bool(calls), tool_calls=calls, content=answer.content or None)

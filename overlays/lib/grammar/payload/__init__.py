@@ -14,8 +14,8 @@ From a request to a mask:
 
 from __future__ import annotations
 
-from .errors import Unsupported
 from .expressions import Expr, either
+from .refusals import Unsupported
 from .specs import JsonAnswer, ToolCalls
 from .tokenizers import token_bytes
 from .vocabulary import Vocabulary

@@ -10,34 +10,21 @@ from typing import Any, NamedTuple
 
 from vllm._overlays.qwen3_output.schema import Parameters
 
-from . import json_text, readback
-from .budget import Budget
+from . import json_text, parser_rules
 from .clauses import Parts, pointer_of
-from .encodings import utf8
-from .errors import Unsupported, refusal
-from .expressions import (
-    DEAD,
-    EMPTY,
-    Expr,
-    both,
-    either,
-    lazy,
-    pair,
-    repeat,
-    sequence,
-    text,
-    utf8_text,
-)
+from .encodings import utf8, utf8_text
+from .expressions import DEAD, EMPTY, Expr, both, either, lazy, pair, repeat, sequence, text
 from .json_text import Member, any_order
-from .language import Language, afford, language
+from .language import Language, build_language, language
 from .patterns import search
+from .refusals import Budget, Unsupported, refusal
 from .relaxing import outline
 from .schema import MAX_DEPTH, Schema
 from .shapes import Constant, Object, Shape, kind_of
 
 MAX_FREE_NAME = 64  # Characters in the name of a parameter that no schema declares.
 
-_ROOM = MAX_DEPTH - 1  # The arguments themselves are one level.
+_VALUE_DEPTH = MAX_DEPTH - 1  # The arguments themselves are one level.
 _END = text("</function>\n</tool_call>")
 
 
@@ -54,8 +41,8 @@ def only_calls(tools: Sequence[Tool], parallel: bool) -> Expr:
 
 def prose_and_calls(tools: Sequence[Tool], parallel: bool) -> Expr:
     call = _from_the_name(tools)
-    no_call, to_first = (language(e).encoded(utf8) for e in readback.prose(starts_line=True))
-    to_end, to_next = (language(e).encoded(utf8) for e in readback.prose(starts_line=False))
+    no_call, to_first = (language(e).encoded(utf8) for e in parser_rules.prose(starts_line=True))
+    to_end, to_next = (language(e).encoded(utf8) for e in parser_rules.prose(starts_line=False))
     more = repeat(pair(to_next, call)) if parallel else EMPTY
     return either(no_call, sequence(to_first, call, more, to_end))
 
@@ -64,7 +51,7 @@ def _from_the_name(tools: Sequence[Tool]) -> Expr:
     budget = Budget()
     calls = []
     for name, schema, is_strict in tools:
-        if not readback.NAME.fullmatch(name):
+        if not parser_rules.NAME.fullmatch(name):
             raise Unsupported(f"tool {name!r}: its name can't be written in a call")
         if schema is None:
             arguments = _free_arguments()
@@ -73,7 +60,7 @@ def _from_the_name(tools: Sequence[Tool]) -> Expr:
                 arguments = _Arguments(json.loads(schema), budget, is_strict=True).written()
             except Unsupported as error:
                 raise Unsupported(f"tool {name!r}: {error}") from None
-        else:  # It is never refused, so it needn't be read until it is called.
+        else:  # A tool that isn't strict is never refused, so read it only once it is called.
             arguments = lazy(_relaxed_arguments, schema)
         calls.append(pair(utf8_text(f"{name}>\n"), arguments))
     return either(*calls)
@@ -88,7 +75,7 @@ def _relaxed_arguments(schema: str) -> Expr:
         root = json.loads(schema)
         parameters, budget = Parameters(root), Budget()
         budget.spend(len(parameters.names) * len(parameters.owners), "properties", "#")
-        if names := sorted(filter(readback.NAME.fullmatch, parameters.names)):
+        if names := sorted(filter(parser_rules.NAME.fullmatch, parameters.names)):
             plain = outline(root, {name: parameters.types(name) for name in names})
             return _Arguments(plain, budget, is_strict=True).written()
     return _free_arguments()
@@ -104,7 +91,7 @@ def _free_names() -> Expr:
 
 def _free_arguments() -> Expr:
     name = language(_free_names(), 0, MAX_FREE_NAME).encoded(utf8)
-    value = language(readback.raw_strings(readback.STRING_ONLY)).encoded(utf8)
+    value = language(parser_rules.raw_strings(parser_rules.STRING_ONLY)).encoded(utf8)
     return pair(repeat(_parameter(name, value)), _END)
 
 
@@ -112,7 +99,7 @@ class _Arguments:
     def __init__(self, root: Any, budget: Budget, is_strict: bool) -> None:
         self._parameters = Parameters(root)
         self._budget = budget
-        self._schema = Schema(root, budget, is_strict, readback.INSIDE_A_VALUE)
+        self._schema = Schema(root, budget, is_strict, parser_rules.INSIDE_A_VALUE)
 
     def written(self) -> Expr:
         shapes = self._schema.shapes(self._schema.root, MAX_DEPTH)
@@ -129,7 +116,7 @@ class _Arguments:
 
     def _members(self, shape: Object) -> Iterator[Member]:
         for name, parts in shape.members.items():
-            if not readback.NAME.fullmatch(name):
+            if not parser_rules.NAME.fullmatch(name):
                 raise refusal("properties", "#", f"{name!r} can't be written as a parameter's name")
             yield Member(name, _parameter(utf8_text(name), self._value(name, parts)))
         # A tool that says nothing of parameters takes none.
@@ -140,13 +127,13 @@ class _Arguments:
     def _other_names(self, shape: Object, names: Language) -> Expr:
         expr = both(names.expr, _free_names())
         most = MAX_FREE_NAME if names.most is None else min(names.most, MAX_FREE_NAME)
-        found = afford(expr, names.least, most, self._budget, "additionalProperties", "#")
+        found = build_language(expr, names.least, most, self._budget, "additionalProperties", "#")
         # The parser would give a name that another branch declares that branch's types.
         return found.encoded(utf8, without={*shape.members, *self._parameters.names})
 
     def _value(self, name: str | None, parts: Parts) -> Expr:
         pointer = pointer_of(parts)
-        shapes = self._schema.shapes(parts, _ROOM)
+        shapes = self._schema.shapes(parts, _VALUE_DEPTH)
         self._budget.spend(len(shapes) + len(self._parameters.owners), "properties", pointer)
         types = self._parameters.types(name)
         value = either(*(self._written(shape, types, pointer) for shape in shapes))
@@ -157,16 +144,18 @@ class _Arguments:
 
     def _written(self, shape: Shape, types: frozenset[str], pointer: str) -> Expr:
         if isinstance(shape, Language):
-            expr = both(shape.expr, readback.raw_strings(types))
-            found = afford(expr, shape.least, shape.most, self._budget, "pattern", pointer)
+            expr = both(shape.expr, parser_rules.raw_strings(types))
+            found = build_language(expr, shape.least, shape.most, self._budget, "pattern", pointer)
             return found.encoded(utf8)
         if isinstance(shape, Constant) and isinstance(shape.value, str):
-            strings = afford(readback.raw_strings(types), 0, None, self._budget, "enum", pointer)
+            strings = build_language(
+                parser_rules.raw_strings(types), 0, None, self._budget, "enum", pointer
+            )
             return utf8_text(shape.value) if shape.value in strings else DEAD
         kind = kind_of(shape)
         if kind not in types and not (kind == "integer" and "number" in types):
             return DEAD
-        as_json = json_text.written(self._schema, shape, _ROOM)
+        as_json = json_text.written(self._schema, shape, _VALUE_DEPTH)
         # Beside a string, the parser takes None for a word.
         if isinstance(shape, Constant) and not (kind == "null" and "string" in types):
             return either(as_json, text(str(shape.value)))

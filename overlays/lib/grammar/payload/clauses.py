@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 from vllm._overlays.qwen3_output.schema import follow
 
 from . import keywords
-from .budget import Budget
-from .errors import refusal
+from .refusals import Budget, refusal
 from .relaxing import relaxed
 
 MAX_CLAUSES = 4096  # For one value.
 MAX_ENUM = 4096
-MAX_POINTER = 512  # Characters kept, from the end. Each part holds its own.
+MAX_POINTER = 512  # Characters kept from the end of a JSON pointer, since each Part stores one.
 MAX_INDIRECTION = 32  # References and branches within each other, for one value.
 
-Scalar = tuple[bool, Any]  # Tagged, since in Python True equals 1.
+Scalar = tuple[bool, Any]  # A constant with whether it is a bool, since in Python True equals 1.
 
 
 def scalar(value: Any) -> Scalar:
@@ -27,20 +26,20 @@ def scalar(value: Any) -> Scalar:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A schema within the document. In a clause, only the keywords that don't branch count."""
+    """One subschema of the document. In a clause, only the keywords that don't branch count."""
 
     pointer: str
     body: dict[str, Any]
     scalars: dict[Scalar, Any] | None = None  # What is left of an `enum` or a `const`.
-    is_stated: bool = True  # If not, it narrows what we write, but no validator knows of it.
+    is_stated: bool = True  # False for a rule that we add, and that no validator knows.
 
 
-Parts = tuple[Part, ...]  # A value must fit them all.
+Parts = tuple[Part, ...]  # Subschemas that a value must all fit.
 
 
 class Clause(NamedTuple):
     parts: Parts = ()
-    rivals: Parts = ()  # The other branches of each `oneOf`, which a value must not fit.
+    excluded: Parts = ()  # The other branches of each `oneOf`, which a value must not fit.
 
 
 class Document:
@@ -58,8 +57,7 @@ class Document:
         return self._part(body, pointer[-MAX_POINTER:], keyword)
 
     def clauses(self, parts: Parts) -> list[Clause]:
-        choices = [self._expand(part, ()) for part in parts]
-        return self._product(choices, pointer_of(parts))
+        return self._product([self._expand(part, ()) for part in parts], pointer_of(parts))
 
     def _part(self, body: Any, pointer: str, keyword: str) -> Part:
         if isinstance(body, bool):
@@ -117,7 +115,8 @@ class Document:
         clauses = []
         for own, indexes in zip(expanded, others):
             self.budget.spend(1 + len(own) * len(indexes), "oneOf", part.pointer)
-            clauses += [Clause(c.parts, (*c.rivals, *(branches[n] for n in indexes))) for c in own]
+            rest = tuple(branches[n] for n in indexes)
+            clauses += [Clause(clause.parts, clause.excluded + rest) for clause in own]
         # Pydantic doesn't require a tag that has a default, yet only the tag tells them apart.
         tag = follow("#/discriminator/propertyName", part.body)
         if not isinstance(tag, str):
@@ -151,11 +150,12 @@ class Document:
             if len(clauses) * len(options) > MAX_CLAUSES:
                 raise refusal("anyOf", pointer, f"it has over {MAX_CLAUSES} alternatives")
             clauses = [
-                Clause(distinct(a.parts + b.parts), distinct(a.rivals + b.rivals))
+                Clause(distinct(a.parts + b.parts), distinct(a.excluded + b.excluded))
                 for a in clauses
                 for b in options
             ]
-            self.budget.spend(sum(len(c.parts) + len(c.rivals) for c in clauses), "allOf", pointer)
+            size = sum(len(clause.parts) + len(clause.excluded) for clause in clauses)
+            self.budget.spend(size, "allOf", pointer)
         return clauses
 
 
@@ -176,7 +176,7 @@ def _may_overlap(branches: list[list[Clause]]) -> Iterator[list[int]]:
 
 
 def _only_constants(clauses: list[Clause]) -> set[Scalar] | None:
-    """None if another value may fit."""
+    """The constants that fit these clauses, or None if other values may fit too."""
     values: set[Scalar] = set()
     for clause in clauses:
         scalars = next((part.scalars for part in clause.parts if part.scalars is not None), None)

@@ -13,7 +13,7 @@ Moves = Sequence[tuple[int, int, Expr]]
 
 
 class Derivatives:
-    """Remembers moves here and not on the expressions, so that dropping it frees them all."""
+    """A cache of moves. They are kept off the expressions, so dropping the cache frees them."""
 
     def __init__(self) -> None:
         self._known: dict[Expr, Moves] = {EMPTY: ()}
@@ -45,7 +45,7 @@ class Derivatives:
 
 
 def _first_parts(expr: Expr) -> Sequence[Expr]:
-    """Those that the next symbol may belong to."""
+    """The subexpressions that the next symbol may belong to."""
     op, operands = expr.op, expr.operands
     if op is Op.SEQUENCE:
         return tuple(operands) if operands[0].can_end else (operands[0],)
@@ -62,9 +62,9 @@ def _first_parts(expr: Expr) -> Sequence[Expr]:
 def _derive(expr: Expr, inner: list[Moves]) -> Moves:
     op, operands = expr.op, expr.operands
     if op is Op.SEQUENCE:
-        return _overlay([_then(inner[0], operands[1]), *inner[1:]], either)
+        return _merge([_then(inner[0], operands[1]), *inner[1:]], either)
     if op is Op.EITHER:
-        return _overlay(inner, either)
+        return _merge(inner, either)
     if op is Op.SYMBOL:
         return [(low, high, EMPTY) for low, high in operands]
     if op is Op.TEXT:
@@ -75,9 +75,9 @@ def _derive(expr: Expr, inner: list[Moves]) -> Moves:
         body, least, most = operands
         return _then(inner[0], repeat(body, max(least - 1, 0), most and most - 1))
     if op is Op.BOTH:
-        return _overlay(inner, lambda *rests: both(*rests) if len(rests) == len(inner) else DEAD)
+        return _merge(inner, lambda *rests: both(*rests) if len(rests) == len(inner) else DEAD)
     if op is Op.NEGATE:
-        return _overlay([inner[0], [(0, LAST, DEAD)]], lambda *rests: negate(rests[0]))
+        return _merge([inner[0], [(0, LAST, DEAD)]], lambda *rests: negate(rests[0]))
     return inner[0]
 
 
@@ -85,7 +85,7 @@ def _then(moves: Moves, tail: Expr) -> Moves:
     return [(low, high, pair(rest, tail)) for low, high, rest in moves]
 
 
-def _overlay(layers: list[Moves], combine: Callable[..., Expr]) -> Moves:
+def _merge(layers: list[Moves], combine: Callable[..., Expr]) -> Moves:
     """Cut the ranges where any layer does, and combine what lies on each piece."""
     if len(layers) == 1:
         return layers[0]

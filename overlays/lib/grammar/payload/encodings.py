@@ -14,6 +14,10 @@ _ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt'))
 _NEEDS_ESCAPE = ranges.union([(0, 0x1F), *ranges.of('"\\')])
 
 
+def utf8_text(characters: str) -> Expr:
+    return text(characters.encode().decode("latin-1"))
+
+
 @lru_cache(maxsize=1024)
 def utf8(characters: Ranges) -> Expr:
     return either(

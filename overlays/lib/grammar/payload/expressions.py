@@ -1,4 +1,4 @@
-"""Regular expressions over bytes or characters. Equal ones are the same object.
+"""Regular expressions over bytes or characters. Equal expressions are the same object.
 
 The constructors fold DEAD away, so any other expression matches something, and no state is a dead
 end. Only `both` and `negate` can hide an empty set; they reach a grammar through a `Language`.
@@ -63,10 +63,6 @@ def span(low: int, high: int) -> Expr:
 def text(characters: str, start: int = 0) -> Expr:
     """A symbol for each character. ASCII reads the same as bytes."""
     return _make(Op.TEXT, (characters, start), False) if start < len(characters) else EMPTY
-
-
-def utf8_text(characters: str) -> Expr:
-    return text(characters.encode().decode("latin-1"))
 
 
 def pair(head: Expr, tail: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""The JSON text of a schema's values. `room` is how many more levels a value may nest."""
+"""The JSON text of a schema's values. `depth` is how many more levels a value may nest."""
 
 from __future__ import annotations
 
@@ -6,23 +6,10 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from . import numerals, ranges
+from . import numerals
 from .clauses import Parts
-from .encodings import json_escaped
-from .expressions import (
-    DEAD,
-    EMPTY,
-    Expr,
-    either,
-    lazy,
-    optional,
-    pair,
-    repeat,
-    sequence,
-    symbol,
-    text,
-    utf8_text,
-)
+from .encodings import json_escaped, utf8_text
+from .expressions import DEAD, EMPTY, Expr, either, lazy, optional, pair, repeat, sequence, text
 from .language import Language
 from .schema import MAX_DEPTH, Schema
 from .shapes import Array, Constant, Float, Integer, Object, Shape
@@ -34,14 +21,14 @@ _COLON = pair(text(":"), optional(text(" ")))
 
 
 class Member(NamedTuple):
-    name: str | None  # None stands for any that isn't declared, and may be repeated.
+    name: str | None  # None stands for any undeclared name, and may be repeated.
     written: Expr
 
 
 def any_order(
     members: Iterable[Member], required: frozenset[str], separator: Expr, end: Expr
 ) -> Expr:
-    """Each at most once. Of all the subsets, only those that an output gets to are built."""
+    """Members in any order, each at most once. Only the subsets an output reaches are built."""
     usable = frozenset(member for member in members if member.written is not DEAD)
     if not required <= {member.name for member in usable}:
         return DEAD
@@ -66,12 +53,12 @@ def _members_after(
     return _members(left, missing, separator, separator, end)
 
 
-def value(schema: Schema, parts: Parts, room: int) -> Expr:
-    return lazy(_value, schema, parts, room) if schema.fits(parts, room) else DEAD
+def value(schema: Schema, parts: Parts, depth: int) -> Expr:
+    return lazy(_value, schema, parts, depth) if schema.fits(parts, depth) else DEAD
 
 
-def written(schema: Schema, shape: Shape, room: int) -> Expr:
-    """The shape must fit the room."""
+def written(schema: Schema, shape: Shape, depth: int) -> Expr:
+    """The JSON text of one shape, which must need no more than `depth` levels."""
     if isinstance(shape, Constant):
         return _constant(shape.value)
     if isinstance(shape, Integer):
@@ -81,12 +68,12 @@ def written(schema: Schema, shape: Shape, room: int) -> Expr:
     if isinstance(shape, Language):
         return _string(shape)
     if isinstance(shape, Array):
-        return sequence(text("["), _gap(room - 1), lazy(_items, schema, shape, 0, room))
-    return sequence(text("{"), _gap(room - 1), lazy(_object, schema, shape, room))
+        return sequence(text("["), _gap(depth - 1), lazy(_items, schema, shape, 0, depth))
+    return sequence(text("{"), _gap(depth - 1), lazy(_object, schema, shape, depth))
 
 
-def _value(schema: Schema, parts: Parts, room: int) -> Expr:
-    return either(*(written(schema, shape, room) for shape in schema.shapes(parts, room)))
+def _value(schema: Schema, parts: Parts, depth: int) -> Expr:
+    return either(*(written(schema, shape, depth) for shape in schema.shapes(parts, depth)))
 
 
 def _constant(constant: str | float | None) -> Expr:
@@ -100,13 +87,13 @@ def _string(language: Language, without: Iterable[str] = ()) -> Expr:
     return sequence(_QUOTE, language.encoded(json_escaped, without), _QUOTE)
 
 
-def _gap(room: int) -> Expr:
-    indent = repeat(symbol(ranges.of(" \t")), 0, MAX_INDENT * (MAX_DEPTH - room + 1))
+def _gap(depth: int) -> Expr:
+    indent = repeat(either(text(" "), text("\t")), 0, MAX_INDENT * (MAX_DEPTH - depth + 1))
     return either(EMPTY, text(" "), pair(text("\n"), indent))
 
 
-def _items(schema: Schema, shape: Array, count: int, room: int) -> Expr:
-    end = pair(_gap(room) if count else EMPTY, text("]")) if count >= shape.least else DEAD
+def _items(schema: Schema, shape: Array, count: int, depth: int) -> Expr:
+    end = pair(_gap(depth) if count else EMPTY, text("]")) if count >= shape.least else DEAD
     if count == shape.most:
         return end
     # With no maximum, the count stops where it stops mattering, and states are reused.
@@ -114,21 +101,21 @@ def _items(schema: Schema, shape: Array, count: int, room: int) -> Expr:
     if shape.most is None:
         following = min(following, max(len(shape.prefix), shape.least, 1))
     item = sequence(
-        pair(text(","), _gap(room - 1)) if count else EMPTY,
-        value(schema, shape.item(count), room - 1),
-        lazy(_items, schema, shape, following, room),
+        pair(text(","), _gap(depth - 1)) if count else EMPTY,
+        value(schema, shape.item(count), depth - 1),
+        lazy(_items, schema, shape, following, depth),
     )
     return either(item, end)
 
 
-def _object(schema: Schema, shape: Object, room: int) -> Expr:
+def _object(schema: Schema, shape: Object, depth: int) -> Expr:
     members = [
-        Member(name, sequence(_constant(name), _COLON, value(schema, parts, room - 1)))
+        Member(name, sequence(_constant(name), _COLON, value(schema, parts, depth - 1)))
         for name, parts in shape.members.items()
     ]
     other_names = either(*(_string(names, shape.members) for names in shape.other_names))
     members.append(
-        Member(None, sequence(other_names, _COLON, value(schema, shape.other_values, room - 1)))
+        Member(None, sequence(other_names, _COLON, value(schema, shape.other_values, depth - 1)))
     )
-    separator, end = pair(text(","), _gap(room - 1)), pair(_gap(room), text("}"))
+    separator, end = pair(text(","), _gap(depth - 1)), pair(_gap(depth), text("}"))
     return any_order(members, shape.required, separator, end)

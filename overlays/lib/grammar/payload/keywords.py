@@ -8,7 +8,7 @@ from typing import Any
 
 from vllm._overlays.qwen3_output.schema import listed
 
-from .errors import refusal
+from .refusals import refusal
 
 TYPES = frozenset(["null", "boolean", "integer", "number", "string", "array", "object"])
 
@@ -20,10 +20,10 @@ def is_number(value: Any) -> bool:
     return type(value) is int or (type(value) is float and math.isfinite(value))
 
 
-def undescribed(schema: Any) -> Any:
-    """Without the text that is there for the model to read, which is most of a real schema."""
+def without_descriptions(schema: Any) -> Any:
+    """The schema without the text for the model to read, which is most of a real one."""
     if isinstance(schema, list):
-        return [undescribed(item) for item in schema]
+        return [without_descriptions(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     kept = {}
@@ -31,10 +31,10 @@ def undescribed(schema: Any) -> Any:
         if key in ("const", "enum", "default"):
             kept[key] = value
         elif key in _BY_NAME and isinstance(value, dict):
-            kept[key] = {name: undescribed(item) for name, item in value.items()}
-        # A reference may lead to a schema under any key, so one of these names stays.
+            kept[key] = {name: without_descriptions(item) for name, item in value.items()}
+        # A $ref may lead to a schema under any key, so a `title` that holds an object stays.
         elif key not in _PROSE or isinstance(value, dict):
-            kept[key] = undescribed(value)
+            kept[key] = without_descriptions(value)
     return kept
 
 
@@ -70,7 +70,7 @@ ENFORCED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     **dict.fromkeys(["additionalProperties", "additionalItems", "propertyNames", "not"], _SCHEMA),
 }
 
-# Each with the values under which it says nothing, or, for `not`, forbids everything.
+# Each keyword with the values that are accepted: they say nothing or, for `not`, forbid all.
 _REFUSED: dict[str, tuple[Any, ...]] = {
     "not": ({}, True, False),
     "uniqueItems": (False,),

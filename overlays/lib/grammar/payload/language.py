@@ -1,4 +1,4 @@
-"""A set of strings, explored in full, so that every start of one is known to have an end."""
+"""A set of strings, explored in full, so that each prefix is known to have an ending."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from . import ranges
-from .budget import Budget
 from .derivatives import Derivatives
-from .errors import refusal
 from .expressions import DEAD, EMPTY, Expr, both, either, lazy, pair, repeat, symbol
 from .ranges import LAST, Ranges
+from .refusals import Budget, refusal
 
 MAX_WORK = 200_000  # For one automaton, in a budget's units.
 
@@ -27,7 +26,7 @@ class _TooComplex(Exception):
 
 
 class _Automaton:
-    """State 0 is the start."""
+    """The deterministic automaton of an expression. State 0 is the start."""
 
     def __init__(self, expr: Expr) -> None:
         derivatives = Derivatives()
@@ -66,13 +65,13 @@ class _Automaton:
 _automaton = lru_cache(maxsize=256)(_Automaton)
 
 
-class _Place(NamedTuple):
-    """Somewhere in a string. The other fields speak of what is still to come."""
+class _Position(NamedTuple):
+    """A point in a string: the automaton's state, and the limits on what is still to come."""
 
     state: int
     least: int
     most: int | None
-    barred: frozenset[str]
+    excluded: frozenset[str]
 
 
 class Language:
@@ -107,39 +106,39 @@ class Language:
         return fits and state is not None and self._has_ending(state, 0, 0)
 
     def encoded(self, encoding: Encoding, without: Iterable[str] = ()) -> Expr:
-        return self._rest(encoding, _Place(0, self.least, self.most, frozenset(without)))
+        return self._rest(encoding, _Position(0, self.least, self.most, frozenset(without)))
 
-    def _rest(self, encoding: Encoding, place: _Place) -> Expr:
+    def _rest(self, encoding: Encoding, place: _Position) -> Expr:
         if not self._leads_to_an_end(place):
             return DEAD
         return lazy(self._step, encoding, place, can_end=self._is_an_end(place))
 
-    def _step(self, encoding: Encoding, place: _Place) -> Expr:
+    def _step(self, encoding: Encoding, place: _Position) -> Expr:
         options = [
             pair(encoding(characters), self._rest(encoding, following))
             for characters, following in self._moves(place)
         ]
         return either(EMPTY if self._is_an_end(place) else DEAD, *options)
 
-    def _moves(self, place: _Place) -> Iterator[tuple[Ranges, _Place]]:
+    def _moves(self, place: _Position) -> Iterator[tuple[Ranges, _Position]]:
         left = max(place.least - 1, 0), None if place.most is None else place.most - 1
-        heads = "".join({ending[:1] for ending in place.barred})
+        heads = "".join({ending[:1] for ending in place.excluded})
         for target, characters in self.automaton.edges[place.state].items():
             if others := ranges.subtract(characters, ranges.of(heads)):
-                yield others, _Place(target, *left, frozenset())
+                yield others, _Position(target, *left, frozenset())
             for head in heads:
                 if ranges.holds(characters, ord(head)):
-                    barred = frozenset(e[1:] for e in place.barred if e.startswith(head))
-                    yield ranges.of(head), _Place(target, *left, barred)
+                    excluded = frozenset(e[1:] for e in place.excluded if e.startswith(head))
+                    yield ranges.of(head), _Position(target, *left, excluded)
 
-    def _is_an_end(self, place: _Place) -> bool:
-        return self._has_ending(place.state, place.least, 0) and "" not in place.barred
+    def _is_an_end(self, place: _Position) -> bool:
+        return self._has_ending(place.state, place.least, 0) and "" not in place.excluded
 
-    def _leads_to_an_end(self, start: _Place) -> bool:
+    def _leads_to_an_end(self, start: _Position) -> bool:
         places = [start]
         for place in places:
             if self._has_ending(place.state, place.least, place.most):
-                if not place.barred or self._is_an_end(place):
+                if not place.excluded or self._is_an_end(place):
                     return True
                 places += [following for _, following in self._moves(place)]
         return False
@@ -152,10 +151,10 @@ class Language:
 language = lru_cache(maxsize=256)(Language)
 
 
-def afford(
+def build_language(
     expr: Expr, least: int, most: int | None, budget: Budget, keyword: str, pointer: str
 ) -> Language:
-    """A language that a client asked for, and so may be of any size."""
+    """Build a language that a client asked for, and charge its budget: it may be of any size."""
     try:
         found = language(expr, least, most)
     except _TooComplex:

@@ -27,7 +27,7 @@ def integers(low: int, high: int) -> Expr:
 
 
 def floats(low: float, high: float) -> Expr:
-    """Those with a point or an exponent. Rounding keeps order, so none is read out of bounds."""
+    """Numbers with a point or an exponent. Rounding keeps order, so none is read out of bounds."""
     return _signed(_magnitudes, low, high, 0.0)
 
 
@@ -81,7 +81,7 @@ def _decimals(low: int, high: int, *, needs_point: bool) -> Expr:
 
 
 def _rank(number: float) -> int:
-    """Its place among all that scientific notation can write: by exponent, then by mantissa."""
+    """A number's place among all that scientific notation can write: by exponent, then mantissa."""
     exponent = Decimal(repr(number)).adjusted()
     mantissa = Fraction(repr(number)) / Fraction(10) ** exponent
     return exponent * _DECADE + int((mantissa - 1) * _ONE)

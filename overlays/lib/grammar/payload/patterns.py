@@ -47,7 +47,7 @@ class BadPattern(Exception):
 
 
 class _Rest(NamedTuple):
-    """What must match from some point of a pattern on. Only `^` tells the two apart."""
+    """What must match from some point of a pattern on. Only `^` makes the two fields differ."""
 
     at_start: Expr
     later: Expr
@@ -102,7 +102,7 @@ def _before(items: Any, rest: _Rest, wide: bool) -> _Rest:
 
 
 def _plain(op: Any, value: Any, wide: bool) -> Expr:
-    """An item that holds no assertion."""
+    """Translate one item of a pattern that holds no assertion."""
     kind = str(op)
     if kind == "LITERAL":
         return text(chr(value))

@@ -10,7 +10,7 @@ from .keywords import ENFORCED
 
 
 def relaxed(schema: dict[str, Any]) -> dict[str, Any]:
-    """Of one level. Keywords that nothing enforces stay, since they still imply a type."""
+    """Relax one level of a schema. Unenforced keywords stay, since they still imply a type."""
     body = {k: v for k, v in schema.items() if k not in ENFORCED or ENFORCED[k][1](v)}
     if kinds := known_types(schema.get("type")):
         body["type"] = kinds

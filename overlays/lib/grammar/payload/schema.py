@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from .budget import Budget
 from .clauses import Document, Part, Parts, pointer_of, scalar
-from .errors import Unsupported, refusal
 from .expressions import ANYTHING, Expr
 from .keywords import ENFORCED, TYPES
+from .refusals import Budget, Unsupported, refusal
 from .shapes import (
     Array,
     Constant,
@@ -17,7 +16,7 @@ from .shapes import (
     Integer,
     Object,
     Shape,
-    Shaper,
+    ShapeBuilder,
     fits_bounds,
     kind_of,
     stated_types,
@@ -31,7 +30,7 @@ _TAG_DEPTH = 3  # How far into a value to look for what tells the branches of a 
 
 
 class Schema:
-    """Unless it is strict, a value whose rules can't be enforced is held to fewer of them."""
+    """In a schema that isn't strict, a value whose rules can't be enforced is held to fewer."""
 
     def __init__(
         self, root: Any, budget: Budget, is_strict: bool, strings: Expr = ANYTHING
@@ -41,59 +40,59 @@ class Schema:
         self._shapes: dict[Parts, list[Shape]] = {}
         self._heights: dict[Parts, int] = {}
 
-        contests = self._read(Shaper(self._document, strings))
+        exclusions = self._read(ShapeBuilder(self._document, strings))
         self._measure()
         if not self.shapes(self.root, MAX_DEPTH):
             raise self._why_empty()
-        for shape, rival in contests:
-            if self._height(shape) < _NEVER and not self._rules_out(rival, shape, _TAG_DEPTH):
+        for shape, other in exclusions:
+            if self._height(shape) < _NEVER and not self._rules_out(other, shape, _TAG_DEPTH):
                 why = "a value of another branch may fit this one too; use anyOf"
-                raise refusal("oneOf", rival.pointer, why)
+                raise refusal("oneOf", other.pointer, why)
 
-    def shapes(self, parts: Parts, room: int) -> list[Shape]:
-        """Those that have a value with at most `room` levels of nesting."""
-        return [shape for shape in self._shapes[parts] if self._height(shape) <= room]
+    def shapes(self, parts: Parts, depth: int) -> list[Shape]:
+        """The shapes that have a value with at most `depth` levels of nesting."""
+        return [shape for shape in self._shapes[parts] if self._height(shape) <= depth]
 
-    def fits(self, parts: Parts, room: int) -> bool:
-        return self._heights[parts] <= room
+    def fits(self, parts: Parts, depth: int) -> bool:
+        return self._heights[parts] <= depth
 
-    def _read(self, shaper: Shaper) -> list[tuple[Shape, Part]]:
-        contests = []
+    def _read(self, builder: ShapeBuilder) -> list[tuple[Shape, Part]]:
+        exclusions = []
         pending = [self.root]
         for parts in pending:
             if parts not in self._shapes:
-                # Of the root's rules, its type alone would leave a tool without parameters.
+                # The root is never cut down to its type, which would leave a tool no parameters.
                 is_exact = self._document.is_strict or parts == self.root
-                found = (self._exactly if is_exact else self._if_possible)(parts, shaper)
+                found = (self._exactly if is_exact else self._if_possible)(parts, builder)
                 self._shapes[parts] = [shape for shape, _ in found]
                 pending += [child for shape, _ in found for child in _children(shape)]
-                contests += [(shape, rival) for shape, rivals in found for rival in rivals]
-        return contests
+                exclusions += [(shape, other) for shape, excluded in found for other in excluded]
+        return exclusions
 
-    def _exactly(self, parts: Parts, shaper: Shaper) -> list[tuple[Shape, Parts]]:
+    def _exactly(self, parts: Parts, builder: ShapeBuilder) -> list[tuple[Shape, Parts]]:
         """A value's shapes, each with the schemas that it must not fit."""
         found = []
         for clause in self._document.clauses(parts):
-            for shape in shaper.shapes(clause.parts):
-                found.append((shape, clause.rivals))
-                cost = 4 + len(clause.parts) + len(clause.rivals)
+            for shape in builder.shapes(clause.parts):
+                found.append((shape, clause.excluded))
+                cost = 4 + len(clause.parts) + len(clause.excluded)
                 self._document.budget.spend(cost, "schema", pointer_of(parts))
         if sum(not isinstance(shape, Constant) for shape, _ in found) > MAX_SHAPES:
             why = f"it has over {MAX_SHAPES} alternatives that aren't constants"
             raise refusal("anyOf", pointer_of(parts), why)
         return found
 
-    def _if_possible(self, parts: Parts, shaper: Shaper) -> list[tuple[Shape, Parts]]:
+    def _if_possible(self, parts: Parts, builder: ShapeBuilder) -> list[tuple[Shape, Parts]]:
         """Rules that contradict each other are a mistake. Only `false` and `not` mean no value."""
         with contextlib.suppress(Unsupported):
-            found = self._exactly(parts, shaper)
+            found = self._exactly(parts, builder)
             if found or not self._document.clauses(parts):
                 return found
         types = {"type": sorted(stated_types(parts) or TYPES)}
-        return self._exactly((Part(pointer_of(parts), types),), shaper)
+        return self._exactly((Part(pointer_of(parts), types),), builder)
 
     def _measure(self) -> None:
-        """Heights only fall, and each round settles another level."""
+        """Find the least nesting that each value needs. Each round settles another level."""
         self._heights = dict.fromkeys(self._shapes, _NEVER)
         settled = False
         while not settled:
@@ -120,10 +119,10 @@ class Schema:
         why = f"nothing satisfies it within {MAX_DEPTH} levels of nesting"
         return refusal("required", pointer_of(parts), why)
 
-    def _rules_out(self, rival: Part, shape: Shape, depth: int) -> bool:
-        """Whether nothing written for the shape can fit the rival. False when in doubt."""
-        clauses = self._document.clauses((rival,))
-        self._document.budget.spend(4 * len(clauses), "oneOf", rival.pointer)
+    def _rules_out(self, other: Part, shape: Shape, depth: int) -> bool:
+        """Whether nothing written for the shape can fit the other. False when in doubt."""
+        clauses = self._document.clauses((other,))
+        self._document.budget.spend(4 * len(clauses), "oneOf", other.pointer)
         return all(self._clashes(parts, shape, depth) for parts, _ in clauses)
 
     def _clashes(self, parts: Parts, shape: Shape, depth: int) -> bool:

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Union
 
-from vllm._overlays.qwen3_output.schema import implied_types, listed
+from vllm._overlays.qwen3_output.schema import JSON_TYPES, implied_types, listed
 
 from .clauses import Document, Parts, distinct, pointer_of
-from .errors import Unsupported, refusal
 from .expressions import Expr, both
 from .formats import FORMATS
 from .keywords import TYPES
-from .language import Language, afford
+from .language import Language, build_language
 from .numerals import MAX_INTEGER
 from .patterns import BadPattern, search
+from .refusals import Unsupported, refusal
 
 MAX_MEMBERS = 1024  # Of one object.
 
@@ -55,28 +55,20 @@ class Array:
 class Object:
     members: dict[str, Parts]
     required: frozenset[str]
-    other_names: tuple[Language, ...]  # Less the names of the members.
+    other_names: tuple[Language, ...]  # Undeclared names that may be written, besides `members`.
     other_values: Parts
 
 
 Shape = Union[Constant, Integer, Float, Language, Array, Object]
 
-_KINDS = {type(None): "null", bool: "boolean", str: "string", list: "array", dict: "object"}
-_SHAPE_KINDS = {
-    Integer: "integer",
-    Float: "number",
-    Language: "string",
-    Array: "array",
-    Object: "object",
-}
+_KINDS = {Integer: "integer", Float: "number", Language: "string", Array: "array", Object: "object"}
 
 
 def kind_of(shape: Shape) -> str:
     if not isinstance(shape, Constant):
-        return _SHAPE_KINDS[type(shape)]
-    if isinstance(shape.value, float) and not shape.value.is_integer():
-        return "number"
-    return _KINDS.get(type(shape.value), "integer")
+        return _KINDS[type(shape)]
+    is_whole = isinstance(shape.value, float) and shape.value.is_integer()
+    return "integer" if is_whole else JSON_TYPES[type(shape.value)]
 
 
 def stated_types(parts: Parts) -> frozenset[str]:
@@ -95,12 +87,12 @@ def fits_bounds(parts: Parts, low: float, high: float) -> bool:
     )
 
 
-class Shaper:
+class ShapeBuilder:
     """`strings` is a condition on every string and name, beside the schema's own."""
 
     def __init__(self, document: Document, strings: Expr) -> None:
         self._document = document
-        self._strings = strings
+        self._strings, self._budget = strings, document.budget
 
     def shapes(self, parts: Parts) -> Iterator[Shape]:
         types = stated_types(parts)
@@ -129,7 +121,7 @@ class Shaper:
 
     def _constants(self, parts: Parts, types: frozenset[str]) -> Iterator[Constant]:
         first, *others = (part.scalars for part in parts if part.scalars is not None)
-        self._document.budget.spend(len(first) * len(parts), "enum", parts[0].pointer)
+        self._budget.spend(len(first) * len(parts), "enum", parts[0].pointer)
         strings = self._language(parts)
         for key, value in first.items():
             kind = kind_of(Constant(value))
@@ -148,7 +140,7 @@ class Shaper:
             if self._document.is_strict:
                 raise
         counts, pointer = _counts(parts, "Length"), pointer_of(parts)
-        return afford(self._strings, *counts, self._document.budget, "minLength", pointer)
+        return build_language(self._strings, *counts, self._budget, "minLength", pointer)
 
     def _exact_language(self, parts: Parts) -> Language:
         conditions = [search(FORMATS[name]) for name in _values(parts, "format") if name in FORMATS]
@@ -156,30 +148,28 @@ class Shaper:
         for part in parts:
             if "pattern" in part.body:
                 keyword, pointer = "pattern", part.pointer
-                self._document.budget.spend(len(part.body[keyword]), keyword, pointer)
+                self._budget.spend(len(part.body[keyword]), keyword, pointer)
                 try:
                     conditions.append(search(part.body[keyword]))
                 except BadPattern as error:
                     raise refusal(keyword, pointer, str(error)) from None
         expr = both(self._strings, *conditions)
-        return afford(expr, *_counts(parts, "Length"), self._document.budget, keyword, pointer)
+        return build_language(expr, *_counts(parts, "Length"), self._budget, keyword, pointer)
 
     def _array(self, parts: Parts) -> Iterator[Array]:
         child = self._document.child
         layouts = []
         for part in parts:
             is_draft_7 = isinstance(part.body.get("items"), list)
-            first, rest = ("items", "additionalItems") if is_draft_7 else ("prefixItems", "items")
+            head, tail = ("items", "additionalItems") if is_draft_7 else ("prefixItems", "items")
             if is_draft_7 and "prefixItems" in part.body:
                 raise refusal("items", part.pointer, "beside prefixItems it must be one schema")
-            prefix = [(child(part, first, n),) for n in range(len(part.body.get(first, ())))]
-            layouts.append((prefix, (child(part, rest),) if rest in part.body else ()))
+            prefix = [(child(part, head, n),) for n in range(len(part.body.get(head, ())))]
+            layouts.append((prefix, (child(part, tail),) if tail in part.body else ()))
         length = max((len(prefix) for prefix, _ in layouts), default=0)
-        self._document.budget.spend(length * len(parts), "prefixItems", pointer_of(parts))
+        self._budget.spend(length * len(parts), "prefixItems", pointer_of(parts))
         items = [
-            distinct(
-                p for prefix, rest in layouts for p in (prefix[n] if prefix[n : n + 1] else rest)
-            )
+            distinct(p for first, rest in layouts for p in (first[n] if n < len(first) else rest))
             for n in range(length + 1)
         ]
         least, most = _counts(parts, "Items")
@@ -187,7 +177,7 @@ class Shaper:
             yield Array(tuple(items[:-1]), items[-1], least, most)
 
     def _object(self, parts: Parts) -> Iterator[Object]:
-        budget, pointer = self._document.budget, pointer_of(parts)
+        pointer = pointer_of(parts)
         declared = [name for properties in _values(parts, "properties") for name in properties]
         required = [name for names in _values(parts, "required") for name in names]
         constants, languages = self._names(parts)
@@ -198,7 +188,7 @@ class Shaper:
         names = dict.fromkeys([*declared, *required, *(constants if is_open else ())])
         if len(names) > MAX_MEMBERS:
             raise refusal("properties", pointer, f"there are over {MAX_MEMBERS}")
-        budget.spend(len(names) * (len(parts) + len(languages)), "properties", pointer)
+        self._budget.spend(len(names) * (len(parts) + len(languages)), "properties", pointer)
         members = {
             name: self._member(parts, name)
             for name in names
@@ -223,8 +213,8 @@ class Shaper:
         rules = [document.child(p, "propertyNames") for p in parts if "propertyNames" in p.body]
         constants: dict[str, None] = {}
         languages = []
-        for clause, rivals in document.clauses(tuple(rules)):
-            if rivals:
+        for clause, excluded in document.clauses(tuple(rules)):
+            if excluded:
                 raise refusal("oneOf", pointer_of(clause), "in propertyNames, use anyOf")
             types = stated_types(clause) & {"string"}
             if any(part.scalars is not None for part in clause):
@@ -244,7 +234,7 @@ def _counts(parts: Parts, of: str) -> tuple[int, int | None]:
 
 
 def _bounds(parts: Parts, sign: int) -> Iterator[tuple[float, bool]]:
-    """The lower ones, or with a sign of -1 the upper, and whether each is exclusive."""
+    """The lower bounds, or with a sign of -1 the upper, and whether each is exclusive."""
     name = "Minimum" if sign > 0 else "Maximum"
     for part in parts:
         exclusive = part.body.get(f"exclusive{name}", False)

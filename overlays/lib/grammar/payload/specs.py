@@ -10,10 +10,9 @@ from functools import lru_cache
 from typing import Any
 
 from . import calls, json_text
-from .budget import Budget
-from .errors import refusal
 from .expressions import Expr, pair, repeat, text
-from .keywords import undescribed
+from .keywords import without_descriptions
+from .refusals import Budget, refusal
 from .schema import MAX_DEPTH, Schema
 
 MAX_SCHEMA = 1024 * 1024  # Bytes of JSON, for all the schemas that a request's check reads.
@@ -53,7 +52,7 @@ class JsonAnswer(Spec):
 
 @dataclass(frozen=True, init=False)
 class ToolCalls(Spec):
-    """If `required`, calls alone. If not, prose with calls, and only strict tools are enforced."""
+    """Only calls if `required`. Else text with calls, where only strict tools are enforced."""
 
     tools: tuple[calls.Tool, ...]
     required: bool
@@ -94,7 +93,7 @@ def _grammar(spec: Spec) -> Expr:
 
 def _dump(schema: Any) -> str:
     try:
-        return json.dumps(undescribed(schema), ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(without_descriptions(schema), ensure_ascii=False, separators=(",", ":"))
     except RecursionError:
         raise refusal("schema", "#", _TOO_DEEP) from None
     except (TypeError, ValueError) as error:

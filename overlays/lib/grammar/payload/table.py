@@ -9,12 +9,12 @@ from .derivatives import Derivatives
 from .expressions import DEAD, Expr
 
 MAX_STATES = 32_768  # A kilobyte each.
-MAX_WORK = 300_000  # About as many expressions are held.
+MAX_WORK = 300_000  # About this many expressions are held in memory.
 
 _UNKNOWN = -1
 
 
-class Table:
+class TransitionTable:
     """A state's number is the offset of its row, so one addition finds a cell. DEAD is 0."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from .errors import Unsupported
+from .refusals import Unsupported
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
@@ -18,7 +18,7 @@ _BYTE_OF.update((chr(0x100 + index), byte) for index, byte in enumerate(_HIDDEN)
 
 
 def token_bytes(tokenizer: Any) -> list[bytes | None]:
-    """By token id. None for a special token, or an id that isn't used."""
+    """Each token's bytes by id. None for a special token, or an id that isn't used."""
     decoders = _decoders(tokenizer)
     if "ByteLevel" in decoders:
         decode = _byte_level
@@ -38,7 +38,7 @@ def token_bytes(tokenizer: Any) -> list[bytes | None]:
 
 def _decoders(tokenizer: Any) -> set[str]:
     decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
-    # Its pickled state is JSON, and far smaller than the whole tokenizer's.
+    # A decoder's pickled state is JSON, and far smaller than the whole tokenizer's.
     steps = [] if decoder is None else [json.loads(decoder.__getstate__())]
     for step in steps:
         steps += step.get("decoders", ())

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .expressions import DEAD, Expr
-from .table import Table
+from .table import TransitionTable
 
 MAX_MASK_BYTES = 64 * 1024 * 1024
 MAX_MASKS = 4096
@@ -22,12 +22,12 @@ class _Level(NamedTuple):
 
     parents: NDArray[np.intp]  # Within the level above.
     symbols: NDArray[np.uint8]
-    tokens: NDArray[np.intp]  # Those that end here,
+    tokens: NDArray[np.intp]  # The tokens that end at this depth,
     ends: NDArray[np.intp]  # and the node at which each does.
 
 
 class Vocabulary:
-    """Make one for a tokenizer, and keep it: it holds the caches that all requests share.
+    """A tokenizer's tokens as a trie, with the caches that all requests share. Make it once.
 
     A token that is None or empty is never allowed.
     """
@@ -36,7 +36,7 @@ class Vocabulary:
         self._tokens = [token or b"" for token in token_bytes]
         self._levels = _trie(self._tokens)
         self._lock = threading.Lock()
-        self._table = Table()
+        self._table = TransitionTable()
         self._masks: OrderedDict[Expr, NDArray[np.bool_]] = OrderedDict()
         self._max_masks = min(MAX_MASKS, MAX_MASK_BYTES // max(len(self), 1))
 
@@ -50,7 +50,7 @@ class Vocabulary:
         if not self.bytes_of(token_id):
             return DEAD
         with self._lock:
-            derivatives = self._roomy_table().derivatives
+            derivatives = self._current_table().derivatives
             for byte in self._tokens[token_id]:
                 state = derivatives.after(state, byte)
         return state
@@ -65,14 +65,14 @@ class Vocabulary:
             self._masks.move_to_end(state)
             return self._masks[state]
 
-    def _roomy_table(self) -> Table:
+    def _current_table(self) -> TransitionTable:
         # States are expressions and not numbers, so they outlive the table.
         if self._table.is_full:
-            self._table = Table()
+            self._table = TransitionTable()
         return self._table
 
     def _walk(self, state: Expr) -> NDArray[np.bool_]:
-        table = self._roomy_table()
+        table = self._current_table()
         mask = np.zeros(len(self), np.bool_)
         numbers = np.array([table.number(state)], np.int32)
         for level in self._levels:

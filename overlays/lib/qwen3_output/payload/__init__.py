@@ -1,6 +1,6 @@
 """One incremental parser for Qwen3.5's output: reasoning, content and tool calls.
 
-It serves streamed and whole answers alike, and gives the same result however the text is cut up.
+The parser serves streamed and whole answers alike, with the same result however the text is cut up.
 It uses the standard library alone, so `patcher parse` runs this very code.
 """
 

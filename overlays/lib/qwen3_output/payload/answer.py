@@ -14,21 +14,21 @@ class Call:
 
 @dataclass
 class Delta:
-    """What has become certain since the last one. A whole output gives a single delta."""
+    """What the parser has become certain of since its last delta. A whole output gives one."""
 
     reasoning: str = ""
     content: str = ""
     calls: list[Call] = field(default_factory=list)
 
 
-class Prose:
-    """Text that markup interrupts. Whitespace waits until it is known to be text."""
+class TextBuffer:
+    """Collects text between tags. Whitespace is held until it is known not to belong to a tag."""
 
     def __init__(self, *, after_markup: bool) -> None:
         self._ready: list[str] = []
         self._spaces: list[str] = []
         self._has_text = False
-        self._after_markup = after_markup  # With no text since.
+        self._after_markup = after_markup  # A tag came last, with no text since.
 
     def add(self, text: str) -> None:
         body = text.rstrip()
@@ -57,11 +57,11 @@ class Prose:
         return text
 
 
-class Answer:
-    """The sink for what follows the reasoning."""
+class AnswerSink:
+    """Collects the content and the calls that follow the reasoning."""
 
     def __init__(self, *, after_markup: bool) -> None:
-        self.content = Prose(after_markup=after_markup)
+        self.content = TextBuffer(after_markup=after_markup)
         self.call_count = 0
         self._calls: list[tuple[int, str | None, list[str]]] = []
 

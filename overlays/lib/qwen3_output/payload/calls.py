@@ -47,8 +47,8 @@ class CallScanner:
         self._schemas = schemas
         self._sink = sink
         self._tags = _PROSE
-        self._before = "\n"  # The character before what is held.
-        self._held: list[str] = []  # What may be the start of a tag.
+        self._before = "\n"  # The character before the held text.
+        self._held: list[str] = []  # Text that may be the start of a tag.
         self._in_long_gap = False
         self._function = ""
         self._comma = ""
@@ -63,7 +63,7 @@ class CallScanner:
             self._scan(self._before + "".join(self._held) + text)
 
     def finish(self, cut: bool) -> bool:
-        """Returns whether a call is left open, as it must be if the output was cut."""
+        """Returns whether a call is left open. One that was `cut` is, so that no client runs it."""
         while rest := "".join(self._held):
             self._held = []
             if self._value and cut and rest.lstrip("\n").startswith("</parameter>"):
@@ -75,7 +75,7 @@ class CallScanner:
                 self._text(rest[0])
                 self._scan(rest)
         if self._value and cut:
-            self._sink.arguments(self._value.abandon())
+            self._sink.arguments(self._value.flush_as_string())
         elif not cut:
             self._close_call()
         return cut and self._tags in (_CALL, _VALUE)

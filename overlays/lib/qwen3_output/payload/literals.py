@@ -39,7 +39,7 @@ class Literal(NamedTuple):
         """A number's digits, if it is whole."""
         if self.json.lstrip("-").isdigit():
             return self.json
-        if float(self.json) == 0:  # Its exponent may be too vast to spell out.
+        if float(self.json) == 0:  # The exponent may be too large to write out.
             return None if self.json.lower().partition("e")[0].strip("-0.") else "0"
         whole, _, fraction = format(Decimal(self.json), "f").partition(".")
         return None if fraction.strip("0") else whole

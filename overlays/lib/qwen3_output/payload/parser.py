@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from .answer import Answer, Delta
+from .answer import AnswerSink, Delta
 from .calls import CallScanner, Sink
-from .reasoning import Reasoning
+from .reasoning import ReasoningSink
 from .schema import schemas_by_name
 from .tags import Tags
 
@@ -30,11 +30,11 @@ class Parser:
     def __init__(self, thinking: bool | None, tools: Iterable[Any] | None = None) -> None:
         self._schemas = schemas_by_name(tools or ())
         self._thinking = thinking
-        self._reasoning = Reasoning()
-        self._answer = Answer(after_markup=bool(thinking))
+        self._reasoning = ReasoningSink()
+        self._answer = AnswerSink(after_markup=bool(thinking))
         self._scanner = self._new_scanner(self._answer if thinking is False else self._reasoning)
         self._spaces: list[str] = []  # Whitespace that opens the output.
-        self._held = ""  # What may be the start of a think tag.
+        self._held = ""  # Text that may be the start of a think tag.
         self._read = self._read_answer if thinking is False else self._read_opening
 
     def feed(self, text: str) -> Delta:
@@ -52,18 +52,18 @@ class Parser:
     ) -> tuple[Delta, str]:
         """Take any last text, and return the last delta with the reason to report.
 
-        `stop` is what ended the output, if not the model. A stop string cuts as a limit does.
+        `stop` is vLLM's stop_reason. A stop string leaves a call unfinished, as `max_tokens` does.
         """
         self._read(text)
         cut = reason != "stop" or (isinstance(stop, str) and stop.strip() not in _CALL_ENDS)
         if self._read == self._read_opening:
             self._open(found_tag=False)
         if self._thinking:
-            self._pass_on(self._reasoning, self._held)
+            self._scan(self._reasoning, self._held)
         is_left_open = self._scanner is not None and self._scanner.finish(cut)
 
-        if self._reasoning.run:
-            self._answer = self._reasoning.run
+        if self._reasoning.held_calls:
+            self._answer = self._reasoning.held_calls
             self._reasoning.text.interrupt()
         else:
             self._reasoning.release()
@@ -95,21 +95,21 @@ class Parser:
         text = self._held + text
         start, end, closed = _CLOSING.find(text, 0)
         self._held = "" if closed else text[start:]
-        self._pass_on(self._reasoning, text[:start])
+        self._scan(self._reasoning, text[:start])
         if not closed:
             return
         if self._scanner:
             self._scanner.finish(cut=False)
-        if self._reasoning.run is None:
+        if self._reasoning.held_calls is None:
             self._close_reasoning()
-        self._thinking, self._answer = False, Answer(after_markup=True)
+        self._thinking, self._answer = False, AnswerSink(after_markup=True)
         self._read, self._scanner = self._read_answer, self._new_scanner(self._answer)
         self._read(text[end:])
 
     def _read_answer(self, text: str) -> None:
-        if self._reasoning.run and text.strip():
+        if self._reasoning.held_calls and text.strip():
             self._close_reasoning()
-        self._pass_on(self._answer, text)
+        self._scan(self._answer, text)
 
     def _close_reasoning(self) -> None:
         self._reasoning.release()
@@ -118,7 +118,7 @@ class Parser:
     def _new_scanner(self, sink: Sink) -> CallScanner | None:
         return CallScanner(self._schemas, sink) if self._schemas else None
 
-    def _pass_on(self, sink: Sink, text: str) -> None:
+    def _scan(self, sink: Sink, text: str) -> None:
         if self._scanner:
             self._scanner.feed(text)
         elif text:

@@ -1,21 +1,21 @@
-"""Reasoning, in which a run of calls may turn out to be the answer."""
+"""Collect the reasoning, in which tool calls may turn out to be the answer."""
 
 from __future__ import annotations
 
-from .answer import Answer, Prose
+from .answer import AnswerSink, TextBuffer
 
 
-class Reasoning:
-    """The sink for what precedes `</think>`.
+class ReasoningSink:
+    """Collects what precedes `</think>`.
 
     A model sometimes calls a tool without closing its reasoning, and sometimes only drafts a
-    call there. Which it was shows in what follows, so a run of calls is held back until then.
+    call there. Only what follows tells which, so consecutive calls are held back until then.
     """
 
     def __init__(self) -> None:
-        self.text = Prose(after_markup=True)
-        self.run: Answer | None = None
-        self._written: list[str] = []  # The run, as the model wrote it.
+        self.text = TextBuffer(after_markup=True)
+        self.held_calls: AnswerSink | None = None
+        self._written: list[str] = []  # The held calls, as the model wrote them.
 
     def prose(self, text: str) -> None:
         if self._written and text.isspace():
@@ -28,19 +28,19 @@ class Reasoning:
         self._written.append(text)
 
     def call(self, name: str) -> None:
-        if self.run is None:
-            # Before the call's own tag may lie the rest of one that text broke up.
+        if self.held_calls is None:
+            # Markup before this call's tag is left over from a call that text broke up.
             self._written, tag = self._written[:-1], self._written[-1]
             self.release()
-            self._written, self.run = [tag], Answer(after_markup=True)
-        self.run.call(name)
+            self._written, self.held_calls = [tag], AnswerSink(after_markup=True)
+        self.held_calls.call(name)
 
     def arguments(self, text: str) -> None:
-        if self.run:
-            self.run.arguments(text)
+        if self.held_calls:
+            self.held_calls.arguments(text)
 
     def release(self) -> None:
-        """What was held is reasoning after all."""
+        """The held calls were only drafts, so they become reasoning text."""
         if self._written:
             self.text.add("".join(self._written))
-        self._written, self.run = [], None
+        self._written, self.held_calls = [], None

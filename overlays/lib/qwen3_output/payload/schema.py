@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
-_TYPE_OF = {
+JSON_TYPES = {
     type(None): "null",
     bool: "boolean",
     int: "integer",
@@ -20,10 +20,10 @@ _TYPE_OF = {
     list: "array",
     dict: "object",
 }
-# Besides JSON Schema's names, those that schemas written by hand take from their language.
+# JSON Schema's type names, and those that hand-written schemas take from programming languages.
 _TYPE_NAMED = {
-    **{kind: kind for kind in _TYPE_OF.values()},
-    **{python.__name__: kind for python, kind in _TYPE_OF.items()},
+    **{kind: kind for kind in JSON_TYPES.values()},
+    **{python.__name__: kind for python, kind in JSON_TYPES.items()},
     "double": "number",
     "long": "integer",
     "tuple": "array",
@@ -100,12 +100,12 @@ def _stated_types(schema: dict[str, Any]) -> list[str]:
     if kinds := known_types(schema.get("type")):
         return kinds
     values = [schema["const"]] if "const" in schema else schema.get("enum")
-    return [_TYPE_OF.get(type(v), "string") for v in values] if isinstance(values, list) else []
+    return [JSON_TYPES.get(type(v), "string") for v in values] if isinstance(values, list) else []
 
 
 def _types_like(default: Any) -> list[str]:
     """A default shows one type that is meant, and rules out no other."""
-    kind = _TYPE_OF.get(type(default), "null")
+    kind = JSON_TYPES.get(type(default), "null")
     return [] if kind == "null" else ["number" if kind == "integer" else kind, "string"]
 
 

@@ -26,7 +26,7 @@ class Tags:
         self._search = re.compile(rf"(?=[<\n])(?:{choices})").search
 
     def find(self, text: str, start: int) -> tuple[int, int, str | None]:
-        """Where the first one starts and ends, and its kind if it is whole."""
+        """Where the first tag starts and ends, and its kind if it is whole."""
         match = self._search(text, start)
         if match is None:
             return len(text), len(text), None

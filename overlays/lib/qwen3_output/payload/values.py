@@ -37,7 +37,7 @@ class Value:
             or self._length > MAX_TYPED
             or (was < _HEAD <= self._length and not self._may_be_typed())
         ):
-            return self.abandon()
+            return self.flush_as_string()
         return ""
 
     def close(self) -> str:
@@ -46,8 +46,8 @@ class Value:
         text = "".join(self._pieces)
         return _typed(text, self._types) or _quote(text)
 
-    def abandon(self) -> str:
-        """What is held, as an open string: no text is lost, and none can close the call."""
+    def flush_as_string(self) -> str:
+        """The held text as an open JSON string, so that none is lost and the call stays open."""
         if self._is_string:
             return ""
         self._is_string = True

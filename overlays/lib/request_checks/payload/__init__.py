@@ -1,6 +1,6 @@
-"""Checks in front of the engine.
+"""Check a request before the engine has it.
 
-A ValueError from here becomes a 400. One from the engine comes too late for that in a stream.
+A ValueError raised here becomes a 400. In a stream, one from the engine comes after the status.
 """
 
 from __future__ import annotations

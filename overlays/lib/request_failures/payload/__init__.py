@@ -22,7 +22,7 @@ class RequestFailed(ValueError):
 
 
 def note_failure(seq_group: SequenceGroup, reason: str) -> None:
-    """In the engine. A request's metrics go out with its output."""
+    """Call this in the engine. A request's metrics reach the server with its output."""
     logger.error("Request %s fails. %s", seq_group.request_id, reason)
     seq_group.metrics.failure = reason
 
@@ -49,7 +49,7 @@ async def _watch(
         await results.aclose()
 
 
-def blame_the_server(create_error_response: Callable[..., Any]) -> Callable[..., Any]:
+def reporting_as_500(create_error_response: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(create_error_response)
     def respond(self: Any, message: str, *args: Any, **options: Any) -> Any:
         if isinstance(sys.exc_info()[1], RequestFailed):

@@ -1,1 +1,1 @@
-"""For 0.6.3: subclasses of its request and handlers, which also constrain the sampling."""
+"""For vLLM 0.6.3: subclasses of its requests and handlers, and hooks in its engine."""

@@ -16,7 +16,7 @@ from fastapi.responses import JSONResponse
 from .body_limits import BodyLimits
 from .errors import in_plain_words, respond
 
-_DUMP = re.compile(rb"""['"]loc\\?['"]:|validation errors? for""")
+_RAW_ERRORS = re.compile(rb"""['"]loc\\?['"]:|validation errors? for""")
 
 
 def extend_app(build_app: Callable[..., FastAPI]) -> Callable[..., FastAPI]:
@@ -24,21 +24,21 @@ def extend_app(build_app: Callable[..., FastAPI]) -> Callable[..., FastAPI]:
     def build(*args: Any, **options: Any) -> FastAPI:
         app = build_app(*args, **options)
         app.add_middleware(BodyLimits)
-        theirs = app.exception_handlers[RequestValidationError]
-        app.add_exception_handler(RequestValidationError, functools.partial(_refuse, theirs))
-        # After the tree's routes, so that one of its own wins. A model's name may be a path.
+        handler = app.exception_handlers[RequestValidationError]
+        app.add_exception_handler(RequestValidationError, functools.partial(_on_invalid, handler))
+        # Added last, so that a route of the tree's own wins. A model's name may be a path.
         app.add_api_route("/v1/models/{model:path}", show_model)
         return app
 
     return build
 
 
-async def _refuse(theirs: Any, request: Request, error: RequestValidationError) -> Any:
-    """The tree's own answer stands, unless it is pydantic's dump."""
-    with contextlib.suppress(TypeError, ValueError):  # A dump may hold what JSON can't.
-        answer = theirs(request, error)
+async def _on_invalid(handler: Any, request: Request, error: RequestValidationError) -> Any:
+    """The tree's response to an invalid request stands, unless it is pydantic's raw errors."""
+    with contextlib.suppress(TypeError, ValueError):  # The errors may hold what JSON can't.
+        answer = handler(request, error)
         answer = await answer if inspect.isawaitable(answer) else answer
-        if not _DUMP.search(answer.body):
+        if not _RAW_ERRORS.search(answer.body):
             return answer
     return respond(in_plain_words(error.errors(), error.body))
 

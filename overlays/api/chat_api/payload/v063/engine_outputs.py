@@ -1,4 +1,4 @@
-"""Mend what the engine returns for `best_of`, `prompt_logprobs` and beam search, on every route."""
+"""Fix what the engine returns for `best_of`, `prompt_logprobs` and beam search, on every route."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 
     Results = AsyncGenerator[RequestOutput, None]
 
-_IMPOSSIBLE = -9999.0  # OpenAI's word for minus infinity, which JSON lacks.
+_IMPOSSIBLE = -9999.0  # OpenAI's value for minus infinity, which JSON lacks.
 
 
 def fix_engine_outputs(client: EngineClient) -> None:
     generate = client.generate
 
-    def mended(prompt: Any, sampling_params: SamplingParams, *args: Any, **options: Any) -> Any:
+    def fixed(prompt: Any, sampling_params: SamplingParams, *args: Any, **options: Any) -> Any:
         kept = _ask_for_all(sampling_params)
         if sampling_params.max_tokens == 1 and sampling_params.output_kind == Kind.CUMULATIVE:
             # Beam search reads the first result, which a chunk of the prompt would leave empty.
@@ -28,9 +28,9 @@ def fix_engine_outputs(client: EngineClient) -> None:
         results = generate(prompt, sampling_params, *args, **options)
         if kept is None and sampling_params.prompt_logprobs is None:
             return results
-        return _mending(results, kept)
+        return _fix_results(results, kept)
 
-    client.generate = mended
+    client.generate = fixed
     if search := getattr(client, "beam_search", None):
 
         async def searched(
@@ -45,16 +45,16 @@ def fix_engine_outputs(client: EngineClient) -> None:
 
 
 def _ask_for_all(params: SamplingParams) -> int | None:
-    """Returns how many choices to keep, if not all. The engine forgets that when it copies."""
+    """Ask for all `best_of` outputs, and return `n` if it is fewer: the engine would lose it."""
     kept: int | None = params._real_n
     params.best_of = params._real_n = None
     if kept in (None, params.n):
         return None
-    params.logprobs = params.logprobs or 0  # Without this, the sampler scores no token.
+    params.logprobs = params.logprobs or 0  # With None, the sampler scores no token.
     return kept
 
 
-async def _mending(results: Results, kept: int | None) -> Results:
+async def _fix_results(results: Results, kept: int | None) -> Results:
     try:
         async for result in results:
             if kept is not None:

@@ -11,11 +11,11 @@ from fastapi.responses import JSONResponse
 from vllm.entrypoints.openai import protocol
 
 _TOO_LONG = re.compile("maximum context length|longer than the maximum model length")
-_READ, _SHOWN = 50, 3  # Of pydantic's problems, and of the fields that have them.
+_MAX_PROBLEMS, _MAX_FIELDS = 50, 3  # How many of pydantic's are read, and how many fields named.
 _NO_OBJECT = ("model_type", "model_attributes_type", "dict_type", "is_instance_of")
 
 
-class _Coded(protocol.ErrorResponse):
+class _ErrorWithCode(protocol.ErrorResponse):
     """vLLM's `code` is the status. OpenAI's clients read `error` first, where there is one."""
 
     error: dict[str, Optional[str]]
@@ -30,7 +30,7 @@ def with_code(response: protocol.ErrorResponse) -> protocol.ErrorResponse:
         "param": response.param,
         "code": "context_length_exceeded",
     }
-    return _Coded(**{**response.model_dump(), "error": error})
+    return _ErrorWithCode(**{**response.model_dump(), "error": error})
 
 
 def respond(
@@ -43,7 +43,7 @@ def respond(
 def in_plain_words(problems: Sequence[Mapping[str, Any]], body: Any) -> str:
     """pydantic has a problem for each member of a union, and quotes the input in each."""
     found: dict[str, list[Mapping[str, Any]]] = {}
-    for problem in problems[:_READ]:
+    for problem in problems[:_MAX_PROBLEMS]:
         found.setdefault(_field(problem, body), []).append(problem)
     # Of a union's members, the one that got furthest into the value is the one that was meant.
     innermost = [
@@ -51,7 +51,7 @@ def in_plain_words(problems: Sequence[Mapping[str, Any]], body: Any) -> str:
         for field in found
         if not any(other.startswith((f"{field}.", f"{field}[")) for other in found)
     ]
-    return " ".join(_sentence(field, found[field]) for field in innermost[:_SHOWN])
+    return " ".join(_sentence(field, found[field]) for field in innermost[:_MAX_FIELDS])
 
 
 def _field(problem: Mapping[str, Any], body: Any) -> str:
@@ -70,19 +70,19 @@ def _field(problem: Mapping[str, Any], body: Any) -> str:
 def _sentence(field: str, problems: list[Mapping[str, Any]]) -> str:
     subject = f"`{field}`" if field else "The body"
     for problem in problems:
-        if problem["type"] == "value_error":  # A check's own words.
+        if problem["type"] == "value_error":  # A validator's own message.
             reason: str = problem["msg"].removeprefix("Value error, ")
             return reason if not field or field in reason else f"{subject}: {reason}"
         if problem["type"] == "json_invalid":
             return f"The body is not JSON: {problem['ctx']['error']}."
         if problem["type"] == "missing":
             return f"{subject} is missing."
-    wishes = dict.fromkeys(map(_wish, problems))
-    return f"{subject} {' or '.join(wishes)}.".replace(" or should be ", " or ")
+    expected = dict.fromkeys(map(_expectation, problems))
+    return f"{subject} {' or '.join(expected)}.".replace(" or should be ", " or ")
 
 
-def _wish(problem: Mapping[str, Any]) -> str:
+def _expectation(problem: Mapping[str, Any]) -> str:
     if problem["type"] in _NO_OBJECT:
         return "should be an object"
-    _, should, wish = problem["msg"].partition("should ")
-    return should + wish if should else f"is refused: {problem['msg']}"
+    _, should, rest = problem["msg"].partition("should ")
+    return should + rest if should else f"is refused: {problem['msg']}"

@@ -65,7 +65,8 @@ class _ReasoningTracker:
 
     def __init__(self, wanted: ReasoningParams, engine: LLMEngine, group: SequenceGroup) -> None:
         params = group.sampling_params
-        self._wanted, self.has_stops = wanted, bool(params.stop)
+        self._thinking, self.has_stops = wanted.thinking, bool(params.stop)
+        self._tools = _ANY_TOOL if wanted.may_call else None
         self._tokenizer = engine.get_tokenizer(group.lora_request)
         self.closing, *more = self._tokenizer.encode(THINK_END, add_special_tokens=False)
         # An ordinary token in the request's stop_token_ids is the client's choice, and still stops.
@@ -79,9 +80,7 @@ class _ReasoningTracker:
 
     def start_of_answer(self, text: str) -> int | None:
         """None while the text is reasoning, or may yet open some."""
-        if not self._wanted.thinking and not THINK_START.startswith(
-            text.lstrip()[: len(THINK_START)]
-        ):
+        if not self._thinking and not THINK_START.startswith(text.lstrip()[: len(THINK_START)]):
             return 0
         end = text.find(THINK_END)
         return None if end < 0 else len(text) - len(text[end + len(THINK_END) :].lstrip("\n"))
@@ -91,9 +90,7 @@ class _ReasoningTracker:
         if token not in self._eos_ids:
             return False
         text = self._tokenizer.decode(list(sequence.get_output_token_ids()))
-        if THINK_END in text or not (
-            self._wanted.thinking or text.lstrip().startswith(THINK_START)
-        ):
+        if THINK_END in text or not (self._thinking or text.lstrip().startswith(THINK_START)):
             return False
-        found, _ = Parser(True, _ANY_TOOL if self._wanted.may_call else None).finish("stop", text)
+        found, _ = Parser(True, self._tools).finish("stop", text)
         return not found.calls

@@ -1,20 +1,13 @@
-"""Requests as today's clients send them."""
+"""0.6.3's request classes, extended to take what today's clients send."""
 
 # pydantic evaluates these annotations, so they are written as Python 3.9 can.
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any, Literal, Optional, TypeVar, Union
 
-from pydantic import (
-    BaseModel,
-    Field,
-    PrivateAttr,
-    ValidationError,
-    WrapValidator,
-    field_validator,
-    model_validator,
-)
+import pydantic
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 from vllm.entrypoints.openai import protocol
 
 from ..history import check_parts, checked_messages
@@ -28,7 +21,7 @@ _Request = TypeVar("_Request", bound=BaseModel)
 
 
 class _Function(protocol.FunctionDefinition):
-    strict: Optional[bool] = Field(default=None, exclude=True)  # No part of the prompt.
+    strict: Optional[bool] = Field(default=None, exclude=True)  # Kept out of the prompt.
 
 
 class _Tool(protocol.ChatCompletionToolsParam):
@@ -43,8 +36,8 @@ class NewFields(ThinkingFields):
     modalities: Optional[list[Literal["text"]]] = None
 
     @classmethod
-    def understood(cls, data: dict[str, Any]) -> "NewFields":
-        """Without the values that only the tree's own field of that name takes."""
+    def read_leniently(cls, data: dict[str, Any]) -> "NewFields":
+        """Read the fields, skipping values that only the tree's own field of that name takes."""
         try:
             return cls.model_validate(data)
         except ValidationError as error:
@@ -60,20 +53,20 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
     ] = "none"
     parallel_tool_calls: Optional[bool] = None
 
-    _new_fields: NewFields = PrivateAttr(default_factory=NewFields)
-    _allowed: Optional[frozenset[str]] = PrivateAttr(default=None)
-    _is_only_tokenized: bool = PrivateAttr(default=False)
-    # The vendor's handler passes the request from step to step, so this travels with it.
-    _context: Any = PrivateAttr(default=None)
+    _new_fields: NewFields = NewFields()
+    _allowed: Optional[frozenset[str]] = None
+    _is_only_tokenized: bool = False
+    # A ChatContext. The tree's handler passes only the request from step to step.
+    _context: Any = None
 
     @model_validator(mode="before")
     @classmethod
     def check_tool_usage(cls, data: Any) -> Any:
-        """The tree's check of this name may mend a request, but no longer refuses one."""
+        """Replaces the tree's validator, which may still repair a request but not refuse it."""
         with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
-            mended = protocol.ChatCompletionRequest.check_tool_usage(dict(data))
+            repaired = protocol.ChatCompletionRequest.check_tool_usage(dict(data))
             is_ours = data.get("tool_choice") in (None, "none", "auto")
-            data = {**mended, "tool_choice": data.get("tool_choice")} if is_ours else mended
+            data = {**repaired, "tool_choice": data.get("tool_choice")} if is_ours else repaired
         if not data.get("tools"):
             if data.get("tool_choice") not in (None, "none", "auto"):
                 raise ValueError("This `tool_choice` needs `tools`.")
@@ -91,29 +84,27 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         if isinstance(nested := given.get("thinking"), dict):
             for name in nested.keys() - ThinkingConfig.model_fields.keys():
                 ignore(name, nested[name])
-        new = NewFields.understood(given)
+        new = NewFields.read_leniently(given)
         try:
-            request = _validated(validate, given)
+            request = _validate_chat(validate, given)
         except ValueError:
             # The tree's own `thinking`, say, may know fewer of the ways to write it.
             shared = new.model_fields_set & protocol.ChatCompletionRequest.model_fields.keys()
             if not shared:
                 raise
-            request = _validated(validate, _without(given, shared))
+            request = _validate_chat(validate, _without(given, shared))
             request.max_completion_tokens = new.max_completion_tokens
         request._new_fields, request._allowed = new, allowed
-        if request.logprobs and request.top_logprobs is None:  # The vendor's code would give none.
+        if request.logprobs and request.top_logprobs is None:  # 0.6.3 would give no logprobs.
             request.top_logprobs = 0
-        # A tree that knows the newer name may have capped it, or moved it to the older already.
+        # A tree that knows max_completion_tokens may have capped it, or moved it to max_tokens.
         most = request.max_completion_tokens
         if most is not None and request.max_tokens == given.get("max_tokens"):
             request.max_tokens = most
+        # A kit's handler may build a new request for each choice of the one that it is serving.
         if (first := current_request.get()) and first.messages == request.messages:
-            request._new_fields, request._allowed, request._context = (
-                first._new_fields,
-                first._allowed,
-                first._context,
-            )
+            request._new_fields, request._allowed = first._new_fields, first._allowed
+            request._context = first._context
         if request.named_tool and not request.offered_tools():
             raise ValueError(f"`tool_choice` names {request.named_tool}, which is not in `tools`.")
         return request
@@ -129,7 +120,7 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         return None if isinstance(self.tool_choice, str) else self.tool_choice.function.name
 
     def offered_tools(self) -> list[dict[str, Any]]:
-        """Those that the answer may call."""
+        """The tools that the answer may call."""
         return [
             {"function": {**tool.function.model_dump(), "strict": tool.function.strict}}
             for tool in self.tools or ()
@@ -140,17 +131,16 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
         return self.named_tool in (None, name) and (self._allowed is None or name in self._allowed)
 
     def to_sampling_params(self, *args: Any, **options: Any) -> Any:
-        if self._context is None:  # A kit's own route has made it, and serves it by itself.
+        if self._context is None:  # A kit's own route made this request, and serves it.
             return super().to_sampling_params(*args, **options)
-        params = super(ChatRequest, self._context.request_for_vllm(self)).to_sampling_params(
-            *args, **options
-        )
+        plain = self._context.request_for_vllm(self)
+        params = super(ChatRequest, plain).to_sampling_params(*args, **options)
         self._context.constrain(params)
         return params
 
 
 class CompletionRequest(protocol.CompletionRequest):
-    _texts: list[str] = PrivateAttr(default_factory=list)  # Of its prompts, for an echo.
+    _texts: Sequence[str] = ()  # The prompts as text, for an echo.
 
     @model_validator(mode="wrap")
     @classmethod
@@ -161,17 +151,17 @@ class CompletionRequest(protocol.CompletionRequest):
         is_batch = isinstance(prompts, list) and prompts and not isinstance(prompts[0], int)
         if is_batch and len(data["prompt"]) > _MAX_PROMPTS:
             raise ValueError(f"`prompt` has more than the limit of {_MAX_PROMPTS} prompts.")
-        return _typed(validate, data)
+        return _validate_any_types(validate, data)
 
 
 def _by_kind(body: Any, _: Any) -> Any:
-    """A plain union would also report what the body lacks to be of the other kind."""
+    """Pick the request's class by its body. A plain union would report the errors of both."""
     is_chat = isinstance(body, dict) and "messages" in body
     return (ChatRequest if is_chat else protocol.TokenizeCompletionRequest).model_validate(body)
 
 
 TokenizeRequest = Annotated[
-    Union[protocol.TokenizeCompletionRequest, ChatRequest], WrapValidator(_by_kind)
+    Union[protocol.TokenizeCompletionRequest, ChatRequest], pydantic.WrapValidator(_by_kind)
 ]
 
 
@@ -186,8 +176,8 @@ def convert_request(kind: type[_Request], request: Any) -> _Request:
         raise ValueError(in_plain_words(error.errors(), fields)) from None
 
 
-def _typed(validate: Any, given: dict[str, Any]) -> Any:
-    """The tree's own checks read values before their types are known."""
+def _validate_any_types(validate: Any, given: dict[str, Any]) -> Any:
+    """Validate. The tree's validators read values before pydantic has checked their types."""
     try:
         return validate(dict(given))
     except (AttributeError, KeyError, TypeError) as error:
@@ -197,12 +187,12 @@ def _typed(validate: Any, given: dict[str, Any]) -> Any:
         raise ValueError(f"A field has the wrong type: {error}") from None
 
 
-def _validated(validate: Any, given: dict[str, Any]) -> Any:
-    """The tree's own checks may refuse `required`, or weaken it, so they never see it."""
-    is_required = given.get("tool_choice") == "required" and given.get("tools")
-    request = _typed(validate, {**given, "tool_choice": "auto"} if is_required else given)
-    if is_required:
-        request.tool_choice = "required"
+def _validate_chat(validate: Any, given: dict[str, Any]) -> Any:
+    """Validate. The tree's validators may refuse or weaken `required`, so they never see it."""
+    if given.get("tool_choice") != "required" or not given.get("tools"):
+        return _validate_any_types(validate, given)
+    request = _validate_any_types(validate, {**given, "tool_choice": "auto"})
+    request.tool_choice = "required"
     return request
 
 

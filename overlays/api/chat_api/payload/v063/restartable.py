@@ -1,6 +1,6 @@
 """Whether one of the tree's handlers may be left halfway, and called again.
 
-The vendor's own may. A kit's may count requests or hold a slot, and is then called only once.
+vLLM's own handlers may. A kit's might count requests or hold a slot, and is then called only once.
 """
 
 from __future__ import annotations
@@ -21,21 +21,21 @@ def is_restartable(handler: Callable[..., Any]) -> bool:
     except (OSError, TypeError, SyntaxError):
         return False
     nodes = list(ast.walk(function))
-    own = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-    own -= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    # One that leaves the tokenizing to another method may do anything in that one.
+    local = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    local -= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    # A handler that leaves tokenizing to another method may have side effects in that method.
     tokenizes = any(getattr(node, "attr", "").startswith("_tokenize_prompt") for node in nodes)
-    return tokenizes and not any(_leaves_a_trace(node, own) for node in nodes)
+    return tokenizes and not any(_has_side_effect(node, local) for node in nodes)
 
 
-def _leaves_a_trace(node: ast.AST, own: set[str]) -> bool:
-    """`own` are the handler's local variables."""
+def _has_side_effect(node: ast.AST, local: set[str]) -> bool:
+    """`local` are the handler's local variables."""
     if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
-        return _root(node) not in {*own, "raw_request"}
+        return _root(node) not in {*local, "raw_request"}
     if isinstance(node, ast.Expr):  # A call whose result is dropped is made for its effect.
         call = node.value.value if isinstance(node.value, ast.Await) else node.value
         if isinstance(call, ast.Call):
-            return _root(call.func) not in own and "log" not in ast.unparse(call.func)
+            return _root(call.func) not in local and "log" not in ast.unparse(call.func)
     is_cleaning_up = isinstance(node, ast.Try) and bool(node.finalbody)
     return is_cleaning_up or isinstance(node, (ast.With, ast.AsyncWith, ast.Global, ast.Nonlocal))
 

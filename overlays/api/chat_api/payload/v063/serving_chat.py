@@ -42,7 +42,7 @@ def chat_class(args: argparse.Namespace, base: Any) -> Callable[..., Any]:
     return functools.partial(LayeredServingChat, settings=read_settings(args))
 
 
-# The tree's own classes with room for our fields, since its routes may go on to read an answer.
+# The tree's response classes with room for our fields: a kit's route may read a response.
 
 
 class _Message(protocol.ChatMessage):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from itertools import accumulate
 from typing import Any, Callable
 
@@ -19,8 +19,6 @@ from . import thread_pool
 from .request import CompletionRequest, convert_request
 from .serving_engine import ServingBase
 from .validation import validate_request
-
-_Results = AsyncIterator[tuple[int, RequestOutput]]  # Each with the index of its prompt.
 
 
 def completion_class(args: argparse.Namespace) -> Callable[..., Any]:
@@ -60,7 +58,7 @@ class ServingCompletion(ServingBase, OpenAIServingCompletion):
         ended: set[tuple[int, int]] = set()
         completion_tokens = 0
 
-        async def counted(results: _Results) -> _Results:
+        async def counted(results: AsyncIterator[tuple[int, RequestOutput]]) -> AsyncIterator[Any]:
             nonlocal completion_tokens
             async for prompt, result in results:
                 if result.prompt_token_ids is not None:
@@ -83,7 +81,9 @@ class ServingCompletion(ServingBase, OpenAIServingCompletion):
             yield sse.dump(body)
 
 
-async def _ready_for_echo(results: _Results, texts: list[str]) -> _Results:
+async def _ready_for_echo(
+    results: AsyncIterator[tuple[int, RequestOutput]], texts: Sequence[str]
+) -> AsyncIterator[Any]:
     """0.6.3 echoes from a prompt's first result, and expects the prompt's text in it."""
     async for prompt, result in results:
         if any(one.token_ids or one.finish_reason for one in result.outputs):  # Past prefill.

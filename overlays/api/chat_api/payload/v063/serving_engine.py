@@ -6,13 +6,14 @@ import functools
 from collections.abc import AsyncIterator
 from typing import Any
 
+from transformers import PreTrainedTokenizerFast
 from vllm.entrypoints.openai import protocol
 from vllm.entrypoints.openai.serving_engine import OpenAIServing
 
 from ..keep_alive import open_stream
 from . import thread_pool
 from .errors import with_code
-from .tokenizer import guarded
+from .tokenizer import GuardedTokenizer
 
 _MAX_TOKENIZED = 2**20  # Tokens in a text that needn't fit max_model_len.
 
@@ -42,6 +43,8 @@ class ServingBase(OpenAIServing):
         return thread_pool.step("tokenize", lambda: list(prompts))
 
     def _guarded(self, request: Any, tokenizer: Any) -> Any:
+        if not isinstance(tokenizer, PreTrainedTokenizerFast):
+            return tokenizer
         is_counted = isinstance(
             request, (protocol.TokenizeCompletionRequest, protocol.DetokenizeRequest)
         )
@@ -50,4 +53,4 @@ class ServingBase(OpenAIServing):
             most = max(most, _MAX_TOKENIZED)
             wording = f"The text has more than {most}, which is the limit for tokenizing."
         refusal = f"This model's maximum context length is {self.max_model_len} tokens. {wording}"
-        return guarded(tokenizer, most, refusal)
+        return GuardedTokenizer(tokenizer, most, refusal)

@@ -4,19 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from transformers import PreTrainedTokenizerFast
-
-_LONG, _PIECE = 2**20, 2**16  # Tokenizing takes over a hundred bytes for each of a text's.
-_CUT = 32  # More tokens than a cut between two pieces adds.
+_LONG, _PIECE = 2**20, 2**16  # Tokenizing takes over 100 bytes of memory for each byte of text.
+_CUT = 32  # Cutting a text between two pieces adds fewer tokens than this.
 
 
-def guarded(tokenizer: Any, most: int, refusal: str) -> Any:
+class GuardedTokenizer:
     """A long text that surely has more than `most` tokens raises ValueError(refusal)."""
-    is_fast = isinstance(tokenizer, PreTrainedTokenizerFast)
-    return _Guarded(tokenizer, most, refusal) if is_fast else tokenizer
 
-
-class _Guarded:
     def __init__(self, tokenizer: Any, most: int, refusal: str) -> None:
         self._tokenizer, self._most, self._refusal = tokenizer, most, refusal
 
@@ -33,7 +27,7 @@ class _Guarded:
             self._count_in_pieces(text)
         if not truncation:
             return self._tokenizer(text, **options)
-        # Its own truncation is a setting, which can't be changed while another thread encodes.
+        # A fast tokenizer's truncation is a setting, which can't change while a thread encodes.
         encoded = self._tokenizer(text, return_special_tokens_mask=True, **options)
         own = [place for place, is_added in enumerate(encoded.special_tokens_mask) if not is_added]
         if self._tokenizer.truncation_side == "right":

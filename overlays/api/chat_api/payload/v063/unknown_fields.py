@@ -11,11 +11,11 @@ from vllm.logger import init_logger
 
 logger = init_logger(__name__)
 
-_MAX_NOTED, _MAX_NAME = 256, 64
-_MAX_ITEMS, _MAX_TOKENS = 2**16, 2**21  # In a request's arrays, which are checked on the loop.
+_MAX_LOGGED, _MAX_NAME = 256, 64
+_MAX_ITEMS, _MAX_TOKENS = 2**16, 2**21  # In an array, as validation blocks the event loop.
 
 _A_FORMAT = "Use `response_format` of type json_schema, or a guided_* field."
-# Whoever sends one of these expects another kind of answer than they would get without it.
+# Ignoring one of these fields would give the client another kind of answer than it asked for.
 _REFUSED = {
     **dict.fromkeys(("functions", "function_call"), "Use `tools` and `tool_choice`."),
     **dict.fromkeys(("structured_outputs", "structural_tag", "grammar", "regex"), _A_FORMAT),
@@ -29,11 +29,11 @@ _REFUSED = {
     "web_search_options": "This server can't search the web.",
 }
 
-_noted: set[str] = set()
+_logged: set[str] = set()
 
 
 def allow_unknown_fields(base: Any) -> Any:
-    """For the base of the tree's protocol. A subclass's own checks see the fields before this."""
+    """Decorates OpenAIBaseModel. A subclass's validators see the fields before they are dropped."""
 
     class Lenient(base):
         __module__, __qualname__, __doc__ = base.__module__, base.__qualname__, base.__doc__
@@ -58,16 +58,16 @@ def allow_unknown_fields(base: Any) -> Any:
 
 
 def ignore(name: str, value: Any) -> None:
-    """Raises ValueError if that would change what the answer means."""
+    """Log an unknown field once, or raise ValueError if ignoring it would change the answer."""
     if value is None:
         return
-    is_idle = value in (False, "", [], "none") or (value == {} and name != "web_search_options")
-    if name in _REFUSED and not is_idle:
+    is_unset = value in (False, "", [], "none") or (value == {} and name != "web_search_options")
+    if name in _REFUSED and not is_unset:
         raise ValueError(f"`{name}` is not supported. {_REFUSED[name]}")
     name = name[:_MAX_NAME]
-    if name not in _noted and len(_noted) < _MAX_NOTED:
-        _noted.add(name)
-        last = " No more unknown fields will be logged." if len(_noted) == _MAX_NOTED else ""
+    if name not in _logged and len(_logged) < _MAX_LOGGED:
+        _logged.add(name)
+        last = " No more unknown fields will be logged." if len(_logged) == _MAX_LOGGED else ""
         logger.warning("Requests have the unknown field %r, which is ignored.%s", name, last)
 
 
@@ -82,7 +82,7 @@ def _checked_request(model: Any, data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_length(name: str, items: Collection[Any]) -> None:
-    """pydantic would write an error for each item that is wrong."""
+    """Refuse a huge array early, since pydantic would write an error for each wrong item."""
     if len(items) > _MAX_ITEMS:
         most = _MAX_TOKENS if set(map(type, items)) == {int} else _MAX_ITEMS
         if len(items) > most:

@@ -1,1 +1,1 @@
-"""For every later release: one decorator each on its start-up, its request and its handler."""
+"""For vLLM 0.6.4 and later: one decorator each on its start-up, its request and its handler."""

@@ -34,9 +34,8 @@ class ChatContext:
         self._tools = [tool.model_dump() for tool in request.tools or ()] if is_auto else []
         self._vllm_parses_calls = request.tools and not (settings.parses_calls and is_optional)
         # Before 0.9, a grammar holds from the first token, and leaves no room for reasoning.
-        may_think = settings.grammar_waits_for_reasoning or (
-            is_optional and not _is_guided(request)
-        )
+        is_unguided = is_optional and not _is_guided(request)
+        may_think = is_unguided or settings.grammar_waits_for_reasoning
         self._parses_reasoning = settings.parses_reasoning and may_think
         self._vllm_splits_reasoning = self._parses_reasoning and not is_optional
         self._thinking: bool | None = None

@@ -27,8 +27,8 @@ async def response_per_choice(generate: Generate, results: AsyncIterator[Any], c
     answers = []
     for index in range(count):
         queue: asyncio.Queue[Any] = asyncio.Queue()
-        for item in (last, None):
-            queue.put_nowait(item)
+        queue.put_nowait(last)
+        queue.put_nowait(None)
         answers.append(await generate(_results_of(index, queue)))
         if not hasattr(answers[-1], "choices"):
             return answers[-1]

@@ -12,13 +12,13 @@ from .. import history, sse
 from ..events import wants_events
 from ..keep_alive import kept_alive
 from ..openai_chat import render_response, render_stream
-from ..settings import DISABLED, read_settings
+from ..settings import Settings, read_settings
 from . import anthropic
 from .abort import abort_on_exit
 from .context import ChatContext
 
 _Function = Callable[..., Any]
-_settings = DISABLED  # Until a server starts. A batch runner never does.
+_settings = Settings()  # Until a server starts. vLLM's batch runner never starts one.
 
 
 def read_server_args(init_app_state: _Function) -> _Function:
@@ -66,7 +66,7 @@ def _rendering_stream(generate: _Function) -> _Function:
         if not context.reads_response:
             return (sse.dump(line) async for line in lines) if context.is_per_choice else lines
         chunks = context.reader.read_stream(lines)
-        if anthropic.is_messages_handler(self):  # Its converter takes a keep-alive for a fault.
+        if anthropic.is_messages_handler(self):  # A keep-alive would end its stream.
             return abort_on_exit(results, render_stream(anthropic.one_event_each(chunks)))
         chunks = kept_alive(chunks, as_events=True)
         return abort_on_exit(results, chunks if wants_events() else render_stream(chunks))

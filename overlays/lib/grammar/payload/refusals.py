@@ -1,10 +1,16 @@
-"""The limit on the work that a client can ask for."""
+"""How a request is refused, and the limit on the work that a client can ask for."""
 
 from __future__ import annotations
 
-from .errors import refusal
-
 MAX_UNITS = 400_000
+
+
+class Unsupported(ValueError):
+    """The request can't be enforced. The message is for the client."""
+
+
+def refusal(keyword: str, pointer: str, why: str) -> Unsupported:
+    return Unsupported(f"`{keyword}` at {pointer}: {why}")
 
 
 class Budget:
