@@ -71,6 +71,20 @@ def test_samples_have_the_models_own_distribution(start):
     assert sum(scores) < len(scores) + 4 * (2 * len(scores)) ** 0.5
 
 
+def test_the_engines_statistics_count_each_accepted_draft(start):
+    trial = start("dense", **speculating(3))
+    trial.engine.evaluate("""
+get_stats, engine.counts = engine._get_stats, []
+def watched(*args, **options):
+    stats = get_stats(*args, **options)
+    engine.counts.append(stats.num_generation_tokens_iter)
+    return stats
+engine._get_stats = watched
+""")
+    assert any(trial.run({"prompt": PROMPT, "max_tokens": 30})["rounds"])
+    assert trial.engine.evaluate("result = sum(engine.counts)") == 30
+
+
 def test_a_request_with_a_logits_processor_runs_beside_drafted_ones(start):
     trial = start("dense", **speculating(2))
     trial.engine.evaluate("""

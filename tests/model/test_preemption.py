@@ -12,6 +12,7 @@ engine.step()
 blocks = scheduler.block_manager
 result = [
     runner.layout.max_num_seqs - len(scheduler._free_slots),
+    len(scheduler._requests) + len(scheduler._num_new_tokens),
     blocks.num_total_gpu_blocks - blocks.get_num_free_gpu_blocks(),
     blocks.num_total_cpu_blocks - blocks.get_num_free_cpu_blocks(),
 ]
@@ -36,7 +37,7 @@ def test_a_request_can_be_dropped_while_it_is_swapped_out(start):
         {"prompt": prompt(270, "first"), "max_tokens": 90},
         {"prompt": prompt(280, "second"), "max_tokens": 80, "abort": 70, **TWO},
     )["swapped"]
-    assert trial.engine.evaluate(HELD) == [0, 0, 0]
+    assert trial.engine.evaluate(HELD) == [0, 0, 0, 0]
 
 
 def test_a_request_that_can_never_return_is_freed(start):
@@ -44,7 +45,7 @@ def test_a_request_that_can_never_return_is_freed(start):
     choices = {"prompt": prompt(130, 1), "max_tokens": 40, **TWO, "n": 3}
     seen = engine.run([{"prompt": prompt(100, 0), "max_tokens": 60}, choices])
     assert len(seen["answers"][1]["choices"][0]["tokens"]) < 40
-    assert engine.evaluate(HELD) == [0, 0, 0]
+    assert engine.evaluate(HELD) == [0, 0, 0, 0]
 
 
 @pytest.mark.parametrize("drafts", [0, 2])
@@ -56,7 +57,7 @@ def test_without_swap_space_one_request_fails_and_the_other_is_answered(start, d
     for choice in answered["choices"]:
         assert len(choice["tokens"]) == 60
         trial.check(requests[0], choice)
-    assert trial.engine.evaluate(HELD) == [0, 0, 0]
+    assert trial.engine.evaluate(HELD) == [0, 0, 0, 0]
 
 
 def test_a_seed_gives_one_answer(start):
@@ -123,4 +124,4 @@ def test_a_random_crowd(start, seed):
         requests.append(request)
     seen = trial.run(*requests)
     assert seen["swapped"] or seen["recomputed"]
-    assert trial.engine.evaluate(HELD) == [0, 0, 0]
+    assert trial.engine.evaluate(HELD) == [0, 0, 0, 0]
