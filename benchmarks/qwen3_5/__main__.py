@@ -56,7 +56,7 @@ def main(
 
 
 def run_together(*programs: tuple[list[str | Path], dict[str, str] | None]) -> None:
-    """Each waits for the other, so one that fails must end both."""
+    """The programs wait for each other, so one that fails must end both."""
     processes = [subprocess.Popen(command, env=environment) for command, environment in programs]
     try:
         while None in (statuses := [process.poll() for process in processes]) and not any(statuses):

@@ -87,7 +87,7 @@ def long_logits(model: Any) -> Any:
 
 def main() -> None:
     torch.set_grad_enabled(False)
-    torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each length, at each token.
+    torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN would plan anew at each token.
     model = checkpoints.build(sys.argv[4])
     tasks = Tasks(model)
     ways = {task: tasks.best_way(task) for task in TASKS}

@@ -34,7 +34,7 @@ def tokens(count: int, seed: object) -> list[int]:
 
 
 def seconds(action: Callable[[], Any]) -> float:
-    """The action must wait for its own result."""
+    """Time an action, which must itself wait for the GPU."""
     start = time.perf_counter()
     action()
     return time.perf_counter() - start

@@ -39,7 +39,7 @@ FLAGS = {
         "auto or safetensors", lambda it: it in ("auto", "safetensors"), refused="this {name}"
     ),
 }
-# These have a value, on or off, even where a launch doesn't name them.
+# Settings that are on or off even where a launch doesn't name them.
 SWITCHES = {
     "--use-v2-block-manager": Rule("it on", bool, "Pass the flag.", "the old block manager"),
     "VLLM_USE_RAY_SPMD_WORKER": Rule("it unset", hint="Unset it."),
@@ -55,7 +55,7 @@ CONFIG = {
         "{name}, which must be full_attention, with or without linear_attention",
     ),
 }
-# Besides its heads, each rank takes an equal shard of these.
+# Besides its heads, each rank takes an equal shard of these widths.
 SHARDED_WIDTHS = ("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size")
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 from vllm._overlays.qwen3_5_model import serves
 
 if TYPE_CHECKING:
+    from vllm._overlays.qwen3_5_model.model.qwen3_5 import Drafter
+    from vllm._overlays.qwen3_5_model.model.weights import Weights
     from vllm.config import EngineConfig
     from vllm.engine.llm_engine import LLMEngine
 
@@ -28,7 +30,7 @@ class MTPConfig(NamedTuple):
         config.model_config.mtp_config = self
         config.scheduler_config.num_lookahead_slots = self.num_speculative_tokens
 
-    def find_head(self, weights: Any, open_checkpoint: Callable[[str], Any]) -> Any:
+    def find_head(self, weights: Weights, open_checkpoint: Callable[[str], Weights]) -> Weights:
         weights = open_checkpoint(self.model) if self.model else weights
         if not any(name.startswith("mtp.") for name in weights.files):
             raise ValueError(
@@ -37,7 +39,7 @@ class MTPConfig(NamedTuple):
             )
         return weights / "mtp"
 
-    def drafter(self, config: Any, weights: Any, embedding: Any) -> Any:
+    def drafter(self, config: Any, weights: Weights, embedding: Any) -> Drafter:
         from .head import MTPHead
 
         return MTPHead(config, weights, embedding, self.num_speculative_tokens)

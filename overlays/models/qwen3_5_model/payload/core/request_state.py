@@ -22,11 +22,11 @@ class RequestState:
     def __init__(self, slots: list[int], blocks: BlockView, cache: PrefixStateCache) -> None:
         self.slots = slots  # The first slot of each of the request's sequences.
         self._blocks, self._cache = blocks, cache
-        self.num_computed_tokens = 0  # Of the prefill.
+        self.num_computed_tokens = 0  # How far the prefill has come.
         self._src_slot = ZERO_SLOT
         self._save_at: set[int] = set()
         self._decoding: dict[int, tuple[int, int]] = {}  # By sequence: its slot and last position.
-        self._latest_save: dict[int, Hashable] = {}  # By sequence.
+        self._latest_save: dict[int, Hashable] = {}  # By sequence: its newest saved state's key.
         # What the current step writes, which must be taken back if the step fails.
         self.written_states: list[Hashable] = []
         self.written_blocks: list[int] = []

@@ -21,7 +21,7 @@ from .ops import aligned, concat, future_mask, upload
 logger = init_logger(__name__)
 
 _MAX_SCORES = 1 << 27
-_TILE = 512  # Of a prompt's tokens. Fewer would waste less on masked scores, but launch more.
+_TILE = 512  # Queries at a time. Fewer would waste less on masked scores, but launch more.
 _MAX_GATHERED = 1 << 17  # Tokens that decodes read together, padding included.
 _TRIAL_BLOCKS, _TRIAL_TOLERANCE = 40, 0.02
 

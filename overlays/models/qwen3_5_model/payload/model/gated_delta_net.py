@@ -42,7 +42,7 @@ class GatedDeltaNet:
         self._heads = len(a)
         self._conv = exact(by_channel("conv1d.weight", 1, config.linear_conv_kernel_dim)[:, 0])
         # g is -A softplus(a + bias) = A logsigmoid(-a - bias), and log beta is logsigmoid(b).
-        # So the same few launches give qk.
+        # The same few launches therefore give g and log beta.
         self._bias = exact(-weights.rows("dt_bias", heads), torch.zeros(len(b)))
         self._rate = exact(weights.rows("A_log", heads), torch.zeros(len(b))).exp()
         # The norm's weight is made part of the matrix that follows it.

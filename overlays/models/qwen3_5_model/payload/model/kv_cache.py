@@ -67,12 +67,12 @@ class KVCache:
         if ops.blocks_to_zero:
             self._gpu[:, :, ops.blocks_to_zero] = 0
         _swap(self._cpu, self._gpu, ops.blocks_to_swap_in)
-        for source, destination in ops.blocks_to_copy:  # One may be the source of the next.
+        for source, destination in ops.blocks_to_copy:  # A copy may be the next one's source.
             self._gpu[:, :, destination] = self._gpu[:, :, source]
 
 
 def _swap(source: Tensor, destination: Tensor, pairs: list[tuple[int, int]]) -> None:
     if pairs:
         taken, given = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        for layer in range(len(source)):  # So that no copy of a whole sequence is ever held.
+        for layer in range(len(source)):  # By layer, so as never to copy a whole sequence.
             destination[layer][:, given] = source[layer][:, taken].to(destination.device)

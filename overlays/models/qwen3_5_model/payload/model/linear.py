@@ -22,7 +22,7 @@ class Linear:
         return Linear(self._weight[index], transposed=self._transposed)
 
     def gather(self, experts: Tensor, tokens: int) -> Linear:
-        """For each token, its equal share of `experts`, copied out and joined into one.
+        """Copy out the experts that each token chose, and join them into one weight a token.
 
         The experts' outputs then lie side by side. If `transposed`, their inputs do instead.
         """

@@ -57,7 +57,7 @@ def _checked(fields: Any, vocabulary: int, window: int) -> dict[str, Any]:
 
 
 class Trace:
-    """Each line is written whole and at once, so a later run can go on after the last."""
+    """The output file. Lines are written whole, so that a later run can go on after the last."""
 
     def __init__(self, path: Path, drafter: dict[str, Any]) -> None:
         self._path, self._drafter = path, drafter
