@@ -73,6 +73,12 @@ def of(*kinds):
         (of("object"), "__import__('os').getcwd()", "\"__import__('os').getcwd()\""),
         ({"enum": [1, 2]}, "2", "2"),
         ({"enum": ["1", "2"]}, "2", '"2"'),
+        (of("integer", "number"), "3.5", "3.5"),
+        ({"minimum": 0}, "2", "2"),
+        ({"required": ["a"]}, '{"a": 1}', '{"a": 1}'),
+        ({"required": True}, "{}", '"{}"'),
+        ({"anyOf": [{"type": "integer"}, {"items": {}}]}, "[1]", "[1]"),
+        ({"anyOf": [{"type": "integer"}], "items": {}}, "[1]", '"[1]"'),
         ({"const": True}, "True", "true"),
         ({"oneOf": [{"type": "boolean"}, {"type": "string"}]}, "true", "true"),
         ({"allOf": [{"type": "integer"}]}, "2", "2"),
@@ -160,6 +166,10 @@ def test_text_around_calls():
     assert arguments(result) == [{}, {}, {}]
 
 
+def test_spaces_before_the_first_call_are_not_content():
+    assert every_way(f"  {call()}")["content"] == ""
+
+
 def test_text_inside_a_call_is_content():
     result = every_way("<function=f>\nstray\n<parameter=n>\n1\n</parameter>\n</function>")
     assert (result["content"], arguments(result)) == ("stray", [{"n": 1}])
@@ -172,6 +182,9 @@ def test_text_inside_a_call_is_content():
         ("r <think> s</think>c</think>", True, "r <think> s", "c</think>"),
         ("<thin", True, "<thin", ""),
         ("r</thi", True, "r</thi", ""),
+        ("<thin", None, "", "<thin"),
+        ("r <tool_</think>c", True, "r <tool_", "c"),
+        ("r \n", True, "r \n", ""),
         ("<think>r</think>c", False, "", "<think>r</think>c"),
         ("<think>\nr\n</think>\n\nc", None, "r", "c"),
         ("\n<thing> c</think>", None, "", "\n<thing> c</think>"),
