@@ -109,14 +109,14 @@ def compare(home: Path, registry: str) -> None:
     again, cached = map(min, zip(*known, strict=True))
     layer = making.manifest_of(f"docker://{registry}/ours-0:1")["layers"][-1]["size"]
     print(f"fresh: {first:.1f} s (least of {FRESH_RUNS}), with {cpu:.1f} s of CPU")
-    print(f"  Docker's pull, build and push: {pulled:.1f} s = {pulled / first:.1f} x (target 6)")
+    print(f"  Docker's pull, build and push: {pulled:.1f} s = {pulled / first:.1f} x")
     print(f"  inflating once: {floor:.1f} s, with {floor_cpu:.1f} s of CPU")
-    print(f"  ours over that: {first / floor:.2f} (target 1.5)")
-    print(f"known: {again:.2f} s = {again / cached:.2f} x Docker's {cached:.2f} s (target 1)")
+    print(f"  ours over that: {first / floor:.2f}")
+    print(f"known: {again:.2f} s = {again / cached:.2f} x Docker's {cached:.2f} s")
     print(f"  of which starting Python and its libraries: {start:.2f} s")
-    print(f"memory {max(cost.memory for cost in fresh) / 1e6:.0f} MB (target 300)")
-    print(f"disk {max(cost.disk for cost in fresh) / 1e6:.0f} MB (target 100)")
-    print(f"layer {layer / 1e6:.2f} MB (target 1)")
+    print(f"memory {max(cost.memory for cost in fresh) / 1e6:.0f} MB")
+    print(f"disk {max(cost.disk for cost in fresh) / 1e6:.0f} MB")
+    print(f"layer {layer / 1e6:.2f} MB")
 
 
 def main() -> None:

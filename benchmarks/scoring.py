@@ -46,7 +46,7 @@ def main() -> None:
             floor, score = (statistics.median(r[n].seconds for r in rounds) for n in range(2))
             print(
                 f"1M positions, {length} a sequence: {score:.2f} s = {score / floor:.2f} x reading"
-                f" (target 3), {rounds[0][1].memory / 2**20:.0f} MB"
+                f", {rounds[0][1].memory / 2**20:.0f} MB"
             )
         write_trace(trace, 10_000_000, 200)
         size, memory = trace.stat().st_size / 2**20, measure(scoring).memory / 2**20

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from patcher.traps.causes import Cause, any_launch
 from patcher.tree.installation import Installation
 
+Detector = Callable[[Installation, str], object]  # Given a tree and a file: is the fault there?
+
 
 @dataclass(frozen=True, kw_only=True)
 class Trap:
@@ -13,7 +15,7 @@ class Trap:
 
     file: str  # Where the fault is, by its path within vllm/.
     effect: str  # What the fault does to a user.
-    detect: Callable[[Installation, str], object]  # Given the tree and `file`: is the fault there?
+    detect: Detector
     cause: Cause = any_launch  # What in a launch leads to the fault.
     certain: bool = False  # Ordinary requests then fail, so the launch checks fail and don't warn.
     workaround: str = ""  # How a launch can avoid the fault without the mend.
@@ -26,3 +28,10 @@ class Trap:
                 raise TypeError(f"{field} must be text")
         if not (callable(self.detect) and callable(self.cause)):
             raise TypeError("detect and cause must be functions")
+
+
+def has_code(code: str, *, within: str = "", unless: str = "") -> Detector:
+    """For `detect`: the file has code that matches this anchor, and none that matches `unless`."""
+    return lambda vllm, file: (
+        vllm.holds(file, code, within) and not (unless and vllm.holds(file, unless, within))
+    )

@@ -9,10 +9,10 @@ from patcher.targets import GENERIC, load_target
 from tests.support import REPOSITORY, write
 
 TRAP = """\
-from patcher.traps import Trap
+from patcher.traps import Trap, has_code
 TRAP = Trap(file="server.py", effect="it hangs", in_any_release=True, {})
 """
-DETECT = "detect=lambda vllm, file: vllm.holds(file, 'return \"vendor\"')"
+DETECT = "detect=has_code('return \"vendor\"', within='serve')"
 
 
 def declare(toy, fields=DETECT, folder="greeting"):
@@ -37,7 +37,7 @@ def test_a_trap_is_detected_and_then_mended_by_its_folder(toy):
 
 
 def test_the_mend_is_needless_where_the_trap_is_absent(toy):
-    declare(toy, "detect=lambda vllm, file: False")
+    declare(toy, "detect=has_code('import os', unless='def serve(): ...')")
     assert "the tree doesn't have this fault" in toy.run("apply", toy.greeting, toy.model).stdout
     assert "greet" not in (toy.vllm / "server.py").read_text()
 

@@ -1,8 +1,4 @@
-from patcher.traps import Installation, Launch, Trap
-
-
-def prefill_through_ixformer(vllm: Installation, file: str) -> bool:
-    return vllm.holds(file, "from ixformer.contrib.xformers import ops as xops")
+from patcher.traps import Launch, Trap, has_code
 
 
 def large_heads(launch: Launch) -> str | None:
@@ -14,7 +10,7 @@ def large_heads(launch: Launch) -> str | None:
 TRAP = Trap(
     file="attention/backends/xformers.py",
     effect="prefill attention is reported to fail above head size 128",
-    detect=prefill_through_ixformer,
+    detect=has_code("from ixformer.contrib.xformers import ops as xops"),
     cause=large_heads,
     workaround="use a model class that brings its own kernels",
     avoided_by_our_model=True,

@@ -1,15 +1,11 @@
-from patcher.traps import Installation, Trap
-
-
-def choices_unchecked(vllm: Installation, file: str) -> bool:
-    within = "LLMEngine._create_sequence_group_with_sampling"
-    return vllm.holds(file, "SequenceGroup(...)", within) and not vllm.holds(
-        file, "(...).max_num_seqs", within
-    )
-
+from patcher.traps import Trap, has_code
 
 TRAP = Trap(
     file="engine/llm_engine.py",
     effect="n above --max-num-seqs blocks every later request",
-    detect=choices_unchecked,
+    detect=has_code(
+        "SequenceGroup(...)",
+        within="LLMEngine._create_sequence_group_with_sampling",
+        unless="(...).max_num_seqs",
+    ),
 )

@@ -1,7 +1,7 @@
-from patcher.traps import Trap
+from patcher.traps import Trap, has_code
 
 TRAP = Trap(
     file="model_executor/layers/sampler.py",
     effect="a seed gives another answer beside other seeded requests, or after a preemption",
-    detect=lambda vllm, file: vllm.holds(file, "(...).generator", "_multinomial"),
+    detect=has_code("(...).generator", within="_multinomial"),
 )
