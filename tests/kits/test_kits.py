@@ -91,7 +91,7 @@ def test_the_report_says_who_is_in_charge(ours):
 def test_a_refusal_names_both_sides_and_a_step_that_works(ours):
     replace_in(ours / HANDLER, "self.chat_template", "self.template")
     message = refused(ours, "apply")
-    both_sides = r"early/\w+.py:\d+ reads `chat_template`, which KitChat at \S+kit_chat.py:\d+"
+    both_sides = r"v063/\w+.py:\d+ reads `chat_template`, which KitChat at \S+kit_chat.py:\d+"
     assert re.search(both_sides, message)
     [step] = re.findall(r"add `(.*)`", message)
     assert step == "--without chat-api"
