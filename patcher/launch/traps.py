@@ -52,7 +52,7 @@ def _remedy(context: LaunchContext, trap: KnownTrap) -> str:
         option = f" --with {abilities.OUR_MODEL}" if has_rival else ""
         patching = f"run `patcher apply{option}` for our model, which avoids it"
     text = ", or ".join(filter(None, (patching, trap.declared.workaround)))
-    return text and f"{text[0].upper()}{text[1:]}."
+    return f"{text[0].upper()}{text[1:]}." if text else "Apply an overlay that mends it."
 
 
 def _intact_overlays(vllm: Installation) -> list[OverlayRecord]:

@@ -66,9 +66,14 @@ class Resolution:
         traps = self.selection.catalog.mended_by(name)
         mends = tuple(trap.name for trap in traps if trap.is_present(self.installation))
         if traps and not mends:
-            if any(trap.concerns(self.installation) for trap in traps):
+            files = [
+                it.file_in(self.installation) for it in traps if it.concerns(self.installation)
+            ]
+            if any(map(self.installation.has, files)):
                 raise Needless("the tree doesn't have this fault")
-            raise Needless("for the engine of 0.6.3 only")
+            raise Needless(
+                f"the tree has no {files[0]}" if files else "for the engine of 0.6.3 only"
+            )
         rival = self._for_tree(name, "yields_to", overlay.yields_to or "")
         self._yielded.discard(name)
         if rival and not self._is_asked_for(name, *dependants):

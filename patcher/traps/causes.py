@@ -1,5 +1,6 @@
 """What in a launch leads to a trap. A cause returns the flag to blame, or None."""
 
+import re
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -63,6 +64,8 @@ def qwen3_5(launch: Launch) -> str | None:
 
 def given(name: str) -> Cause:
     """A --flag or a VARIABLE, whatever its value."""
+    if not re.fullmatch(r"--[a-z0-9-]+|[A-Z][A-Z0-9_]*", name):
+        raise ValueError(f"expected a name such as --api-key or VLLM_API_KEY, found {name!r}")
     return lambda launch: name if launch.is_set(name) else None
 
 

@@ -1,13 +1,9 @@
 """The traps that patcher and its extensions declare, each loaded from its trap.py."""
 
-import contextlib
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from patcher import extensions
-from patcher.errors import PatcherError
-from patcher.pyfiles import declared_in, fault_in
+from patcher.pyfiles import declared_in, running
 from patcher.traps.causes import Launch
 from patcher.traps.trap import Trap
 from patcher.tree import layout
@@ -30,22 +26,17 @@ class KnownTrap:
 
     def is_present(self, vllm: Installation) -> bool:
         file = self.file_in(vllm)
-        with self._running():
-            return self.concerns(vllm) and vllm.has(file) and bool(self.declared.detect(vllm, file))
+        if not (self.concerns(vllm) and vllm.has(file)):
+            return False
+        with running(self.path, Unknowable):
+            return bool(self.declared.detect(vllm, file))
 
     def cause_in(self, launch: Launch) -> str | None:
-        with self._running():
-            return self.declared.cause(launch)
-
-    @contextlib.contextmanager
-    def _running(self) -> Iterator[None]:
-        try:
-            with contextlib.redirect_stdout(sys.stderr):  # Stdout may be for JSON.
-                yield
-        except (PatcherError, Unknowable, OSError, UnicodeError):
-            raise
-        except (Exception, SystemExit) as error:
-            raise fault_in(self.path, error) from None
+        with running(self.path, Unknowable):
+            cause = self.declared.cause(launch)
+            if cause and not isinstance(cause, str):
+                raise TypeError(f"cause must return a flag's name or None, not {cause!r}")
+        return cause
 
 
 def known_traps() -> dict[str, KnownTrap]:

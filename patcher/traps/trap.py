@@ -1,8 +1,10 @@
 """What a trap.py declares."""
 
+import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
+from patcher.syntax.patterns import Pattern
 from patcher.traps.causes import Cause, any_launch
 from patcher.tree.installation import Installation
 
@@ -23,15 +25,25 @@ class Trap:
     avoided_by_our_model: bool = False
 
     def __post_init__(self) -> None:
-        for field in ("file", "effect", "workaround"):
-            if not isinstance(getattr(self, field), str):
-                raise TypeError(f"{field} must be text")
-        if not (callable(self.detect) and callable(self.cause)):
-            raise TypeError("detect and cause must be functions")
+        for field in fields(self):
+            if field.type in (str, bool) and type(getattr(self, field.name)) is not field.type:
+                raise TypeError(f"{field.name} must be a {field.type.__name__}")
+        if self.file.startswith(("/", "vllm/")):
+            raise ValueError("file must be a path within vllm/, such as core/scheduler.py")
+        try:
+            inspect.signature(self.detect).bind("vllm", "file")
+            inspect.signature(self.cause).bind("launch")
+        except TypeError:
+            raise TypeError("detect must take (vllm, file), and cause (launch)") from None
 
 
 def has_code(code: str, *, within: str = "", unless: str = "") -> Detector:
     """For `detect`: the file has code that matches this anchor, and none that matches `unless`."""
+    for anchor in filter(None, (code, unless)):
+        try:
+            _ = Pattern(anchor).node
+        except SyntaxError as error:
+            raise ValueError(f"the anchor {anchor!r} is not Python: {error.msg}") from None
     return lambda vllm, file: (
         vllm.holds(file, code, within) and not (unless and vllm.holds(file, unless, within))
     )

@@ -6,10 +6,10 @@ import pytest
 
 from patcher import extensions
 from patcher.targets import GENERIC, load_target
-from tests.support import REPOSITORY, write
+from tests.support import REPOSITORY, replace_in, write
 
 TRAP = """\
-from patcher.traps import Trap, has_code
+from patcher.traps import Trap, causes, has_code
 TRAP = Trap(file="server.py", effect="it hangs", in_any_release=True, {})
 """
 DETECT = "detect=has_code('return \"vendor\"', within='serve')"
@@ -61,14 +61,27 @@ def test_a_declaration_imports_its_neighbours(toy):
     ("fields", "message"),
     [
         ("", "trap.py:2: TypeError"),
-        ("detect='return'", "must be functions"),
-        (f"{DETECT}, workaround=['a']", "workaround must be text"),
+        ("detect='return'", "detect must take (vllm, file)"),
+        (f"{DETECT}, workaround=['a']", "workaround must be a str"),
+        (f"{DETECT}, certain='no'", "certain must be a bool"),
+        ("detect=has_code", "detect must take (vllm, file)"),
+        ("detect=has_code('if x')", "trap.py:2: ValueError: the anchor 'if x' is not Python"),
+        (f"{DETECT}, cause=causes.given('--api_key')", "such as --api-key"),
+        ("detect=lambda vllm, file: open(file)", "trap.py:2: FileNotFoundError"),
         ("detect=lambda vllm, file: 1 / 0", "trap.py:2: ZeroDivisionError"),
     ],
 )
 def test_a_faulty_trap_is_named(toy, fields, message):
     declare(toy, fields)
     assert message in toy.run("detect", "--extension", toy.folder, status=2).stderr
+
+
+def test_a_mistaken_file_is_named(toy):
+    path = declare(toy)
+    replace_in(path, "server.py", "servr.py")
+    assert "the tree has no servr.py" in toy.run("apply", toy.greeting, toy.model).stdout
+    replace_in(path, "servr.py", "vllm/server.py")
+    assert "a path within vllm/" in toy.run("apply", toy.greeting, status=2).stderr
 
 
 def test_a_built_in_mend_needs_no_entry_in_a_list():
