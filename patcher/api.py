@@ -23,5 +23,12 @@ __all__ = [
     "Unfit",
     "abilities",
     "combined",
+    "decorate",
     "layout",
 ]
+
+
+def decorate(decorator: str, *, to: str) -> list[Edit]:
+    """The usual hook: import a decorator by its dotted name, and put it on a function or class."""
+    module, _, name = decorator.rpartition(".")
+    return [AddImport(f"from {module} import {name}"), AddDecorator(name, to=to)]

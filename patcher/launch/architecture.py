@@ -23,13 +23,8 @@ def check_architecture(context: LaunchContext) -> LaunchCheck:
             raise Unknowable("the launch overrides the model's config")
     if not check.passed:
         return check
-    for subject, rule in (
-        ("architectures", _served),
-        ("model_type", _config_class),
-        ("--max-model-len", _window),
-    ):
-        with check.rule(file, subject):
-            rule(context)
+    rules = {"architectures": _served, "model_type": _config_class, "--max-model-len": _window}
+    check.run(file, rules, context)
     for key in _HEADS:
         with check.rule(file, key):
             _divided(context, key)

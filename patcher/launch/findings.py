@@ -2,7 +2,7 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -47,6 +47,12 @@ class Irrelevant(Exception):
 @dataclass
 class LaunchCheck(Tally[Finding, Unchecked]):
     warnings: list[Finding] = field(default_factory=list)
+
+    def run(self, file: str, rules: Mapping[str, Callable[..., None]], *arguments: object) -> None:
+        """Each rule, by its subject."""
+        for subject, rule in rules.items():
+            with self.rule(file, subject):
+                rule(*arguments)
 
     @contextlib.contextmanager
     def rule(self, file: str, subject: str) -> Iterator[None]:

@@ -42,9 +42,7 @@ def check_hazards(context: LaunchContext, check: LaunchCheck) -> None:
         "step-timeout": (_TIMEOUT, _step_timeout),
     }
     rules += [reported[name] for name in context.system.target.cards.hazards]
-    for subject, rule in rules:
-        with check.rule(context.source, subject):
-            rule(context)
+    check.run(context.source, dict(rules), context)
 
 
 def _search_path(launch: Launch) -> list[str]:

@@ -34,14 +34,13 @@ class _Template(NamedTuple):
 
 def check_parsers(context: LaunchContext) -> LaunchCheck:
     check = LaunchCheck("launch-parsers", "parser and template settings hold")
-    for subject, rule in (
-        (_PARSER, _registered),
-        (_AUTO, _paired),
-        (_REASONING, _reasons),
-        (_TEMPLATE, _template_exists),
-    ):
-        with check.rule(context.source, subject):
-            rule(context)
+    rules = {
+        _PARSER: _registered,
+        _AUTO: _paired,
+        _REASONING: _reasons,
+        _TEMPLATE: _template_exists,
+    }
+    check.run(context.source, rules, context)
     return check
 
 
@@ -52,9 +51,8 @@ def check_template(context: LaunchContext) -> LaunchCheck:
         template = _template(context)
         raise Irrelevant  # Only the parsers are counted.
     if template:
-        for subject, rule in ((_PARSER, _fits_tool_parser), (_REASONING, _fits_reasoning)):
-            with check.rule(template.file, subject):
-                rule(context, template)
+        rules = {_PARSER: _fits_tool_parser, _REASONING: _fits_reasoning}
+        check.run(template.file, rules, context, template)
     return check
 
 

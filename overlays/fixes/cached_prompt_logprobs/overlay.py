@@ -1,4 +1,4 @@
-from patcher.api import AddDecorator, AddImport, Overlay
+from patcher.api import Overlay, decorate
 
 OURS = "vllm._overlays.cached_prompt_logprobs"
 
@@ -6,10 +6,8 @@ OVERLAY = Overlay(
     summary="Compute the whole prompt when its log-probabilities are wanted",
     edits={
         "core/scheduler.py": [
-            AddImport(f"from {OURS} import hiding_hits"),
-            AddImport(f"from {OURS} import marking_scored_prompts"),
-            AddDecorator("hiding_hits", to="Scheduler.__init__"),
-            AddDecorator("marking_scored_prompts", to="Scheduler.add_seq_group"),
+            *decorate(f"{OURS}.hiding_hits", to="Scheduler.__init__"),
+            *decorate(f"{OURS}.marking_scored_prompts", to="Scheduler.add_seq_group"),
         ]
     },
 )

@@ -1,12 +1,11 @@
-from patcher.api import AddDecorator, AddImport, Insert, Overlay
+from patcher.api import Insert, Overlay, decorate
 
 OVERLAY = Overlay(
     summary="Keep a failing or slow guided_* grammar from stopping the engine",
     edits={
-        "model_executor/guided_decoding/__init__.py": [
-            AddImport("from vllm._overlays.fatal_grammar import contained"),
-            AddDecorator("contained", to="get_guided_decoding_logits_processor"),
-        ],
+        "model_executor/guided_decoding/__init__.py": decorate(
+            "vllm._overlays.fatal_grammar.contained", to="get_guided_decoding_logits_processor"
+        ),
         # Built in the request's own task, it no longer holds up the engine's loop.
         "engine/async_llm_engine.py": [
             Insert(

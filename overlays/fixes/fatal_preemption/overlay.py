@@ -1,18 +1,14 @@
-from patcher.api import AddDecorator, AddImport, Edit, Overlay
+from patcher.api import Overlay, decorate
 
 OURS = "vllm._overlays.fatal_preemption"
-DECORATORS = {
-    "__init__": "guarding_swaps",
-    "_schedule": "releasing_ended_requests",
-    "_append_slots": "noting_copies",
-    "_preempt": "choosing_a_safe_mode",
-    "_preempt_by_recompute": "scoring_prompts_once",
-    "_swap_in": "marking_swapped_in",
-    "_swap_out": "forgetting_last_access",
-}
-HOOKS: list[Edit] = [
-    *(AddImport(f"from {OURS} import {name}") for name in DECORATORS.values()),
-    *(AddDecorator(name, to=f"Scheduler.{method}") for method, name in DECORATORS.items()),
+HOOKS = [
+    *decorate(f"{OURS}.guarding_swaps", to="Scheduler.__init__"),
+    *decorate(f"{OURS}.releasing_ended_requests", to="Scheduler._schedule"),
+    *decorate(f"{OURS}.noting_copies", to="Scheduler._append_slots"),
+    *decorate(f"{OURS}.choosing_a_safe_mode", to="Scheduler._preempt"),
+    *decorate(f"{OURS}.scoring_prompts_once", to="Scheduler._preempt_by_recompute"),
+    *decorate(f"{OURS}.marking_swapped_in", to="Scheduler._swap_in"),
+    *decorate(f"{OURS}.forgetting_last_access", to="Scheduler._swap_out"),
 ]
 
 OVERLAY = Overlay(

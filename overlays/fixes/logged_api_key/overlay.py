@@ -1,13 +1,4 @@
-from patcher.api import (
-    AddDecorator,
-    AddImport,
-    Edits,
-    Installation,
-    Overlay,
-    Unfit,
-    abilities,
-    layout,
-)
+from patcher.api import Edits, Installation, Overlay, Unfit, abilities, decorate, layout
 
 
 def edits(vllm: Installation) -> Edits:
@@ -15,10 +6,9 @@ def edits(vllm: Installation) -> Edits:
     if file is None:
         raise Unfit(f"no file under entrypoints/ defines {layout.SERVER_FLAGS.definition}")
     return {
-        file: [
-            AddImport("from vllm._overlays.logged_api_key import hiding_api_keys"),
-            AddDecorator("hiding_api_keys", to=layout.SERVER_FLAGS.definition),
-        ]
+        file: decorate(
+            "vllm._overlays.logged_api_key.hiding_api_keys", to=layout.SERVER_FLAGS.definition
+        )
     }
 
 

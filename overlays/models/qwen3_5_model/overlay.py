@@ -2,7 +2,6 @@ import json
 import re
 
 from patcher.api import (
-    AddDecorator,
     AddImport,
     Edits,
     Insert,
@@ -12,6 +11,7 @@ from patcher.api import (
     Skipped,
     Unfit,
     abilities,
+    decorate,
 )
 
 OURS = "vllm._overlays.qwen3_5_model"
@@ -19,14 +19,12 @@ CREATE_OUTPUTS = "SequenceGroupOutputProcessor.create_output_processor"
 QWEN3_5_CLASS = re.compile(r"Qwen3_[56]\w*For(CausalLM|ConditionalGeneration)")
 
 HOOKS: Edits = {
-    "engine/arg_utils.py": [
-        AddImport(f"from {OURS} import settled_for_qwen3_5"),
-        AddDecorator("settled_for_qwen3_5", to="EngineArgs.create_engine_config"),
-    ],
-    "executor/gpu_executor.py": [
-        AddImport(f"from {OURS} import or_qwen3_5_worker"),
-        AddDecorator("or_qwen3_5_worker", to="GPUExecutor._get_worker_module_and_class"),
-    ],
+    "engine/arg_utils.py": decorate(
+        f"{OURS}.settled_for_qwen3_5", to="EngineArgs.create_engine_config"
+    ),
+    "executor/gpu_executor.py": decorate(
+        f"{OURS}.or_qwen3_5_worker", to="GPUExecutor._get_worker_module_and_class"
+    ),
     "engine/llm_engine.py": [
         AddImport(f"from {OURS} import outputs_for"),
         AddImport(f"from {OURS} import scheduler_for"),
@@ -38,10 +36,7 @@ HOOKS: Edits = {
 }
 # For a tree with configs of its own, which are written for its own model.
 OUR_CONFIGS: Edits = {
-    abilities.CONFIG_LOADER: [
-        AddImport(f"from {OURS}.configs import with_our_configs"),
-        AddDecorator("with_our_configs", to="get_config"),
-    ]
+    abilities.CONFIG_LOADER: decorate(f"{OURS}.configs.with_our_configs", to="get_config")
 }
 
 WHY_NOT = "our model is built on the engine of vLLM 0.6.3, and this tree has another"

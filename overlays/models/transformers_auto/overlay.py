@@ -1,5 +1,4 @@
 from patcher.api import (
-    AddDecorator,
     AddImport,
     Edits,
     Insert,
@@ -8,6 +7,7 @@ from patcher.api import (
     Overlay,
     Skipped,
     abilities,
+    decorate,
 )
 
 
@@ -24,10 +24,9 @@ def edits(transformers: Installation) -> Edits:
             AddImport("from transformers._overlays.qwen3_5_config import register_unknown"),
             Insert("register_unknown(CONFIG_MAPPING)", after="CONFIG_MAPPING = ..."),
         ],
-        "models/auto/tokenization_auto.py": [
-            AddImport("from transformers._overlays.v5_tokenizer import reading_v5"),
-            AddDecorator("reading_v5", to="AutoTokenizer.from_pretrained"),
-        ],
+        "models/auto/tokenization_auto.py": decorate(
+            "transformers._overlays.v5_tokenizer.reading_v5", to="AutoTokenizer.from_pretrained"
+        ),
     }
 
 
