@@ -1,4 +1,4 @@
-"""Process groups, locks and ports, for the commands that start servers."""
+"""Process groups, locks and ports, for the commands that write a root or start servers."""
 
 import contextlib
 import fcntl
@@ -46,12 +46,12 @@ def process_group(
             process.wait()
 
 
-def try_lock(descriptor: int, timeout: float) -> bool:
-    """Whether an exclusive flock was taken in time. A flock ends with its last holder."""
+def try_lock(descriptor: int, timeout: float, *, shared: bool = False) -> bool:
+    """Whether a flock was taken in time. A flock ends with its last holder."""
     deadline = time.monotonic() + timeout
     while True:
         with contextlib.suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
             return True
         if time.monotonic() >= deadline:
             return False
@@ -59,12 +59,12 @@ def try_lock(descriptor: int, timeout: float) -> bool:
 
 
 @contextlib.contextmanager
-def hold(path: Path, refusal: Exception, timeout: float = 0) -> Iterator[int]:
+def hold(path: Path, refusal: Exception, timeout: float = 0, shared: bool = False) -> Iterator[int]:
     """Lock a path and give the descriptor. A child that inherits it holds the lock too."""
     # Linux lets nobody pass O_CREAT for another user's file in /tmp.
     descriptor = os.open(path, os.O_RDONLY | (0 if path.exists() else os.O_CREAT), 0o644)
     try:
-        if not try_lock(descriptor, timeout):
+        if not try_lock(descriptor, timeout, shared=shared):
             raise refusal
         yield descriptor
     finally:

@@ -1,8 +1,6 @@
 """Init: resolve the root, lock it, and settle an interrupted run."""
 
 import contextlib
-import fcntl
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 from patcher.errors import BadInput, DoesNotFit, Unavailable
 from patcher.patching import transaction
 from patcher.patching.receipt import STATE
+from patcher.processes import hold
 from patcher.tree.filesystem import Directory, Kind
 
 
@@ -30,7 +29,8 @@ def init(path: Path, *, writing: bool) -> Iterator[Run]:
             f"--root {path} has no path of its own here: its link names {root.path}",
             "For a running container, run patcher inside it.",
         )
-    with _lock(root, exclusive=writing):
+    taken = Unavailable(f"Another patcher run holds the lock on {root.path}", "Wait for it to end.")
+    with hold(root.path, taken, shared=not writing):  # Locking the folder leaves no file behind.
         state = root.entry(STATE)
         if state and state.kind is not Kind.FOLDER:
             raise DoesNotFit(
@@ -38,19 +38,3 @@ def init(path: Path, *, writing: bool) -> Iterator[Run]:
                 "Move it away.",
             )
         yield Run(root, transaction.recover(root) if writing else None)
-
-
-@contextlib.contextmanager
-def _lock(root: Directory, *, exclusive: bool) -> Iterator[None]:
-    # The lock is on the folder itself: no file to leave behind, and it dies with the process.
-    descriptor = os.open(root.path, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Unavailable(
-                f"Another patcher run holds the lock on {root.path}", "Wait for it to end."
-            ) from None
-        yield
-    finally:
-        os.close(descriptor)

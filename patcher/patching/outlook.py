@@ -45,7 +45,7 @@ class Prospect:
 def outlook(system: System, selection: Selection, receipt: Receipt | None = None) -> list[Prospect]:
     """Every overlay of the catalog on every installation of its package, sorted by name.
 
-    As for a plan, `image` is the vendor's tree. `receipt` tells what is applied to it already.
+    As for a plan, `system` is the vendor's tree. `receipt` tells what is applied to it already.
     """
     found: list[Prospect] = []
     by_package: dict[str, list[str]] = {}

@@ -43,25 +43,25 @@ WHY_NOT = "our model is built on the engine of vLLM 0.6.3, and this tree has ano
 
 
 def vendors_model(vllm: Installation) -> str:
-    is_whole = abilities.has_vendors_model(vllm) and not stranded(vllm)
+    is_whole = abilities.has_vendors_model(vllm) and not unserved_architectures(vllm)
     return "the tree has a Qwen3.5 model of its own" if is_whole else ""
 
 
-def every_name(vllm: Installation) -> list[str]:
+def all_architectures(vllm: Installation) -> list[str]:
     """Qwen's four, and the tree's aliases: other names that it has pointed at a Qwen3.5 class."""
     models = abilities.registered_models(vllm)
     aliases = (name for name, model in models.items() if QWEN3_5_CLASS.fullmatch(model.name))
     return list(dict.fromkeys([*abilities.QWEN3_5_ARCHITECTURES, *aliases]))
 
 
-def stranded(vllm: Installation) -> list[str]:
+def unserved_architectures(vllm: Installation) -> list[str]:
     """If some entry leads nowhere: the names for which the tree has no class at all."""
     if not abilities.takes_our_model(vllm):
         return []
     models = abilities.registered_models(vllm)
     names = [
         name
-        for name in every_name(vllm)
+        for name in all_architectures(vllm)
         if name not in models or models[name].is_missing(vllm)
         # qwen3-5-registry points those at the tree's own class.
         if not (name in abilities.QWEN3_5_ARCHITECTURES and abilities.vendors_class(vllm, name))
@@ -69,7 +69,7 @@ def stranded(vllm: Installation) -> list[str]:
     return names if models.keys() & names else []
 
 
-def hooks(vllm: Installation, names: list[str]) -> Edits:
+def hooks_for(vllm: Installation, names: list[str]) -> Edits:
     listed = names if names != [*abilities.QWEN3_5_ARCHITECTURES] else []
     arguments = ", ".join(["ModelRegistry", *map(json.dumps, listed)])
     registration = [
@@ -80,24 +80,24 @@ def hooks(vllm: Installation, names: list[str]) -> Edits:
     return {abilities.MODEL_REGISTRY: registration, **HOOKS, **configs}
 
 
-def where_needed(vllm: Installation) -> Edits:
+def edits(vllm: Installation) -> Edits:
     if not abilities.takes_our_model(vllm):
         raise Skipped(WHY_NOT)
-    return hooks(vllm, beside_theirs(vllm) or every_name(vllm))
+    return hooks_for(vllm, unserved_beside_vendors_model(vllm) or all_architectures(vllm))
 
 
-def in_any_case(vllm: Installation) -> Edits:
+def edits_on_request(vllm: Installation) -> Edits:
     if not abilities.takes_our_model(vllm):
         raise Unfit(WHY_NOT)
-    return hooks(vllm, every_name(vllm))
+    return hooks_for(vllm, all_architectures(vllm))
 
 
-def beside_theirs(vllm: Installation) -> list[str]:
-    return stranded(vllm) if abilities.has_vendors_model(vllm) else []
+def unserved_beside_vendors_model(vllm: Installation) -> list[str]:
+    return unserved_architectures(vllm) if abilities.has_vendors_model(vllm) else []
 
 
 def remark(vllm: Installation) -> str:
-    names = ", ".join(beside_theirs(vllm))
+    names = ", ".join(unserved_beside_vendors_model(vllm))
     return names and f"ours serves only {names}, for which the tree has no class"
 
 
@@ -107,7 +107,7 @@ OVERLAY = Overlay(
     builds_on=["qwen3-5-config", "poisoned-prefix-cache", "fatal-preemption"],
     payloads_of=["qwen3-5-config"],
     yields_to=vendors_model,
-    edits=where_needed,
-    on_request=in_any_case,
+    edits=edits,
+    on_request=edits_on_request,
     remark=remark,
 )
