@@ -37,6 +37,12 @@ def server(roots, tree, tmp_path_factory):
         yield running
 
 
+def test_the_key_is_checked_before_the_body_is_read(server):
+    body, wrong = {"model": "llm", "prompt": "a" * 9 * 2**20}, {"authorization": "Bearer wrong"}
+    assert server.http.post("/v1/completions", json=body, headers=wrong).status_code == 401
+    assert "is limited to" in server.http.post("/v1/completions", json=body).text
+
+
 def test_our_reasoning_parser_beside_the_vendors_tool_parser(server):
     result = parts(server.answer("[hermes]", tools=TOOLS, enable_thinking=True, max_tokens=99))
     assert (result["reasoning"], result["content"]) == ("Easy.", "")

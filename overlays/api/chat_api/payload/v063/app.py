@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware import Middleware
 from fastapi.responses import JSONResponse
 
 from .body_limits import BodyLimits
@@ -23,7 +24,7 @@ def extend_app(build_app: Callable[..., FastAPI]) -> Callable[..., FastAPI]:
     @functools.wraps(build_app)
     def build(*args: Any, **options: Any) -> FastAPI:
         app = build_app(*args, **options)
-        app.add_middleware(BodyLimits)
+        app.user_middleware.append(Middleware(BodyLimits))  # Innermost: after the key is checked.
         handler = app.exception_handlers[RequestValidationError]
         app.add_exception_handler(RequestValidationError, functools.partial(_on_invalid, handler))
         # Added last, so that a route of the tree's own wins. A model's name may be a path.
