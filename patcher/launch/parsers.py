@@ -4,14 +4,7 @@ import re
 from typing import NamedTuple
 
 from patcher.launch.context import LaunchContext
-from patcher.launch.findings import (
-    Fault,
-    Irrelevant,
-    LaunchCheck,
-    Risk,
-    listed,
-    quoted,
-)
+from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, listed, quoted
 from patcher.launch.model import read_bytes, read_json
 from patcher.syntax.names import strings
 from patcher.syntax.patterns import Pattern

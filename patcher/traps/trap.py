@@ -37,13 +37,14 @@ class Trap:
             raise TypeError("detect must take (vllm, file), and cause (launch)") from None
 
 
-def has_code(code: str, *, within: str = "", unless: str = "") -> Detector:
-    """For `detect`: the file has code that matches this anchor, and none that matches `unless`."""
-    for anchor in filter(None, (code, unless)):
+def has_code(*anchors: str, within: str = "", unless: str = "") -> Detector:
+    """For `detect`: the file has code that matches each anchor, and none that matches `unless`."""
+    for anchor in filter(None, (*anchors, unless)):
         try:
             _ = Pattern(anchor).node
         except SyntaxError as error:
             raise ValueError(f"the anchor {anchor!r} is not Python: {error.msg}") from None
     return lambda vllm, file: (
-        vllm.holds(file, code, within) and not (unless and vllm.holds(file, unless, within))
+        all(vllm.holds(file, anchor, within) for anchor in anchors)
+        and not (unless and vllm.holds(file, unless, within))
     )

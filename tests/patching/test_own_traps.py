@@ -64,7 +64,7 @@ def test_a_declaration_imports_its_neighbours(toy):
         ("detect='return'", "detect must take (vllm, file)"),
         (f"{DETECT}, workaround=['a']", "workaround must be a str"),
         (f"{DETECT}, certain='no'", "certain must be a bool"),
-        ("detect=has_code", "detect must take (vllm, file)"),
+        ("detect=lambda vllm: True", "detect must take (vllm, file)"),
         ("detect=has_code('if x')", "trap.py:2: ValueError: the anchor 'if x' is not Python"),
         (f"{DETECT}, cause=causes.given('--api_key')", "such as --api-key"),
         ("detect=lambda vllm, file: open(file)", "trap.py:2: FileNotFoundError"),

@@ -1,5 +1,13 @@
 """The report says what a run has done, and a refusal advises only what works."""
 
+import pytest
+
+from patcher.errors import BadInput
+from patcher.patching.catalog import select
+from patcher.patching.history import History
+from patcher.patching.patch import prepare
+from patcher.targets import load_target
+from patcher.tree.filesystem import Directory, File
 from tests.support import patcher_json, refused, replace_in
 
 MISFIT = """{"server.py": [Replace("'absent'", "1")]}"""
@@ -26,6 +34,32 @@ def test_an_overlay_that_changes_nothing_is_not_applied(toy):
 def test_an_overlay_that_extends_another_is_skipped_without_it(toy):
     extra = toy.overlay("extra", payload="", more="extends=['host-ignored']")
     assert states(patcher_json("apply", extra, "--root", toy.root)) == {"extra": "skipped"}
+
+
+def test_an_overlay_that_extends_another_applies_with_it(toy):
+    extra = toy.overlay("extra", payload="", more="extends=['greeting']")
+    report = patcher_json("apply", extra, toy.greeting, "--root", toy.root)
+    assert states(report) == {"extra": "applied", "greeting": "applied"}
+
+
+def test_a_changed_mode_is_put_right(toy):
+    toy.apply()
+    (toy.vllm / "server.py").chmod(0o600)
+    toy.apply()
+    assert (toy.vllm / "server.py").stat().st_mode & 0o777 == 0o750
+
+
+@pytest.mark.parametrize("paths", [("/opt/a", "/opt/a/b"), ("/opt/a/b", "/opt/a")])
+def test_a_recipes_file_cannot_also_be_a_folder(toy, paths):
+    history, target = History(Directory(toy.root)), load_target("corex")
+    extras = dict.fromkeys(paths, File(b""))
+    with pytest.raises(BadInput, match="can't both be files"):
+        prepare(history, history.vendor_system(target), select(target), force=False, extras=extras)
+
+
+def test_a_file_in_the_way_of_a_payload_is_named(toy):
+    (toy.vllm / "_overlays").touch()
+    assert "/vllm/_overlays (greeting)" in refused(toy.root, "apply", toy.greeting)
 
 
 def test_an_overlay_may_edit_the_payload_of_another(toy):

@@ -1,7 +1,6 @@
 import ast
 
 from patcher.api import (
-    AddDecorator,
     AddImport,
     Edit,
     Edits,
@@ -11,6 +10,7 @@ from patcher.api import (
     Replace,
     Unfit,
     abilities,
+    decorate,
     layout,
 )
 
@@ -25,10 +25,6 @@ REASONING_IN_HISTORY = Insert(
     before="return result",
     within="_parse_chat_message_content",
 )
-
-
-def decorate(module: str, decorator: str, to: str) -> list[Edit]:
-    return [AddImport(f"from {OURS}.{module} import {decorator}"), AddDecorator(decorator, to=to)]
 
 
 def in_place_of(name: str, module: str, ours: str) -> Edit:
@@ -47,23 +43,27 @@ V063: dict[str, list[Edit]] = {
         in_place_of("OpenAIServingTokenization", "serving_tokenization", "ServingTokenization"),
         in_place_of("OpenAIServingEmbedding", "serving_tokenization", "ServingEmbedding"),
         Replace("OpenAIServingCompletion", "completion_class(args)", within="init_app_state"),
-        *decorate("v063.app", "extend_app", "build_app"),
+        *decorate(f"{OURS}.v063.app.extend_app", to="build_app"),
     ],
-    PROTOCOL: decorate("v063.unknown_fields", "allow_unknown_fields", "OpenAIBaseModel"),
+    PROTOCOL: decorate(f"{OURS}.v063.unknown_fields.allow_unknown_fields", to="OpenAIBaseModel"),
     MESSAGES: [
-        *decorate("v063.chat_utils", "wrap_message_parsing", "parse_chat_messages_futures"),
-        *decorate("v063.chat_utils", "wrap_chat_template", "apply_hf_chat_template"),
+        *decorate(f"{OURS}.v063.chat_utils.wrap_message_parsing", to="parse_chat_messages_futures"),
+        *decorate(f"{OURS}.v063.chat_utils.wrap_chat_template", to="apply_hf_chat_template"),
     ],
-    "core/scheduler.py": decorate("v063.usage", "record_cached_tokens", "Scheduler.schedule"),
-    "engine/output_processor/stop_checker.py": decorate(
-        "v063.reasoning", "stop_only_in_content", "StopChecker._check_stop_strings"
+    "core/scheduler.py": decorate(
+        f"{OURS}.v063.usage.record_cached_tokens", to="Scheduler.schedule"
     ),
-    "sequence.py": decorate("v063.reasoning", "close_reasoning_on_eos", "Sequence.append_token_id"),
+    "engine/output_processor/stop_checker.py": decorate(
+        f"{OURS}.v063.reasoning.stop_only_in_content", to="StopChecker._check_stop_strings"
+    ),
+    "sequence.py": decorate(
+        f"{OURS}.v063.reasoning.close_reasoning_on_eos", to="Sequence.append_token_id"
+    ),
 }
 V064_PLUS = {
-    layout.APP_STATE: ("v064_plus.serving_chat", "read_server_args"),
-    layout.CHAT_REQUEST: ("v064_plus.request", "extend_chat_request"),
-    layout.CHAT_HANDLER: ("v064_plus.serving_chat", "with_chat_layer"),
+    layout.APP_STATE: f"{OURS}.v064_plus.serving_chat.read_server_args",
+    layout.CHAT_REQUEST: f"{OURS}.v064_plus.request.extend_chat_request",
+    layout.CHAT_HANDLER: f"{OURS}.v064_plus.serving_chat.with_chat_layer",
 }
 
 
@@ -77,8 +77,8 @@ def edits(vllm: Installation) -> Edits:
             MESSAGES: [*V063[MESSAGES], *reasoning_in_history(vllm).get(MESSAGES, ())],
         }
     hooks: dict[str, list[Edit]] = {}
-    for place, (module, decorator) in V064_PLUS.items():
-        hook = decorate(module, decorator, place.definition)
+    for place, decorator in V064_PLUS.items():
+        hook = decorate(decorator, to=place.definition)
         hooks.setdefault(file_of(place, vllm), []).extend(hook)
     require_parser_attribute(vllm)
     return {**hooks, **reasoning_in_history(vllm)}

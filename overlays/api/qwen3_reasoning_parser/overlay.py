@@ -2,7 +2,6 @@ import ast
 from collections.abc import Iterator
 
 from patcher.api import (
-    AddDecorator,
     AddImport,
     Append,
     Edit,
@@ -12,6 +11,7 @@ from patcher.api import (
     Overlay,
     Replace,
     abilities,
+    decorate,
     layout,
 )
 
@@ -35,12 +35,7 @@ def edits(vllm: Installation) -> Edits:
     # A later engine asks the registered class where reasoning ends, so the name needs a class.
     if package and not layout.has_v063_engine(vllm) and {"qwen3", "deepseek_r1"} & {*registered}:
         return register_with_manager(vllm, package, flags)
-    return {
-        flags: [
-            AddImport(f"from {OURS} import taking_qwen3"),
-            AddDecorator("taking_qwen3", to="make_arg_parser"),
-        ]
-    }
+    return {flags: decorate(f"{OURS}.taking_qwen3", to="make_arg_parser")}
 
 
 def register_with_manager(vllm: Installation, package: str, flags: str) -> Edits:
@@ -52,10 +47,7 @@ def register_with_manager(vllm: Installation, package: str, flags: str) -> Edits
         **{file: list(add_flag_choice(vllm, file)) for file in (flags, layout.ENGINE_FLAGS)},
     }
     if vllm.holds(flags, "args.enable_reasoning", "validate_parsed_serve_args"):
-        hooks[flags] += [
-            AddImport(f"from {OURS} import needing_no_switch"),
-            AddDecorator("needing_no_switch", to="validate_parsed_serve_args"),
-        ]
+        hooks[flags] += decorate(f"{OURS}.needing_no_switch", to="validate_parsed_serve_args")
     return hooks
 
 

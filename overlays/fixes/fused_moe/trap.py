@@ -2,7 +2,6 @@ from patcher.traps import Trap, has_code
 
 EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
-
 TRAP = Trap(
     file="_custom_ops.py",
     effect="FusedMoE calls functions that ixformer is reported to lack",

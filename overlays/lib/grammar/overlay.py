@@ -2,5 +2,5 @@ from patcher.api import Overlay
 
 OVERLAY = Overlay(
     summary="Grammars that hold an answer to a JSON schema or to valid tool calls",
-    requires=["qwen3-output"],
+    payloads_of=["qwen3-output"],
 )

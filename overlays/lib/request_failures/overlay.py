@@ -1,17 +1,15 @@
-from patcher.api import AddDecorator, AddImport, Overlay
+from patcher.api import Overlay, decorate
 
 OURS = "vllm._overlays.request_failures"
 
 OVERLAY = Overlay(
     summary="Let other overlays fail one request from inside the engine",
     edits={
-        "entrypoints/openai/api_server.py": [
-            AddImport(f"from {OURS} import raising_failures"),
-            AddDecorator("raising_failures", to="init_app_state"),
-        ],
-        "entrypoints/openai/serving_engine.py": [
-            AddImport(f"from {OURS} import reporting_as_500"),
-            AddDecorator("reporting_as_500", to="OpenAIServing.create_error_response"),
-        ],
+        "entrypoints/openai/api_server.py": decorate(
+            f"{OURS}.raising_failures", to="init_app_state"
+        ),
+        "entrypoints/openai/serving_engine.py": decorate(
+            f"{OURS}.reporting_as_500", to="OpenAIServing.create_error_response"
+        ),
     },
 )

@@ -1,14 +1,12 @@
-from patcher.api import AddDecorator, AddImport, Overlay
+from patcher.api import Overlay, decorate
 
 OVERLAY = Overlay(
     summary="Hold sampling to a grammar, and reasoning to its budget",
-    requires=["grammar", "qwen3-output"],
+    requires=["grammar"],
     edits={
-        "engine/llm_engine.py": [
-            AddImport("from vllm._overlays.steering import attach_engine_params"),
-            AddDecorator(
-                "attach_engine_params", to="LLMEngine._create_sequence_group_with_sampling"
-            ),
-        ]
+        "engine/llm_engine.py": decorate(
+            "vllm._overlays.steering.attach_engine_params",
+            to="LLMEngine._create_sequence_group_with_sampling",
+        )
     },
 )

@@ -1,5 +1,4 @@
 from patcher.api import (
-    AddDecorator,
     AddImport,
     Edits,
     Insert,
@@ -8,6 +7,7 @@ from patcher.api import (
     Overlay,
     Skipped,
     abilities,
+    decorate,
 )
 
 OURS = "vllm._overlays.qwen3_5_mtp"
@@ -21,7 +21,6 @@ def edits(vllm: Installation) -> Edits:
     return {
         "engine/arg_utils.py": [
             AddImport(f"from {OURS} import read_speculative_config"),
-            AddImport(f"from {OURS} import with_speculation"),
             Insert(
                 "speculative_config: Optional[dict] = None",
                 before="def __post_init__(): ...",
@@ -37,7 +36,7 @@ def edits(vllm: Installation) -> Edits:
                 before="return parser",
                 within="EngineArgs.add_cli_args",
             ),
-            AddDecorator("with_speculation", to="EngineArgs.create_engine_config"),
+            *decorate(f"{OURS}.with_speculation", to="EngineArgs.create_engine_config"),
         ]
     }
 

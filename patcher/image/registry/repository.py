@@ -5,13 +5,7 @@ import contextlib
 import httpx
 
 from patcher.errors import Unavailable
-from patcher.image.formats import (
-    MANIFEST_TYPES,
-    MAX_DOCUMENT_BYTES,
-    Damaged,
-    Descriptor,
-    short,
-)
+from patcher.image.formats import MANIFEST_TYPES, MAX_DOCUMENT_BYTES, Damaged, Descriptor, short
 from patcher.image.registry.retrying import Transient
 from patcher.image.registry.session import Session
 from patcher.image.registry.upload import Upload, location_of

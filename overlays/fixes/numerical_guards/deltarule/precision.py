@@ -14,16 +14,7 @@ from patcher.syntax.outline import statements
 from .fallback import JUMPS, Fallback, starts_state
 from .flow import bindings_of
 from .guards import Guard, Guards
-from .operations import (
-    CASTS,
-    CLAMPS,
-    COPIES,
-    FACTORIES,
-    PRODUCTS,
-    SUMS,
-    UNKNOWN,
-    Operation,
-)
+from .operations import CASTS, CLAMPS, COPIES, FACTORIES, PRODUCTS, SUMS, UNKNOWN, Operation
 from .values import WIDE, Scope, Value, either, joined, like, promoted
 
 _DEVICE = re.compile("dev|cuda|cpu")

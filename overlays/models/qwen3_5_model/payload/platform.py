@@ -13,6 +13,7 @@ from vllm.distributed import broadcast_tensor_dict
 DEFAULT_DTYPE = torch.float16  # The card's matmul is made for it.
 MATMUL_ALIGNMENT = 8  # fp16 matmul is slow unless its sizes are multiples of this.
 # The paged attention kernel is trusted only so far: tokens of context, and KV heads on a rank.
+# More KV heads would also need `_head_mapping` to tell them apart.
 PAGED_MAX_CONTEXT, PAGED_MAX_KV_HEADS = 32768, 1
 
 

@@ -34,7 +34,7 @@ def _refused_flags(arguments: EngineArgs, config: EngineConfig) -> Iterator[str]
     values["--use-v2-block-manager"] = config.scheduler_config.use_v2_block_manager
     values["VLLM_USE_RAY_SPMD_WORKER"] = config.scheduler_config.send_delta_data
     for name, rule in {**rules.FLAGS, **rules.SWITCHES}.items():
-        if not rule.allows(values[name]):
+        if name in values and not rule.allows(values[name]):  # A fork may lack a flag.
             yield rule.refused.format(name=name, value=values[name])
 
 
