@@ -52,8 +52,8 @@ coverage: export PATCHER_TEST_COVERAGE := $(abspath build/coverage/site)
 coverage: export COVERAGE_FILE := $(abspath build/coverage/data)
 coverage: lint-payloads  ## Branch coverage of `make test`, with what runs in rehearsed servers
 	rm -rf build/coverage
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --python-version 3.10 \
-	  --target $(PATCHER_TEST_COVERAGE) $$(grep ^coverage requirements/dev.txt) tomli
+	for v in 3.10 3.12; do $(BIN)/uv pip install --quiet --python $(BIN)/python --python-version $$v \
+	  --target $(PATCHER_TEST_COVERAGE)/$$v $$(grep ^coverage requirements/dev.txt) tomli; done
 	-COVERAGE_PROCESS_START=$(CURDIR)/pyproject.toml $(PYTEST) -m "not thorough"
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report

@@ -7,7 +7,7 @@ import time
 
 
 def start():
-    sys.path.append(os.environ["PATCHER_TEST_COVERAGE"])
+    sys.path.append(os.environ["PATCHER_TEST_COVERAGE"] + "/{}.{}".format(*sys.version_info))
     import coverage
 
     measured = coverage.process_startup(force=True)
@@ -15,9 +15,10 @@ def start():
     measured._collector._clear_data = lambda: None
 
     def keep_saving():
-        """Tests kill their servers, which then save nothing on exit."""
+        """A server that a test kills saves nothing on exit. Saving gets a twentieth of the time."""
         while True:
-            time.sleep(1)
+            began = time.thread_time()
             measured.save()
+            time.sleep(max(1, 20 * (time.thread_time() - began)))
 
     threading.Thread(target=keep_saving, daemon=True).start()
