@@ -91,7 +91,7 @@ async def tenths(lines: list[str]) -> list[float]:
 
 
 def main() -> None:
-    print("Ten times the output costs (target 12):")
+    print("Ten times the output costs:")
     for name, arguments in INPUTS.items():
         print(f"  {growth(*arguments):4.1f} x  {name}")
 
@@ -102,8 +102,8 @@ def main() -> None:
     first, last = (min(run[index] for run in runs) for index in (0, 9))
     parsing, serialising = least_times(lambda: parse(pieces), lambda: list(map(json.dumps, bodies)))
     print(f"A 160 KB argument in {len(pieces)} chunks:")
-    print(f"  the hook's last tenth / its first: {last / first:.2f} (target 1.5)")
-    print(f"  the parser / json.dumps: {parsing / serialising:.2f} (target 3), {parsing:.3f} s")
+    print(f"  the hook's last tenth / its first: {last / first:.2f}")
+    print(f"  the parser / json.dumps: {parsing / serialising:.2f}, {parsing:.3f} s")
     print(f"  the whole hook / json.dumps: {min(map(sum, runs)) / serialising:.2f}")
 
 

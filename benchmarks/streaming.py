@@ -67,7 +67,7 @@ async def measure(port: int, concurrency: int) -> None:
     first = statistics.median(answer.first_token or 0 for answer in answers) - PERIOD_S
     print(
         f"{concurrency:2} at a time: {seconds / (ROUNDS * TOKENS * PERIOD_S) - 1:+.2%} in all"
-        f" (target 2%), {each:+.2%} for each token, {first * 1000:+.1f} ms to the first"
+        f", {each:+.2%} for each token, {first * 1000:+.1f} ms to the first"
     )
 
 

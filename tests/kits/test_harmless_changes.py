@@ -54,6 +54,7 @@ def test_it_refuses_or_serves(roots, seed, tmp_path, monkeypatch):
             "tool_calls"
         ]
         assert len(server.answer("[prose]", n=2, temperature=1)["choices"]) == 2
+        body = {"model": "llm", "prompt": "Once", "max_tokens": 4, "ignore_eos": True}
         for stream in (False, True):
-            body = {"model": "llm", "prompt": "Once", "max_tokens": 4, "stream": stream}
-            assert '"finish_reason":"length"' in server.http.post("/v1/completions", json=body).text
+            answer = server.http.post("/v1/completions", json={**body, "stream": stream})
+            assert '"finish_reason":"length"' in answer.text

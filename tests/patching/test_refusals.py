@@ -171,6 +171,13 @@ def test_a_lost_receipt_or_original(toy, pattern):
     assert f"{pattern} is missing" in refused(toy.root, "verify", status=1)
 
 
+def test_a_changed_original_is_not_restored(toy):
+    toy.apply()
+    next((toy.root / ".patcher").rglob("server.py.orig")).write_text("import os\n")
+    assert "server.py.orig has changed" in refused(toy.root, "revert")
+    assert "server.py.orig has changed" in refused(toy.root, "verify", status=1)
+
+
 def test_a_receipt_that_an_editor_saved_again_still_reads(toy):
     toy.apply()
     receipt = toy.root / ".patcher/receipt.json"

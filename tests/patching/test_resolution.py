@@ -1,6 +1,6 @@
 """An overlay may take another form on another tree, or when it is asked for."""
 
-from tests.support import refused
+from tests.support import refused, write
 
 OURS = '{"server.py": [Replace("\'vendor\'", "\'ours\'", within="serve")]}'
 
@@ -17,10 +17,17 @@ def test_a_request_brings_its_own_edits(toy):
     assert "'ours'" in (toy.vllm / "server.py").read_text()
 
 
-def test_a_request_reaches_a_required_overlay_that_would_yield(toy):
-    shy = toy.overlay("a-shy", OURS, more="yields_to=lambda vllm: 'the tree does it'")
-    asked = toy.overlay("asked", more=f"requires=lambda vllm: [{shy.partition('=')[2]!r}]")
-    toy.run("apply", asked)
+def test_a_request_reaches_a_required_overlay_that_would_yield(toy, monkeypatch):
+    monkeypatch.setattr("patcher.targets._common_overlays", tuple)
+    toy.overlay("a-shy", OURS, more="yields_to=lambda vllm: 'the tree does it'")
+    toy.overlay("asked", more="requires=['a-shy']")
+    target = 'format = 1\nvendor = "Acme"\noverlays = ["a-shy"]\n'
+    write(toy.folder / "targets/acme.toml", target)
+    apply = ("apply", "--extension", toy.folder, "--target=acme")
+
+    assert "the tree does it" in toy.run(*apply).stdout
+    assert "'ours'" not in (toy.vllm / "server.py").read_text()
+    toy.run(*apply, "--with=asked")
     assert "'ours'" in (toy.vllm / "server.py").read_text()
 
 
