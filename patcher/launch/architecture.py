@@ -3,14 +3,12 @@
 from patcher.launch.context import LaunchContext
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, listed, quoted
 from patcher.launch.model import read_json
-from patcher.launch.ourmodel import check_our_config
+from patcher.launch.ourmodel import check_our_config, model_rules
 from patcher.syntax.names import strings
 from patcher.tree import abilities
 from patcher.tree.modules import Missing, Unknowable
 
 _TP = "--tensor-parallel-size"
-_KV_HEADS = "num_key_value_heads"
-_HEADS = ("num_attention_heads", _KV_HEADS, "linear_num_key_heads", "linear_num_value_heads")
 _ALLOW_LONG = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 
 
@@ -25,7 +23,7 @@ def check_architecture(context: LaunchContext) -> LaunchCheck:
         return check
     rules = {"architectures": _served, "model_type": _config_class, "--max-model-len": _window}
     check.run(file, rules, context)
-    for key in _HEADS:
+    for key in model_rules.SHARDED_HEADS:
         with check.rule(file, key):
             _divided(context, key)
     check_our_config(context, check)
@@ -104,17 +102,12 @@ def _window(context: LaunchContext) -> None:
 def _divided(context: LaunchContext, key: str) -> None:
     heads = context.model.size(key)
     if not heads:
-        if key == _HEADS[0] or context.model.is_qwen3_5:
+        if key == "num_attention_heads" or context.model.is_qwen3_5:
             raise Unknowable("config.json leaves some head counts to the model's class")
         raise Irrelevant
-    if not _fits(key, heads, ranks := context.tensor_parallel):
-        counts = {name: count for name in _HEADS if (count := context.model.size(name))}
-        sizes = [n for n in range(1, 17) if all(_fits(*count, n) for count in counts.items())]
-        expected = f"a divisor{' or multiple' if key == _KV_HEADS else ''} of {key}, {heads}"
+    if not model_rules.can_shard(key, heads, ranks := context.tensor_parallel):
+        counts = [(name, context.model.size(name) or 0) for name in model_rules.SHARDED_HEADS]
+        sizes = [n for n in range(1, 17) if all(model_rules.can_shard(*it, n) for it in counts)]
+        kind = "a divisor or multiple" if key == model_rules.KV_HEADS else "a divisor"
         hint = f"This model takes -tp {listed(sizes)}."
-        raise Fault(context.model.config_file, _TP, expected, str(ranks), hint)
-
-
-def _fits(key: str, heads: int, ranks: int) -> bool:
-    """KV heads are copied when there are more ranks than heads."""
-    return heads % ranks == 0 or (key == _KV_HEADS and ranks % heads == 0)
+        raise Fault(context.model.config_file, _TP, f"{kind} of {key}, {heads}", str(ranks), hint)

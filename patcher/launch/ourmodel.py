@@ -8,22 +8,23 @@ from patcher.payloads import load_payload
 from patcher.tree.abilities import OUR_MODEL
 
 _V2, _SPMD = "--use-v2-block-manager", "VLLM_USE_RAY_SPMD_WORKER"
+model_rules = load_payload(OUR_MODEL, "rules")
 
 
 def check_our_flags(context: LaunchContext, check: LaunchCheck) -> None:
     if not context.has_our_model:
         return
-    rules, options, source = load_payload(OUR_MODEL, "rules"), context.options, context.source
-    for flag in filter(options.given.__contains__, rules.FLAGS):
+    options, source = context.options, context.source
+    for flag in filter(options.given.__contains__, model_rules.FLAGS):
         with check.rule(source, flag):
-            rule, value = rules.FLAGS[flag], options[flag]
+            rule, value = model_rules.FLAGS[flag], options[flag]
             if not rule.allows(value) and context.runs_our_model:
                 raise _fault(source, flag, rule, "the flag" if value is True else quoted(value))
 
     def judge_switch(name: str, is_on: bool, found: str) -> None:
-        if rules.SWITCHES[name].allows(is_on) or not context.runs_our_model:
+        if model_rules.SWITCHES[name].allows(is_on) or not context.runs_our_model:
             raise Irrelevant
-        raise _fault(source, name, rules.SWITCHES[name], found)
+        raise _fault(source, name, model_rules.SWITCHES[name], found)
 
     with check.rule(source, "the block manager"):
         judge_switch(_V2, options[_V2] is not False, "it off")
@@ -35,18 +36,18 @@ def check_our_flags(context: LaunchContext, check: LaunchCheck) -> None:
 def check_our_config(context: LaunchContext, check: LaunchCheck) -> None:
     if not context.runs_our_model:
         return
-    rules, model, file = load_payload(OUR_MODEL, "rules"), context.model, context.model.config_file
-    for key, rule in rules.CONFIG.items():
+    model, file = context.model, context.model.config_file
+    for key, rule in model_rules.CONFIG.items():
         with check.rule(file, key):
             if (value := model.setting(key)) is None:
                 raise Irrelevant
             if not rule.allows(value):
                 raise _fault(file, key, rule, quoted(value))
-    for key in rules.SHARDED_WIDTHS:
+    for key in model_rules.SHARDED_WIDTHS:
         with check.rule(file, key):
             if not (width := model.size(key)):
                 raise Irrelevant
-            if width % (ranks := context.tensor_parallel):
+            if not model_rules.can_shard(key, width, ranks := context.tensor_parallel):
                 expected = f"a divisor of {key}, {width}"
                 raise Fault(file, "--tensor-parallel-size", expected, str(ranks), "Change -tp.")
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from patcher.launch.context import LaunchContext
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, listed, nearest, quoted
+from patcher.launch.ourmodel import model_rules
 from patcher.launch.weights import tensor_shapes
 from patcher.payloads import load_payload
 from patcher.tree import abilities
@@ -11,6 +12,7 @@ from patcher.tree.modules import Unknowable
 
 FLAG = "--speculative-config"
 _EXAMPLE = """Write it as '{"method": "mtp", "num_speculative_tokens": 2}'."""
+_rules = load_payload("qwen3-5-mtp", "rules")
 
 
 def check_speculation(context: LaunchContext, settings: LaunchCheck, files: LaunchCheck) -> None:
@@ -25,12 +27,11 @@ def check_speculation(context: LaunchContext, settings: LaunchCheck, files: Laun
 
 
 def _head_checkpoint(context: LaunchContext) -> str | None:
-    rules = load_payload("qwen3-5-mtp", "rules")
     try:
-        source: str | None = rules.check(context.options[FLAG])[1]
-    except rules.BadConfig as error:
+        source: str | None = _rules.check(context.options[FLAG])[1]
+    except _rules.BadConfig as error:
         hints = {None: _EXAMPLE, "model": "Give its path, or leave it out."}
-        hint = hints.get(error.key) or nearest(error.key, rules.KEYS)
+        hint = hints.get(error.key) or nearest(error.key, _rules.KEYS)
         found = "none" if error.found is None else quoted(error.found)
         raise Fault(context.source, FLAG, error.expected, found, hint) from None
     return source
@@ -52,21 +53,20 @@ def _our_model_in_charge(context: LaunchContext) -> None:
 def _head(context: LaunchContext, folder: Path) -> None:
     if context.given_model and not context.model.is_qwen3_5:
         raise Irrelevant
-    is_own = context.given_model and folder == context.model.folder
     try:
         shapes = tensor_shapes(folder)
     except Fault:
-        if is_own:  # The check of its files has said why.
+        if context.given_model and folder == context.model.folder:  # Another check says why.
             raise Unknowable("the model's weights can't be read") from None
         raise
-    weight_name = load_payload(abilities.OUR_MODEL, "rules").weight_name
-    head = {weight_name(name): shape for name, shape in shapes.items()}
+    head = {model_rules.weight_name(name): shape for name, shape in shapes.items()}
     hint = 'Fine-tunes often lose them. Name a checkpoint that has the head, as "model".'
-    if "mtp.fc.weight" not in head:
-        found = "no mtp.fc.weight" if any(name.startswith("mtp.") for name in head) else "none"
-        raise Fault(str(folder), FLAG, "mtp.* weights", found, hint)
+    prefix = f"{_rules.PREFIX}."
+    if (fc := prefix + _rules.FC_WEIGHT) not in head:
+        found = f"no {fc}" if any(name.startswith(prefix) for name in head) else "none"
+        raise Fault(str(folder), FLAG, f"{prefix}* weights", found, hint)
     hidden = context.model.size("hidden_size") if context.given_model else None
-    if hidden and (shape := head["mtp.fc.weight"]) != [hidden, 2 * hidden]:
+    if hidden and head[fc] != _rules.fc_shape(hidden):
         expected = f"a head for a hidden_size of {hidden}"
         hint = "Name the checkpoint that this model was tuned from."
-        raise Fault(str(folder), FLAG, expected, f"an mtp.fc.weight of the shape {shape}", hint)
+        raise Fault(str(folder), FLAG, expected, f"an {fc} of the shape {head[fc]}", hint)

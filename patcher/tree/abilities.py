@@ -5,6 +5,7 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from patcher.payloads import load_payload
 from patcher.syntax.names import imported_by, strings, table
 from patcher.syntax.outline import definitions
 from patcher.syntax.patterns import Pattern
@@ -21,12 +22,7 @@ SERVER_FLAGS = "entrypoints/openai/cli_args.py"
 TOOL_PARSERS = "entrypoints/openai/tool_parsers"
 
 OUR_MODEL = "qwen3-5-model"  # The overlay.
-QWEN3_5_ARCHITECTURES = (
-    "Qwen3_5ForCausalLM",
-    "Qwen3_5ForConditionalGeneration",
-    "Qwen3_5MoeForCausalLM",
-    "Qwen3_5MoeForConditionalGeneration",
-)
+QWEN3_5_ARCHITECTURES: tuple[str, ...] = load_payload(OUR_MODEL).ARCHITECTURES
 QWEN3_5_MODEL_TYPES = ("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text")
 QWEN3_TOOL_PARSERS = ("qwen3_coder", "qwen3_xml")
 

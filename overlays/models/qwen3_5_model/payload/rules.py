@@ -55,8 +55,15 @@ CONFIG = {
         "{name}, which must be full_attention, with or without linear_attention",
     ),
 }
-# Besides its heads, each rank takes an equal shard of these widths.
+KV_HEADS = "num_key_value_heads"
+# Each rank takes an equal shard of these heads and widths.
+SHARDED_HEADS = ("num_attention_heads", KV_HEADS, "linear_num_key_heads", "linear_num_value_heads")
 SHARDED_WIDTHS = ("intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size")
+
+
+def can_shard(key: str, size: int, ranks: int) -> bool:
+    """If there are more ranks than KV heads, several hold each. That is so for any vLLM model."""
+    return size % ranks == 0 or (key == KV_HEADS and ranks % size == 0)
 
 
 def weight_name(stored_name: str) -> str:

@@ -47,9 +47,6 @@ def _refused_config(model: Any, ranks: int) -> Iterator[str]:
         # vLLM has made quantization_config the value of --quantization.
         if key != "quantization_config" and not rule.allows(value := getattr(text, key)):
             yield rule.refused.format(name=f"config.json's {key}", value=value)
-    sharded = ["linear_num_key_heads", "linear_num_value_heads", *rules.SHARDED_WIDTHS]
-    if ranks % text.num_key_value_heads:  # Otherwise, several ranks hold each KV head.
-        sharded.append("num_key_value_heads")
-    for key in sharded:
-        if (size := getattr(text, key, None) or 0) % ranks:
+    for key in (*rules.SHARDED_HEADS, *rules.SHARDED_WIDTHS):
+        if not rules.can_shard(key, size := getattr(text, key, None) or 0, ranks):
             yield f"tensor parallel {ranks}, which doesn't divide {key} of {size}"

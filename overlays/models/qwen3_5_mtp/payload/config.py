@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from vllm._overlays.qwen3_5_model import serves
 
+from .rules import PREFIX
+
 if TYPE_CHECKING:
     from vllm._overlays.qwen3_5_model.model.qwen3_5 import Drafter
     from vllm._overlays.qwen3_5_model.model.weights import Weights
@@ -32,12 +34,12 @@ class MTPConfig(NamedTuple):
 
     def find_head(self, weights: Weights, open_checkpoint: Callable[[str], Weights]) -> Weights:
         weights = open_checkpoint(self.model) if self.model else weights
-        if not any(name.startswith("mtp.") for name in weights.files):
+        if not any(name.startswith(f"{PREFIX}.") for name in weights.files):
             raise ValueError(
                 f"{weights.source} has no mtp.* weights; fine-tunes often lose them. Name a "
                 'checkpoint that has the head in --speculative-config, as "model".'
             )
-        return weights / "mtp"
+        return weights / PREFIX
 
     def drafter(self, config: Any, weights: Weights, embedding: Any) -> Drafter:
         from .head import MTPHead

@@ -22,6 +22,8 @@ from vllm._overlays.qwen3_5_model.model.ops import upload
 from vllm._overlays.qwen3_5_model.model.weights import Weights
 from vllm._overlays.qwen3_5_model.step import Decode, Step
 
+from .rules import FC_WEIGHT, fc_shape
+
 
 class MTPHead:
     def __init__(
@@ -30,7 +32,7 @@ class MTPHead:
         self._embedding, self._num_drafts, hidden = embedding, num_drafts, config.hidden_size
         self._embeds_norm = RMSNorm(config, weights / "pre_fc_norm_embedding")
         self._hidden_norm = RMSNorm(config, weights / "pre_fc_norm_hidden")
-        self._fc = Linear(weights.load(weights.whole("fc.weight", hidden, 2 * hidden)))
+        self._fc = Linear(weights.load(weights.whole(FC_WEIGHT, *fc_shape(hidden))))
         kv_layer = config.layer_types.count("full_attention")
         self._decoder = Decoder(config, weights, ["full_attention"], kv_layer)
         self._attention = cast(Attention, next(iter(self._decoder.sublayers.values())))

@@ -7,6 +7,11 @@ from typing import Any
 METHODS = ("mtp", "qwen3_5_mtp", "qwen3_next_mtp")
 KEYS = ("method", "num_speculative_tokens", "model")
 MAX_TOKENS = 8
+PREFIX, FC_WEIGHT = "mtp", "fc.weight"  # All the head's weights, and the one that joins its inputs.
+
+
+def fc_shape(hidden_size: int) -> list[int]:
+    return [hidden_size, 2 * hidden_size]
 
 
 class BadConfig(ValueError):
