@@ -9,7 +9,7 @@ from tests.support import copy_root, patcher, snapshot
 pytestmark = [pytest.mark.thorough, pytest.mark.usefixtures("as_shipped")]
 
 THEIRS = (
-    *("models/qwen3_5.py", "_custom_ops.py", "worker/model_runner.py"),
+    *("models/qwen3_5.py", "_custom_ops.py", "vllm/worker/model_runner.py"),
     *("backends/xformers.py", "ops/paged_attn.py", "ops/prefix_prefill.py", ".so"),
 )
 
