@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from patcher.rehearsal.small_qwen import write_small_qwen
+from patcher.rehearsal.traits import traits_of
 from patcher.targets import load_target
 from tests.conftest import KITS
 from tests.overlays.conversations import PROSE, REPLIES, TOOLS, both_ways, check_case
@@ -35,6 +37,18 @@ def patched(kit, tmp_path_factory):
     root = copy_root(kit, tmp_path_factory.mktemp("kit") / "root")
     patcher("apply", "--target", "corex", "--root", root)
     return root
+
+
+@pytest.fixture(scope="module")
+def serve(servers, kit, tmp_path_factory):
+    """Starts a patched copy of the kit. Some real kits can run no model but their own."""
+    flags, model = (*PARSERS, IN_PROCESS), None
+    if kit in KITS:
+        model = tmp_path_factory.mktemp("model")
+        write_small_qwen(model, traits_of(kit).architectures[0])
+        flags += ("--enable-chunked-prefill", "--enable-prefix-caching")
+        flags += ("--max-num-batched-tokens", "2048", "--max-num-seqs", "1")
+    return lambda root: servers.get(root, *flags, replies=REPLIES, model=model)
 
 
 @pytest.fixture
@@ -118,13 +132,8 @@ def test_a_flag_that_lacked_our_name_passes_the_launch_checks(ours):
     patcher("verify", "--root", ours, "--launch", "-", stdin=launch)
 
 
-def test_every_case_passes_over_http(servers, kit, patched, roots, request):
-    is_ours = kit == roots("kit")
-    running = (
-        request.getfixturevalue("server")
-        if is_ours
-        else servers.get(patched, *PARSERS, IN_PROCESS, replies=REPLIES)
-    )
+def test_every_case_passes_over_http(serve, kit, patched, request):
+    running = serve(patched) if kit in KITS else request.getfixturevalue("server")
     for case in CASES:
         check_case(running, case)
 
@@ -184,12 +193,12 @@ def test_the_mends_hold_without_a_change_to_a_guarded_file(server):
 @pytest.mark.parametrize(
     "without", [THEIR_PARSERS, ("--without", "chat-api")], ids=["parsers", "api"]
 )
-def test_without_ours_theirs_answer(servers, kit, tmp_path, without):
+def test_without_ours_theirs_answer(serve, kit, tmp_path, without):
     root = copy_root(kit, tmp_path / "root")
     report = patcher_json("apply", "--root", root, *without)
     if in_charge(report)["tool parser"][0] == "nobody's":
         pytest.skip("this kit has no parsers")
-    running = servers.get(root, *PARSERS, IN_PROCESS, replies=REPLIES)
+    running = serve(root)
     message = running.answer("[held in tags]", tools=TOOLS)["choices"][0]["message"]
     assert message["tool_calls"][0]["function"]["name"] == "weather"
     message = running.answer("[prose]")["choices"][0]["message"]
