@@ -1,6 +1,7 @@
 """Measure coverage in a rehearsed server's processes, for `make coverage`."""
 
 import os
+import shutil
 import sys
 import threading
 import time
@@ -19,6 +20,9 @@ def start():
         while True:
             began = time.thread_time()
             measured.save()
+            # A kill in the middle of a save ruins the file, so a whole copy is kept beside it.
+            if os.path.exists(file := measured.get_data().data_filename()):
+                os.replace(shutil.copy(file, f"{file}.part"), f"{file}.whole")
             time.sleep(max(1, 20 * (time.thread_time() - began)))
 
     threading.Thread(target=keep_saving, daemon=True).start()
