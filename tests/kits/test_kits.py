@@ -113,6 +113,17 @@ def test_a_refusal_names_both_sides_and_a_step_that_works(ours):
     assert "verified" in patcher("apply", "--root", ours, *step.split()).stdout
 
 
+def test_a_late_import_that_would_displace_our_request_is_refused(ours):
+    server = ours / VLLM / "entrypoints/openai/api_server.py"
+    route = '@router.post("/tokenize")'
+    late = "from vllm.entrypoints.openai.protocol import ChatCompletionRequest"
+    replace_in(server, route, f"{late}\n{route}")
+    line = server.read_text().splitlines().index(late) + 1
+    message = refused(ours, "apply")
+    assert f"api_server.py:{line} imports ChatCompletionRequest below `router`" in message
+    assert "--without chat-api" in message
+
+
 def test_what_a_kit_left_broken_is_mended_or_reported_as_its_own(ours):
     write(ours / VLLM / "model_executor/models/qwen3_5.py", "class Qwen3_5MoeForCausalLM(:\n")
     shutil.rmtree(ours / VLLM / "reasoning")

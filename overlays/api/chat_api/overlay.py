@@ -1,4 +1,5 @@
 import ast
+from collections.abc import Iterator
 
 from patcher.api import (
     AddImport,
@@ -13,6 +14,7 @@ from patcher.api import (
     decorate,
     layout,
 )
+from patcher.syntax.names import bindings
 
 OURS = "vllm._overlays.chat_api"
 SERVER = "entrypoints/openai/api_server.py"
@@ -25,23 +27,18 @@ REASONING_IN_HISTORY = Insert(
     before="return result",
     within="_parse_chat_message_content",
 )
-
-
-def in_place_of(name: str, module: str, ours: str) -> Edit:
-    """Import our class under the tree's name, so that the server's routes and helpers use it."""
-    bound = name if ours == name else f"{ours} as {name}"
-    return Insert(f"from {OURS}.v063.{module} import {bound}", before="router = ...")
-
-
+# Our classes are imported under the tree's names, so that the server's routes and helpers use them.
+IN_PLACE_OF = {
+    "ChatCompletionRequest": ("request", "ChatRequest"),
+    "CompletionRequest": ("request", "CompletionRequest"),
+    "TokenizeRequest": ("request", "TokenizeRequest"),
+    "OpenAIServingTokenization": ("serving_tokenization", "ServingTokenization"),
+    "OpenAIServingEmbedding": ("serving_tokenization", "ServingEmbedding"),
+}
 V063: dict[str, list[Edit]] = {
     SERVER: [
         AddImport(f"from {OURS}.v063.serving_chat import chat_class"),
         AddImport(f"from {OURS}.v063.serving_completion import completion_class"),
-        in_place_of("ChatCompletionRequest", "request", "ChatRequest"),
-        in_place_of("CompletionRequest", "request", "CompletionRequest"),
-        in_place_of("TokenizeRequest", "request", "TokenizeRequest"),
-        in_place_of("OpenAIServingTokenization", "serving_tokenization", "ServingTokenization"),
-        in_place_of("OpenAIServingEmbedding", "serving_tokenization", "ServingEmbedding"),
         Replace("OpenAIServingCompletion", "completion_class(args)", within="init_app_state"),
         *decorate(f"{OURS}.v063.app.extend_app", to="build_app"),
     ],
@@ -73,7 +70,7 @@ def edits(vllm: Installation) -> Edits:
     if layout.has_v063_server(vllm):
         return {
             **V063,
-            SERVER: [*V063[SERVER], wrap_chat_handler(vllm)],
+            SERVER: [*V063[SERVER], *import_our_classes(vllm), wrap_chat_handler(vllm)],
             MESSAGES: [*V063[MESSAGES], *reasoning_in_history(vllm).get(MESSAGES, ())],
         }
     hooks: dict[str, list[Edit]] = {}
@@ -82,6 +79,16 @@ def edits(vllm: Installation) -> Edits:
         hooks.setdefault(file_of(place, vllm), []).extend(hook)
     require_parser_attribute(vllm)
     return {**hooks, **reasoning_in_history(vllm)}
+
+
+def import_our_classes(vllm: Installation) -> Iterator[Edit]:
+    bound = bindings(vllm.syntax(SERVER))
+    for name, (module, ours) in IN_PLACE_OF.items():
+        match bound.get("router"), bound.get(name):
+            case ast.stmt(lineno=router), ast.ImportFrom(lineno=line) if line > router:
+                raise Unfit(f"{SERVER}:{line} imports {name} below `router`, in place of ours")
+        alias = name if ours == name else f"{ours} as {name}"
+        yield Insert(f"from {OURS}.v063.{module} import {alias}", before="router = ...")
 
 
 def wrap_chat_handler(vllm: Installation) -> Edit:
