@@ -1,0 +1,1 @@
+"""The first minute on real hardware: whether the cards work, and what operations cost there."""
