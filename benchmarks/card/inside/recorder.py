@@ -1,0 +1,154 @@
+"""Note each operation that reaches torch's dispatcher with a tensor on the card."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..trace import Operand, Operation, Step
+from .execution import Executor, name_of, tensors_in, written_by
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}  # Their schemas don't say so.
+_INDEXING = {"index", "index_put", "_index_put_impl"}
+# Helpers that every layer calls. A cost is more use under the name of their caller.
+_HELPERS = ("/platform", "/_custom_ops.py", "/distributed/", "/linear.py", "/ops.py")
+
+
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self._executor = Executor()
+        self._numbers: dict[Operation, int] = {}
+        self._order: list[int] | None = None
+        self._depth = 0  # Of operations that torch makes of others.
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[Step]:
+        step = Step([], [])
+        self._executor.values.begin_step()
+        self._numbers, self._order = {}, step.order
+        yield step
+        step.operations, self._order = list(self._numbers), None
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        order, self._order = self._order, None
+        yield
+        self._order = order
+
+    def note(
+        self,
+        name: str,
+        inputs: Iterable[Tensor] = (),
+        outputs: Iterable[Tensor] = (),
+        numbers: Sequence[int] = (),
+    ) -> None:
+        if self._order is not None:
+            one = Operation(name, _operands(inputs), _operands(outputs), tuple(numbers), _site())
+            self._order.append(self._numbers.setdefault(one, len(self._numbers)))
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        tensors = tensors_in([*args, *kwargs.values()])
+        if not any(one.is_meta for one in tensors) and not _names_the_card(args, kwargs):
+            return op(*args, **kwargs)
+        if _is_composite(op):
+            return self._decompose(op, args, kwargs)
+        name = name_of(op)
+        if op.is_view or name in _VIEWS or name in _ALLOCATIONS or _is_inplace_view(op):
+            if not self._depth:
+                self.note("host.view")
+            return op(*args, **kwargs)
+        if name in _INDEXING and any(_is_mask(index) for index in args[1]):
+            return self._index_by_mask(op, args, kwargs)
+        result = self._executor.run(op, args, kwargs, tensors)
+        self._note_launch(op, args, kwargs, tensors_in([result]))
+        return result
+
+    def _decompose(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """`linear`, `reshape` and their like launch whatever torch's own C++ makes of them."""
+        before = len(self._order or ())
+        self._depth += 1
+        try:
+            with self:
+                result = op._op_dk(_COMPOSITE, *args, **kwargs)
+        finally:
+            self._depth -= 1
+        if not self._depth and len(self._order or ()) == before:
+            self.note("host.view")
+        return result
+
+    def _index_by_mask(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """As on a card, a mask first becomes indices, and the host waits to learn how many."""
+        with self:
+            parts = [one.nonzero().unbind(1) if _is_mask(one) else [one] for one in args[1]]
+            return op(args[0], [index for part in parts for index in part], *args[2:], **kwargs)
+
+    def _note_launch(self, op: Any, args: Any, kwargs: Any, outputs: list[Tensor]) -> None:
+        name = name_of(op)
+        if name in ("copy", "_to_copy"):
+            source, target = args[1] if name == "copy" else args[0], outputs[0]
+            waits = not (args[2] if len(args) > 2 else kwargs.get("non_blocking"))
+            if not target.is_meta:
+                self.note("host.download", [source])
+            elif source.is_meta or not source.dim():
+                self.note("copy", [source], [target])
+            else:
+                self.note("host.upload", [target], numbers=[int(waits)])
+        elif name == "_local_scalar_dense":
+            self.note("host.download", args)
+        else:
+            outs = written_by(op, (), kwargs)
+            inputs = tensors_in([*args, *(one for key, one in kwargs.items() if key not in outs)])
+            for tensor in inputs:
+                if not tensor.is_meta and tensor.dim():  # Such as a list that is used as an index.
+                    self.note("host.upload", [tensor], numbers=[1])
+            dimension = [args[1] % max(args[0].dim(), 1)] if "softmax" in name else []
+            self.note(name, inputs, outputs, dimension or [int(torch.Tag.pointwise in op.tags)])
+
+
+def _operands(tensors: Iterable[Tensor]) -> tuple[Operand, ...]:
+    return tuple([Operand(tuple(one.shape), one.stride(), one.element_size()) for one in tensors])
+
+
+def _names_the_card(args: Any, kwargs: Any) -> bool:
+    devices = [one for one in (*args, kwargs.get("device")) if isinstance(one, torch.device)]
+    return any(device.type == "meta" for device in devices)
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype == torch.bool
+
+
+@functools.cache
+def _is_composite(op: Any) -> bool:
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE))
+
+
+@functools.cache
+def _is_inplace_view(op: Any) -> bool:
+    return torch.Tag.inplace_view in op.tags
+
+
+def _site() -> str:
+    frame: FrameType | None = sys._getframe(2)
+    while frame and not _site_of(frame.f_code):
+        frame = frame.f_back
+    return _site_of(frame.f_code) if frame else ""
+
+
+@functools.cache
+def _site_of(code: CodeType) -> str:
+    _, inside, path = code.co_filename.rpartition("/site/vllm")
+    if not inside or any(helper in path for helper in _HELPERS):
+        return ""
+    return f"{os.path.basename(path)}:{code.co_firstlineno} {code.co_name}"
