@@ -55,6 +55,7 @@ def _stand_in_for_the_card(hooks: Hooks, device: str) -> None:
     hooks.after("torch", "faults.break_what_the_card_lacks")
     if device == "cpu":
         hooks.after("torch", "device.pretend_cuda")
+        hooks.after("patcher_probe.card", "device.adapt_probe")
         hooks.after("vllm.utils", "device.count_cards")
         hooks.after("vllm.config", "device.keep_tensors_on_cpu")
         hooks.after("vllm.worker.worker", "device.adapt_worker")
@@ -63,3 +64,5 @@ def _stand_in_for_the_card(hooks: Hooks, device: str) -> None:
         hooks.after(
             "vllm.model_executor.layers.spec_decode_base_sampler", "speculation.count_on_cpu"
         )
+    if faults := os.environ.get("PATCHER_BAD_CARDS"):
+        hooks.after("torch", "bad_cards.spoil_cards", faults)

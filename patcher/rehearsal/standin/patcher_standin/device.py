@@ -86,6 +86,22 @@ def adapt_worker(module: Any) -> None:
     cache._allocate_kv_cache = lambda self, blocks, device: allocate(self, blocks, "cpu")
 
 
+def adapt_probe(card: Any) -> None:
+    """`patcher doctor` gets the CPU for a card, and sizes that a CPU can time."""
+    from .half import Upcasting
+
+    def name_of(index: int) -> str:
+        visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+        if visible[index] not in map(str, range(CARDS)):
+            raise RuntimeError(f"the stand-in cards are numbered from 0 to {CARDS - 1}")
+        return "stand-in on a CPU"
+
+    card.DEVICE, card.SHRINK = "cpu", 32
+    card.torch.set_num_threads(1)
+    card.torch.cuda.get_device_name = name_of
+    Upcasting().__enter__()
+
+
 def restore_triton_names(cache: Any) -> None:
     """Put back the names that the tree imports, and that Triton dropped after 2.3."""
     for name in TRITON_FOLDERS:
@@ -98,8 +114,10 @@ def rendezvous_by_file(parallel_state: Any) -> None:
     join = distributed.init_process_group
 
     def join_by_file(*args: Any, init_method: str, **options: Any) -> None:
-        store = f"{os.environ['PATCHER_STAGE']}/store-{init_method.rpartition(':')[2]}"
-        join(*args, init_method=f"file://{store}", **options)
+        if not init_method.startswith("file:"):
+            port = init_method.rpartition(":")[2]
+            init_method = f"file://{os.environ['PATCHER_STAGE']}/store-{port}"
+        join(*args, init_method=init_method, **options)
 
     distributed.init_process_group = join_by_file
 
