@@ -68,7 +68,8 @@ def started(run: RunOptions, progress: Progress) -> Iterator[Container]:
     needs = run.target.container
     given = cards.granted(run.target)
     devices = list(given.devices or cards.runtime_options(given)[:1]) if given else []
-    binds = _binds(run)
+    model = [f"{run.model}:{needs.model}:ro"] if run.model else []
+    binds = binds_of([*model, *run.volumes])
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(_open_log(run.log))
         client = stack.enter_context(daemon.connect())
@@ -181,10 +182,9 @@ def port_of(command: Sequence[str], default: int) -> int:
     return int(given[-1]) if given else default
 
 
-def _binds(run: RunOptions) -> list[str]:
-    model = [f"{run.model}:{run.target.container.model}:ro"] if run.model else []
+def binds_of(volumes: Sequence[str]) -> list[str]:
     binds = []
-    for volume in (*model, *run.volumes):
+    for volume in volumes:
         source, _, rest = volume.partition(":")
         if not rest.startswith("/"):
             raise BadInput(f"Can't mount {volume}: expected PATH:/PATH or PATH:/PATH:ro")

@@ -1,0 +1,1 @@
+"""What `patcher doctor` runs beside the cards. It observes, and patcher judges."""

@@ -1,0 +1,112 @@
+"""torch's operations that our model and vLLM's sampler use. `x(...)` is a random tensor."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .inputs import BOTH, FLOAT, HALF, Inputs
+from .inputs import Operation as Op
+
+SHAPE = 64, 512
+INTEGER = (torch.int64,)
+
+
+def _arithmetic(x: Inputs) -> tuple[Tensor, ...]:
+    a, b, c = x(*SHAPE), x(512), x.positive(64, 1)
+    return a + b, a - b, a * c, a / c, 1 - a, -a, a.clone().add_(b).sub_(c).mul_(b).div_(c).neg_()
+
+
+def _integer_arithmetic(x: Inputs) -> tuple[Tensor, ...]:
+    a = x.ids(4096, 64, 64)
+    return a + 3, a - a[0], a * 16, a // 16, a % 16, a.clamp(7, 99), a.int(), a.float(), a.sum(-1)
+
+
+def _comparisons(x: Inputs) -> tuple[Tensor, ...]:
+    a, b = x.distinct(*SHAPE), x.distinct(*SHAPE)
+    return a < b, a <= b, a > b, a >= b, a == b, a != b, torch.where(a < b, a, b), a.isfinite()
+
+
+def _logic(x: Inputs) -> tuple[Tensor, ...]:
+    a, b = x.mask(512, 4), x.mask(512, 4)
+    return a & b, a | b, ~a, a.any(-1), a.all(-1)
+
+
+def _filling(x: Inputs) -> tuple[Tensor, ...]:
+    a, where = x(*SHAPE), {"device": x.device, "dtype": x.dtype}
+    made = torch.zeros(64, **where), torch.ones(64, **where), torch.full((64,), 3, **where)
+    counted = torch.arange(64, device=x.device), torch.eye(64, **where)
+    return *made, *counted, a.clone().zero_(), a.clone().fill_(2), a.new_zeros(8)
+
+
+def _copies(x: Inputs) -> tuple[Tensor, ...]:
+    a = x(*SHAPE)
+    return a.mT.contiguous(), a.float(), a.half(), x(64, 256).copy_(a[:, ::2]), a.repeat(2, 1)
+
+
+def _sampling_noise(x: Inputs) -> Tensor:
+    """The CPU's generator draws other numbers, so only their distribution can be compared."""
+    noise = torch.empty(1 << 16, device=x.device)
+    noise.exponential_(generator=torch.Generator(x.device).manual_seed(0))
+    return torch.stack([(noise.mean() - 1).abs() < 0.05, (noise.var() - 1).abs() < 0.1])
+
+
+SMALL_MATMUL = Op("a small matmul", HALF, lambda x: x(64, 64) @ x(64, 64))
+
+# fmt: off
+OPERATIONS = (
+    Op("mm", BOTH, lambda x: x(256, 2048) @ x(2048, 512)),
+    Op("mm of odd rows", BOTH, lambda x: (x(1, 2048) @ x(2048, 256), x(33, 512) @ x(256, 512).T)),
+    Op("addmm", BOTH, lambda x: (torch.addmm(x(256), x(*SHAPE), x(512, 256)),
+                                 x(64, 256).addmm_(x(*SHAPE), x(512, 256)))),
+    Op("bmm", BOTH, lambda x: (x(8, 64, 128) @ x(8, 128, 64), x(8, 1, 512) @ x(8, 64, 512).mT)),
+    Op("baddbmm", BOTH, lambda x: (x(8, 64, 64).baddbmm(x(8, 64, 128), x(8, 128, 64), alpha=-1),
+                                   x(8, 128, 128).baddbmm_(x(8, 128, 1), x(8, 1, 128)))),
+    Op("arithmetic", BOTH, _arithmetic),
+    Op("arithmetic", INTEGER, _integer_arithmetic),
+    Op("comparisons", BOTH, _comparisons),
+    Op("logic", (torch.bool,), _logic),
+    Op("filling", BOTH, _filling),
+    Op("copies and casts", HALF, _copies),
+    Op("sigmoid", BOTH, lambda x: (x(*SHAPE, scale=4).sigmoid(), x(*SHAPE).sigmoid_())),
+    Op("silu", BOTH, lambda x: (F.silu(x(*SHAPE, scale=4)), F.silu(x(*SHAPE), inplace=True))),
+    Op("softplus", BOTH, lambda x: F.softplus(x(*SHAPE, scale=10))),
+    Op("exp and log", BOTH, lambda x: (x(*SHAPE).exp(), x(*SHAPE).exp_(), x.positive(512).log())),
+    Op("rsqrt", BOTH, lambda x: (x.positive(*SHAPE).rsqrt(), x.positive(*SHAPE).rsqrt_())),
+    Op("clamp", BOTH, lambda x: (x(*SHAPE).clamp(-1, 1), x(*SHAPE).clamp_(max=0))),
+    Op("softmax", BOTH, lambda x: (x(64, 256).softmax(-1), x(4, 32768, scale=2).softmax(-1))),
+    Op("softmax into fp32", HALF, lambda x: x(8, 8192).softmax(-1, dtype=torch.float32)),
+    Op("log_softmax", FLOAT, lambda x: x(2, 248320).log_softmax(-1)),
+    Op("cumsum", FLOAT, lambda x: (x(*SHAPE).cumsum(-1), x(*SHAPE).cumsum(0))),
+    Op("sum", BOTH, lambda x: (x(*SHAPE).sum(-1), x(64, 8, 128).sum(1), x(*SHAPE).mean(-1))),
+    Op("max", BOTH, lambda x: (*x.distinct(*SHAPE).max(-1), x(*SHAPE).amax(-1),
+                               torch.maximum(x(*SHAPE), x(*SHAPE)))),
+    Op("argmax", BOTH, lambda x: x.distinct(8, 2048).argmax(-1)),
+    Op("topk", BOTH, lambda x: x.distinct(64, 256).topk(8)),
+    Op("sort", FLOAT, lambda x: (*x.distinct(2, 62080).sort(), x.ids(4096, 4096).argsort())),
+    Op("masked_fill_", BOTH, lambda x: x(*SHAPE).masked_fill_(x.mask(512), -torch.inf)),
+    Op("index", BOTH, lambda x: (x(32, *SHAPE)[x.ids(32, 8)], x(*SHAPE)[:, x.ids(512, 9)])),
+    Op("index_select", BOTH, lambda x: x(32, *SHAPE).index_select(0, x.ids(32, 8))),
+    Op("index_put_", BOTH, lambda x: x(*SHAPE).index_put_((x.ids(64, 8),), x(8, 512))),
+    Op("gather", BOTH, lambda x: x(*SHAPE).gather(1, x.ids(512, 64, 8))),
+    Op("scatter_", BOTH, lambda x: x(*SHAPE).scatter_(1, x.ids(512, 64, 8), x(64, 8))),
+    Op("index", INTEGER, lambda x: x.words(*SHAPE)[x.ids(64, 8)]),
+    Op("index_select", INTEGER, lambda x: x.words(*SHAPE).index_select(0, x.ids(64, 8))),
+    Op("index_put_", INTEGER, lambda x: x.words(*SHAPE).index_put_((x.ids(64, 8),), x.words(512))),
+    Op("gather", INTEGER, lambda x: x.words(*SHAPE).gather(1, x.ids(512, 64, 8))),
+    Op("scatter_", INTEGER, lambda x: x.words(64, 64).scatter_(1, x.ids(64, 8, 8), x.words(8, 8))),
+    Op("scatter_add_", INTEGER,
+       lambda x: x.ids(64, 8, 64).scatter_add_(1, x.ids(512, 8, 512) % 64, x.ids(512, 8, 512))),
+    Op("cat", BOTH, lambda x: (torch.cat([x(*SHAPE), x(64, 3)], 1), torch.stack([x(9), x(9)]))),
+    Op("pad", BOTH, lambda x: F.pad(x(33, 512), (3, 0, 0, 1))),
+    Op("exponential_", FLOAT, _sampling_noise),
+    Op("addcmul", BOTH, lambda x: (x(*SHAPE).addcmul(x(*SHAPE), x(512)),
+                                   x(*SHAPE).addcmul_(x(*SHAPE), x(64, 1))), optional=True),
+    Op("layer_norm", BOTH, lambda x: F.layer_norm(x(*SHAPE), (512,), x(512)), optional=True),
+    Op("vector_norm", BOTH, optional=True,
+       run=lambda x: torch.linalg.vector_norm(x(64, 8, 128), dim=-1, dtype=torch.float32)),
+    Op("unsorted topk", BOTH, optional=True,
+       run=lambda x: [part.sort()[0] for part in x.distinct(64, 256).topk(8, sorted=False)]),
+)
+# fmt: on
