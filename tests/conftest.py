@@ -12,6 +12,7 @@ from tests.servers import Servers
 from tests.support import VLLM, copy_root, patcher, write
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tiny model is quicker so.
+os.environ.setdefault("PATCHER_FORMS", "likely")  # Otherwise timings would choose what is tested.
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

@@ -75,6 +75,7 @@ class Stage:
             "no_proxy": direct,
             "NO_PROXY": direct,
             "OUTLINES_CACHE_DIR": str(self.folder / "outlines"),
+            "VLLM_CACHE_ROOT": str(self.folder / "cache"),
         }
 
 

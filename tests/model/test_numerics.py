@@ -8,7 +8,7 @@ from safetensors.numpy import load_file, save_file
 from tests.model.scenarios import CROWDED, prompt, speculating
 from tests.servers import IN_PROCESS, started
 
-MODEL = "vllm._overlays.qwen3_5_model.model"
+PLATFORM = "vllm._overlays.qwen3_5_model.platform"
 POISON = ord("\t")
 
 
@@ -28,7 +28,9 @@ def test_fp16_follows_fp32_where_the_delta_rule_passes_its_range(
         weights["model.layers.0.linear_attn.in_proj_qkv.weight"][256:] *= 1000
         weights["model.layers.0.linear_attn.conv1d.weight"][256:] *= 1000
 
-    model = rewritten(checkpoints(kind, letters=""), tmp_path / "model", enlarge_values)
+    # Rounding would send a token to another expert now and then, unless it goes to all of them.
+    routing = {"num_experts": 8, "num_experts_per_tok": 8} if kind == "moe" else {}
+    model = rewritten(checkpoints(kind, letters="", **routing), tmp_path / "model", enlarge_values)
     trial = start(model, dtype="float16", **CROWDED, **speculating(1))
     trial.tolerance = 0.1
     trial.run({"prompt": prompt(150, 0), "temperature": 1, "seed": 0})
@@ -118,16 +120,24 @@ def test_no_tensor_grows_with_the_square_of_the_prompt(start):
     trial = start("dense", max_model_len=2100)
     trial.engine.evaluate(f"""
 import torch
-from {MODEL} import attention_backend
+from {PLATFORM} import attention
 softmax, runner.largest = torch.Tensor.softmax, 0
 def watched(tensor, *args):
     runner.largest = max(runner.largest, tensor.numel())
     return softmax(tensor, *args)
 patch(torch.Tensor, "softmax", watched)
-patch(attention_backend, "_MAX_SCORES", 1 << 20)
+patch(attention, "MAX_SCORES", 1 << 20)
 """)
     trial.run({"prompt": prompt(2000, 0), "max_tokens": 2})
     assert 1 << 19 < trial.engine.evaluate("result = runner.largest") <= 1 << 20
+
+
+@pytest.fixture
+def half_engine(engine, start):
+    """In a model that runs in fp32, that stands for fp16, and no kernel refuses it."""
+    if not engine.evaluate("result = engine and engine.model_config.dtype.itemsize == 2"):
+        start("dense", dtype="float16")
+    return engine
 
 
 @pytest.mark.parametrize(
@@ -139,11 +149,17 @@ patch(attention_backend, "_MAX_SCORES", 1 << 20)
         ("ops.memory_efficient_attention_forward(x, x, x, None, 0, 1)", "above head size 128"),
         ("decode(x, x, x[:, :1], x, x, 1, x, x, 16, 32769)", "32,768"),
         ("decode(x, x, x, x, x, 1, x, x, 16, 100)", "one KV head"),
+        ("ixformer.functions.rms_norm(x, x[0, 0], x, 1)", "refuse fp32"),
+        ("ixformer.functions.fused_add_rms_norm(x, x, x[0, 0], 1)", "refuse fp32"),
+        ("ixformer.functions.rms_norm(x.half()[:, 0], x[0, 0].half(), x[0].half(), 1)", "contig"),
+        ("ixformer.functions.silu_and_mul(x[:, 0], x[0, :, :128].clone())", "contiguous"),
+        ("ixformer.functions.linear(x[:, 0], x[0])", "contiguous"),
+        ("ixformer.functions.vllm_rotary_embedding_neox(x, x.mT, x, 2, x, True)", "contiguous"),
     ],
 )
-def test_the_stand_in_refuses_what_is_broken_on_the_card(engine, call, message):
+def test_the_stand_in_refuses_what_is_broken_on_the_card(half_engine, call, message):
     with pytest.raises(Exception, match=message):
-        engine.evaluate(f"""
+        half_engine.evaluate(f"""
 import torch, ixformer.functions
 from ixformer.contrib.xformers import ops
 x, decode = torch.zeros(2, 2, 256), ixformer.functions.vllm_single_query_cached_kv_attention

@@ -1,4 +1,4 @@
-"""Where the model is meant to be extended: Linear, the platform module and inputs_embeds."""
+"""Where the model is meant to be extended: Linear, the platform package and inputs_embeds."""
 
 import re
 import shutil
@@ -19,19 +19,14 @@ patch(Linear, "__call__", lambda *args, **options: call(*args, **options).mul_(2
 """
 # A card that has none of the vendor's kernels.
 ANOTHER_CARD = f"""
-import torch
-from vllm import _custom_ops
+import torch, ixformer.functions as library
 from {PAYLOAD} import platform
-def rms_norm(x, weight, epsilon):
-    return x * (x.square().mean(1, keepdim=True) + epsilon).rsqrt() * weight
-def fused_add_rms_norm(x, residual, *args):
-    x.copy_(rms_norm(residual.add_(x), *args))
-for name in ("rms_norm", "fused_add_rms_norm", "paged_attention_v1"):
-    patch(_custom_ops, name, None)
-patch(platform, "rms_norm", rms_norm)
-patch(platform, "fused_add_rms_norm", fused_add_rms_norm)
-patch(platform, "PAGED_MAX_KV_HEADS", 0)
-patch(platform, "MATMUL_ALIGNMENT", 5)
+for name in [name for name in vars(library) if not name.startswith("_")]:
+    patch(library, name, None)
+patch(platform.products, "_ALIGNMENT", 5)
+from {PAYLOAD}.model.delta_step import delta_step
+delta_step.cache_clear()
+undo.callback(delta_step.cache_clear)
 patch(platform, "DEFAULT_DTYPE", torch.float32)
 """
 # As for an image: the prompt holds placeholders, and the model is given other embeddings.
@@ -67,7 +62,7 @@ def test_every_weight_matmul_goes_through_linear(start, checkpoints, tmp_path, k
             if weight.ndim > 1 and not name.endswith(("embed_tokens.weight", "conv1d.weight")):
                 weight /= 2
         save_file(weights, file, {"format": "pt"})
-    # The prefill runs by expert, where the repeated token overflows some; decodes run by token.
+    # The prefill runs in tiles, of which the repeated token gives some experts several.
     requests = [{"prompt": prompt(40, 0) + [65] * 40, "max_tokens": 12}]
     expected = start(original, **speculating(2)).run(*requests)
     found = start(halved, before=DOUBLING_LINEAR, **speculating(2)).engine.run(requests)
@@ -76,7 +71,8 @@ def test_every_weight_matmul_goes_through_linear(start, checkpoints, tmp_path, k
 
 def test_another_card_needs_only_another_platform(start):
     one_kv_head = {"num_key_value_heads": 1}
-    trial = start("moe", one_kv_head, before=ANOTHER_CARD, dtype="auto", **speculating(2))
+    options = {"before": ANOTHER_CARD, "environment": {"PATCHER_FORMS": ""}, "dtype": "auto"}
+    trial = start("moe", one_kv_head, **options, **speculating(2))
     trial.run({"prompt": prompt(70, 0)})
     assert trial.engine.evaluate("result = str(runner.kv_spec.dtype)") == "torch.float32"
 
@@ -84,7 +80,7 @@ def test_another_card_needs_only_another_platform(start):
 def test_only_the_platform_names_a_cards_kernels():
     kernels = re.compile(r"_custom_ops|vllm\.attention|ixformer|broadcast_tensor_dict|\.float16")
     files = [file for file in MODELS.glob("*/payload/**/*.py") if kernels.search(file.read_text())]
-    assert files == [MODELS / "qwen3_5_model/payload/platform.py"]
+    assert {file.parent for file in files} == {MODELS / "qwen3_5_model/payload/platform"}
 
 
 def test_inputs_embeds_replace_the_prefills_tokens_for_the_model_and_the_head(start):

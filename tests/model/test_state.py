@@ -10,12 +10,10 @@ from tests.model.scenarios import (
     SCENARIOS,
     Trial,
     chunked_prefill,
-    prefix_hits,
     prompt,
     speculating,
 )
 
-MODEL = "vllm._overlays.qwen3_5_model.model"
 ON_REQUEST = pytest.mark.skipif(
     not os.environ.get("PATCHER_TEST_EVERY_SETTING"), reason="PATCHER_TEST_EVERY_SETTING is not set"
 )
@@ -53,8 +51,6 @@ def test_each_scenario_gives_transformers_answers(
         trial = Trial(own, reference, checkpoints(kind))
         for scenario in SCENARIOS:
             scenario(trial)
-        # There are 2 KV heads, and the card's kernel is trusted only with one on a rank.
-        assert own.evaluate("result = runner.caches.use_paged_kernel") == (ranks > 1)
     # Rounds ended after every number of drafts, from none to all.
     assert set(trial.rounds) == set(range(drafts + 1) if drafts else ())
 
@@ -116,38 +112,3 @@ def test_a_prompts_log_probabilities_skip_nothing(start):
     expected = trial.expected(tokens[:-1], 1)[range(149), tokens[1:]]
     assert answer["cached"] == 0
     assert answer["prompt_logprobs"] == pytest.approx(expected.tolist(), abs=1e-3)
-
-
-def test_with_one_kv_head_the_cards_kernel_decodes_only_within_its_reach(start):
-    trial = start("dense", {"num_key_value_heads": 1}, **CROWDED, **speculating(2))
-    trial.engine.evaluate(f"""
-from vllm.attention.ops.paged_attn import PagedAttention
-from vllm._overlays.qwen3_5_model import platform
-from {MODEL} import attention_backend
-attend = PagedAttention.forward_decode
-runner.lengths = []
-def watched(*args):
-    runner.lengths += args[4].tolist()
-    return attend(*args)
-patch(PagedAttention, "forward_decode", watched)
-patch(platform, "PAGED_MAX_CONTEXT", 100)
-patch(attention_backend, "_MAX_GATHERED", 250)
-""")
-    trial.run(
-        *({"prompt": prompt(length, length), "max_tokens": 30} for length in (20, 85, 110, 150))
-    )
-    assert 97 < trial.engine.evaluate("result = max(runner.lengths)") <= 100
-    prefix_hits(trial)
-
-
-@pytest.mark.parametrize(
-    ("fault", "logged"), [("args[0].zero_()", "is off by"), ("1 / 0", "fails (division by zero)")]
-)
-def test_a_faulty_decoding_kernel_is_not_used(start, fault, logged):
-    before = f"""
-from vllm import _custom_ops
-patch(_custom_ops, "paged_attention_v1", lambda *args: {fault})
-"""
-    trial = start("dense", {"num_key_value_heads": 1}, before=before)
-    trial.run({"prompt": prompt(20, 0)})
-    assert f"paged attention kernel {logged}" in trial.engine.log.read_text()

@@ -99,13 +99,13 @@ def _plain(output):
 
 
 def evaluate(code):
-    """Run statements that may use `engine`, `runner` and `patch`, and may set `result`."""
+    """Run statements that may use `engine`, `runner`, `patch` and `undo`, and may set `result`."""
 
     def patch(*args):  # Until the next start.
         undo.enter_context(mock.patch.object(*args))
 
     runner = engine and engine.model_executor.driver_worker.model_runner
-    scope = {"engine": engine, "runner": runner, "patch": patch}
+    scope = {"engine": engine, "runner": runner, "patch": patch, "undo": undo}
     exec(code, scope)
     return scope.get("result")
 

@@ -48,3 +48,4 @@ class Step(NamedTuple):
     prefills: list[Prefill]
     logits_indices: list[int]  # The rows whose logits are wanted.
     cache_ops: CacheOps
+    is_greedy: bool = False  # Nothing but the likeliest token of each of those rows is wanted.

@@ -12,15 +12,13 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import Tensor
-from vllm._overlays.qwen3_5_model import platform
 from vllm._overlays.qwen3_5_model.model.attention import Attention
 from vllm._overlays.qwen3_5_model.model.decoder import Decoder, RMSNorm
 from vllm._overlays.qwen3_5_model.model.embedding import VocabParallelEmbedding
 from vllm._overlays.qwen3_5_model.model.forward_batch import Caches, ForwardBatch, Positions
-from vllm._overlays.qwen3_5_model.model.linear import Linear
-from vllm._overlays.qwen3_5_model.model.ops import upload
 from vllm._overlays.qwen3_5_model.model.weights import Weights
 from vllm._overlays.qwen3_5_model.step import Decode, Step
+from vllm._overlays.qwen3_5_model.tensors import upload
 
 from .rules import FC_WEIGHT, fc_shape
 
@@ -32,7 +30,7 @@ class MTPHead:
         self._embedding, self._num_drafts, hidden = embedding, num_drafts, config.hidden_size
         self._embeds_norm = RMSNorm(config, weights / "pre_fc_norm_embedding")
         self._hidden_norm = RMSNorm(config, weights / "pre_fc_norm_hidden")
-        self._fc = Linear(weights.load(weights.whole(FC_WEIGHT, *fc_shape(hidden))))
+        self._fc = weights.linear(weights.whole(FC_WEIGHT, *fc_shape(hidden)))
         kv_layer = config.layer_types.count("full_attention")
         self._decoder = Decoder(config, weights, ["full_attention"], kv_layer)
         self._attention = cast(Attention, next(iter(self._decoder.sublayers.values())))
@@ -45,8 +43,7 @@ class MTPHead:
             if hidden is None:
                 hidden = batch.state_indices.read(caches.states.hidden_state)
             hidden, _ = self._decoder(self._input(self._embedding(tokens), hidden), batch)
-            logits = self._embedding.compute_logits(hidden)
-            tokens = platform.broadcast(None if logits is None else logits.argmax(1))
+            _, tokens = self._embedding.best_tokens(hidden)
             drafts.append(tokens)
         return torch.stack(drafts)
 

@@ -54,6 +54,7 @@ def _stand_in_for_the_card(hooks: Hooks, device: str) -> None:
     hooks.after("vllm.distributed.parallel_state", "device.rendezvous_by_file")
     hooks.after("torch", "faults.break_what_the_card_lacks")
     if device == "cpu":
+        hooks.after("vllm.worker.worker", "kernels.note_dtype")
         hooks.after("torch", "device.pretend_cuda")
         hooks.after("patcher_probe.card", "device.adapt_probe")
         hooks.after("vllm.utils", "device.count_cards")

@@ -32,9 +32,11 @@ class Upcasting(TorchDispatchMode):
                 if "not implemented for 'Half'" not in str(error):
                     raise
                 self.missing.add(op)
-        if (out := kwargs.get("out")) is not None:
-            wide = {**kwargs, "out": out.float()}
-            return out.copy_(op(*_cast(args, torch.float16, torch.float32), **wide))
+        if outs := [one.name for one in op._schema.arguments if one.is_out]:
+            wide = _cast(kwargs, torch.float16, torch.float32)
+            op(*_cast(args, torch.float16, torch.float32), **wide)
+            results = tuple(kwargs[name].copy_(wide[name]) for name in outs)
+            return results if len(outs) > 1 else results[0]
         result = op(*_cast(args, torch.float16, torch.float32), **kwargs)
         if op._schema.is_mutable:
             return args[0].copy_(result)

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from vllm.distributed import get_tp_group
 
+from .. import platform
+from ..tensors import concat
 from .forward_batch import ForwardBatch, Positions
-from .linear import Linear
-from .ops import concat, l2_norm
 from .weights import Weights
 
 
 class Attention:
     def __init__(self, config: Any, weights: Weights, kv_layer: int) -> None:
-        self._kv_layer = kv_layer
+        self._kv_layer, self._epsilon = kv_layer, config.rms_norm_eps
         hidden, size = config.hidden_size, config.head_dim
         width = config.num_attention_heads * size
 
@@ -29,32 +28,32 @@ class Attention:
 
         q_gate = weights.rows("q_proj.weight", 2 * width, hidden).view(-1, 2, size, hidden)
         q, gate = (part.flatten(0, 1) for part in q_gate.unbind(1))
-        k, v = kv_shard("k_proj.weight"), kv_shard("v_proj.weight")
-        self._qkv_proj = Linear(weights.load(q, k, v, gate))
-        self._o_proj = Linear(weights.load(weights.columns("o_proj.weight", hidden, width)))
-        self._size, self._heads, self._kv_heads = size, len(q) // size, len(k) // size
-        # A unit vector times the root of its size is RMS-normed. For queries, that root and the
-        # scores' usual divisor cancel.
-        self._scale = weights.load(
-            weights.norm_weight("q_norm.weight", size).expand(self._heads, -1),
-            weights.norm_weight("k_norm.weight", size).expand(self._kv_heads, -1) * size**0.5,
-            dtype=torch.float32,
-        )
-        self._epsilon = config.rms_norm_eps * size
+        parts = q, kv_shard("k_proj.weight"), kv_shard("v_proj.weight"), gate
+        self._qkv_proj = weights.linear(*parts)
+        self._o_proj = weights.linear(weights.columns("o_proj.weight", hidden, width))
+        self._size, self._heads = size, [len(part) // size for part in parts]
+        # The scores' usual divisor is made part of the queries' norm.
+        self._q_norm = weights.load(weights.norm_weight("q_norm.weight", size) / size**0.5)
+        self._k_norm = weights.load(weights.norm_weight("k_norm.weight", size))
 
     def __call__(self, x: Tensor, batch: ForwardBatch) -> Tensor:
         queries, gate = self.write_kv(x, batch.positions)
-        cache = batch.caches.kv_cache.layers[self._kv_layer]
-        output = concat([attend(queries[rows], cache) for rows, attend in batch.backends])
-        return self._o_proj((output * gate.sigmoid()).flatten(1))
+        cache, outputs = batch.caches.kv_cache.layers[self._kv_layer], []
+        if batch.num_decode_tokens:
+            own = batch.decode_rows(queries).unflatten(0, batch.state_indices.shape)
+            parts = [attend(own[:, members], cache) for members, attend in batch.decode_groups]
+            outputs.append(concat(parts, 1).flatten(0, 1))
+        for (rows, prefill), table in zip(batch.prefills, batch.prefill_tables):
+            outputs.append(platform.prefill_attention(queries[rows], cache, table, prefill.start))
+        return self._o_proj(gate.sigmoid().mul_(concat(outputs)).flatten(1))
 
     def write_kv(self, x: Tensor, positions: Positions) -> tuple[Tensor, Tensor]:
         """Put the tokens' keys and values in the cache, and return their queries and gates."""
-        heads, kv_heads = self._heads, self._kv_heads
         projected = self._qkv_proj(x).view(x.shape[0], -1, self._size)
-        qk, values, gate = projected.split_with_sizes([heads + kv_heads, kv_heads, heads], 1)
-        normed = (qk / l2_norm(qk, self._epsilon)).mul_(self._scale)
-        positions.rotate(normed)
-        queries, keys = normed.to(x.dtype).split_with_sizes([heads, kv_heads], 1)
-        positions.kv_cache.layers[self._kv_layer].write(positions.slot_mapping, keys, values)
+        queries, keys, values, gate = projected.split_with_sizes(self._heads, 1)
+        queries = platform.rms_norm(queries, self._q_norm, self._epsilon)
+        keys = platform.rms_norm(keys, self._k_norm, self._epsilon)
+        caches = positions.caches
+        platform.rotate(positions.on_device, queries, keys, caches.rotary_table)
+        platform.write_kv(keys, values, caches.kv_cache.layers[self._kv_layer], positions.slots)
         return queries, gate

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Iterator
 from typing import Any, Callable
 
 import torch
 from torch import Tensor
-from vllm.distributed import tensor_model_parallel_all_reduce
+from vllm.distributed import get_tp_group
+from vllm.logger import init_logger
 
 from .. import platform
 from .attention import Attention
@@ -14,6 +17,8 @@ from .forward_batch import ForwardBatch
 from .gated_delta_net import GatedDeltaNet
 from .mlp import MLP, SparseMoE
 from .weights import Weights
+
+logger = init_logger(__name__)
 
 _KEPT_WHOLE = 64  # Up to this many rows, keeping a layer's output is cheaper than summing it.
 
@@ -32,7 +37,7 @@ class Decoder:
         self.sublayers: dict[str, Callable[[Tensor, ForwardBatch], Tensor]] = {}  # By name.
         self.norms: list[RMSNorm] = []  # One before each sublayer, and one after the last.
         mlp = SparseMoE if getattr(config, "num_experts", 0) else MLP
-        for number, kind in enumerate(kinds):
+        for number, kind in _with_progress(kinds):
             layer, index = weights / "layers" / number, kinds[:number].count(kind)
             if kind == "full_attention":
                 attention = Attention(config, layer / "self_attn", first_kv_layer + index)
@@ -48,9 +53,20 @@ class Decoder:
     def __call__(self, residual: Tensor, batch: ForwardBatch) -> tuple[Tensor, dict[str, Tensor]]:
         """The hidden states, and each sublayer's output or its rows' sums. Overwrites its input."""
         x, outputs = self.norms[0](residual), {}
-        is_small = len(x) <= _KEPT_WHOLE
+        is_small, all_reduce = len(x) <= _KEPT_WHOLE, get_tp_group().all_reduce
         for (name, sublayer), norm in zip(self.sublayers.items(), self.norms[1:]):
-            x = tensor_model_parallel_all_reduce(sublayer(x, batch))
-            platform.fused_add_rms_norm(x, residual, norm.weight, norm.epsilon)
+            x = all_reduce(sublayer(x, batch))
+            x = platform.fused_add_rms_norm(x, residual, norm.weight, norm.epsilon)
             outputs[name] = x if is_small else x.sum(1, keepdim=True, dtype=torch.float32)
         return x, outputs
+
+
+def _with_progress(kinds: list[str]) -> Iterator[tuple[int, str]]:
+    """Log each tenth of the layers as it is loaded, since 70 GB can take many minutes."""
+    start, total = time.monotonic(), len(kinds)
+    for done, kind in enumerate(kinds, 1):
+        yield done - 1, kind
+        if total > 1 and 10 * done % total < 10 and not get_tp_group().rank_in_group:
+            spent = time.monotonic() - start
+            message = "Loaded %d of %d layers in %.0f s. The rest should take about %.0f s."
+            logger.info(message, done, total, spent, spent / done * (total - done))

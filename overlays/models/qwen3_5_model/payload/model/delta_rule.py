@@ -1,4 +1,4 @@
-"""The gated delta rule, all in fp32, since state, decay and output overflow fp16.
+"""The gated delta rule for many tokens, all in fp32, since state, decay and output overflow fp16.
 
 For each token, a head's state S (key size by value size) becomes
 
@@ -9,62 +9,41 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .. import platform
-from .ops import future_mask
+from ..tensors import future_mask
 
-_CHUNK = 64  # Tokens that are solved together.
-
-
-def recurrent(
-    q: Tensor, k: Tensor, v: Tensor, decay: Tensor, beta: Tensor, state: Tensor, states: Tensor
-) -> Tensor:
-    """The outputs. `states` takes the state after *each* token, so that any can be the last.
-
-    Inputs are [token and head, 1, size], where exp(g) and beta have size 1, and v is used up.
-    The state is [head, key, value], and may be one of `states`.
-    """
-    parts, heads = (k, v, decay, (k * beta).mT, states), state.shape[0]
-    tokens = [parts] if q.shape[0] == heads else zip(*(part.split(heads) for part in parts))
-    for key, value, kept, weighted, after in tokens:
-        state = torch.mul(state, kept, out=after)
-        state.addcmul_(weighted, value.baddbmm_(key, state, alpha=-1))
-    return torch.bmm(q, states)
+CHUNK = 64  # Tokens that are solved together.
 
 
 def chunked(
     q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, state: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The outputs and the last state, for many tokens. Inputs are [token, head, size].
+    """The outputs and the last state. Inputs are [chunk and head, token, size]; q is used up.
 
     What a token writes to the state, beta (v - k S), depends on what those before it wrote.
     Within a chunk that is a triangular system, which is solved for all chunks at once. Only the
-    state's passage from chunk to chunk is left to a loop.
+    state's passage from chunk to chunk is left to a loop, of one product each.
     """
-    tokens = len(q)
-    q, k, v, g, beta = map(_in_chunks, (q, k, v, g, beta))
-    g, future = g.cumsum(2), future_mask(_CHUNK, _CHUNK, q.device)
+    heads, g = len(state), g.cumsum(1)
     # Masked before exp, since the differences above the diagonal are positive and overflow.
-    decay = (g - g.mT).masked_fill_(future, -torch.inf).exp_()
-    solver = platform.invert_unit_lower((k @ k.mT).mul_(decay).mul_(beta)).mul_(beta.mT)
+    decay = (g - g.mT).masked_fill_(future_mask(CHUNK, CHUNK, q.device), -torch.inf).exp_()
+    solver = platform.invert_unit_lower(torch.bmm(k * beta, k.mT).mul_(decay)).mul_(beta.mT)
 
-    remaining, total = g.exp(), g[:, :, -1:]
-    writes = solver @ v  # As if the chunk began with an empty state. The loop corrects that.
-    overlap = (solver * remaining.mT) @ k
-    lasting, kept = (k * (total - g).exp()).mT, total.exp()
-    states = state.new_empty(len(q) + 1, *state.shape)
-    states[0] = state
-    for chunk, after in enumerate(states[1:].unbind()):
-        written = writes[chunk].baddbmm_(overlap[chunk], state, alpha=-1)
-        state = torch.mul(state, kept[chunk], out=after).baddbmm_(lasting[chunk], written)
+    # A chunk that begins with the state S writes `writes - overlap S`.
+    remaining, total = g.exp(), g[:, -1:]
+    writes, overlap = torch.bmm(solver, v), torch.bmm(solver * remaining.mT, k)
+    # It ends with `exp(total) S + lasting (writes - overlap S)`, or `lasting writes - loss S`.
+    lasting = (k * (total - g).exp()).mT
+    loss = torch.bmm(lasting, overlap)
+    loss.diagonal(dim1=1, dim2=2).sub_(remaining[:, -1])
+    states = state.new_empty(heads + len(q), *state.shape[1:])
+    states[:heads] = state
+    torch.bmm(lasting, writes, out=states[heads:])
+    for lost, after in zip(loss.split(heads), states[heads:].split(heads)):
+        state = after.baddbmm_(lost, state, alpha=-1)
 
-    outputs = ((q @ k.mT).mul_(decay) @ writes).addcmul_(q @ states[:-1], remaining)
-    return outputs.transpose(1, 2).flatten(0, 1)[:tokens], state
-
-
-def _in_chunks(x: Tensor) -> Tensor:
-    """[chunk, head, token, size]. Padding has g and beta of 0, so it leaves the state alone."""
-    if missing := -len(x) % _CHUNK:
-        x = functional.pad(x, (0, 0, 0, 0, 0, missing))
-    return x.unflatten(0, (-1, _CHUNK)).transpose(1, 2).contiguous()
+    before = states[:-heads]
+    writes.baddbmm_(overlap, before, alpha=-1)
+    outputs = torch.bmm(torch.bmm(q, k.mT).mul_(decay), writes)
+    return outputs.baddbmm_(q.mul_(remaining), before), state

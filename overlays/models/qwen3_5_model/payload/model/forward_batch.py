@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import platform
 from ..step import Decode, Prefill
-from .attention_backend import DecodeAttention, PrefillAttention
-from .kv_cache import NULL_BLOCK, KVCache
-from .ops import upload
-from .rotary import RotaryEmbedding
+from ..tensors import upload
+from .kv_cache import KVCache
 from .state_pool import StateIndices, StatePool
 
 
@@ -24,9 +23,8 @@ class Caches:
 
     kv_cache: KVCache
     states: StatePool
-    rotary: RotaryEmbedding
+    rotary_table: Tensor
     device: torch.device
-    use_paged_kernel: bool
 
 
 class ForwardBatch:
@@ -39,25 +37,22 @@ class ForwardBatch:
         first: int = 0,
     ) -> None:
         """Each decode has a row for each offset from its position. Attention starts at `first`."""
-        self.caches, spec, device = caches, caches.kv_cache.spec, caches.device
+        self.caches, kv_cache, device = caches, caches.kv_cache, caches.device
         self.prefills: list[tuple[slice, Prefill]] = []
-        self.backends: list[tuple[slice, DecodeAttention | PrefillAttention]] = []
+        self.prefill_tables = [upload(device, prefill.block_table)[0] for prefill in prefills]
 
         tables = [decode.block_table for decode in decodes]
         ahead = np.add.outer(offsets, np.array([one.position for one in decodes], dtype=np.int64))
         positions, blocks = [ahead.ravel()], [np.empty_like(ahead)]
         for column, table in enumerate(tables):
-            blocks[0][:, column] = table[ahead[:, column] // spec.block_size]
+            blocks[0][:, column] = table[ahead[:, column] // kv_cache.spec.block_size]
         self.num_decode_tokens = row = ahead.size
-        if decodes:
-            backend = DecodeAttention(tables, ahead, spec, device, caches.use_paged_kernel, first)
-            self.backends.append((slice(0, row), backend))
+        self.decode_groups = list(platform.plan_decodes(tables, ahead, kv_cache.layers[0], first))
 
         for prefill in prefills:
             rows = slice(row, row + len(prefill.token_ids))
             self.prefills.append((rows, prefill))
-            self.backends.append((rows, PrefillAttention(prefill, device)))
-            own_positions, own_blocks = _positions_and_blocks(prefill, spec.block_size)
+            own_positions, own_blocks = _positions_and_blocks(prefill, kv_cache)
             positions.append(own_positions)
             blocks.append(own_blocks)
             row = rows.stop
@@ -71,21 +66,20 @@ class ForwardBatch:
 
 
 class Positions:
-    """For some tokens: their rotary embedding, and their places in the KV cache."""
+    """For some tokens: their positions, and their slots in the KV cache."""
 
     def __init__(self, caches: Caches, positions: Any, blocks: Any) -> None:
-        self.kv_cache = caches.kv_cache
-        offsets = positions % self.kv_cache.spec.block_size
-        on_device, block, offset = upload(caches.device, positions, blocks, offsets)
-        self.slot_mapping, self.rotate = (block, offset), caches.rotary.at(on_device)
+        self.caches, size = caches, caches.kv_cache.spec.block_size
+        [self.on_device] = upload(caches.device, positions)
+        [self.slots] = upload(caches.device, blocks * size + positions % size, dtype=np.int32)
 
     @classmethod
     def of(cls, caches: Caches, prefill: Prefill) -> Positions:
-        return cls(caches, *_positions_and_blocks(prefill, caches.kv_cache.spec.block_size))
+        return cls(caches, *_positions_and_blocks(prefill, caches.kv_cache))
 
 
-def _positions_and_blocks(prefill: Prefill, block_size: int) -> tuple[Any, Any]:
+def _positions_and_blocks(prefill: Prefill, kv_cache: KVCache) -> tuple[Any, Any]:
     """Each token's position, and the block to write its keys and values to."""
     positions = np.arange(prefill.start, prefill.start + len(prefill.token_ids))
-    blocks = prefill.block_table[positions // block_size]
-    return positions, np.where(positions < prefill.num_cached, NULL_BLOCK, blocks)
+    blocks = prefill.block_table[positions // kv_cache.spec.block_size]
+    return positions, np.where(positions < prefill.num_cached, kv_cache.null_block, blocks)

@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .. import platform
 from ..step import Prefill
-from . import delta_rule
+from ..tensors import concat
+from .delta_rule import CHUNK, chunked
+from .delta_step import DeltaWeights, delta_step
 from .forward_batch import ForwardBatch
-from .linear import Linear
-from .ops import concat, l2_norm, with_padding
-from .state_pool import StateIndices
+from .linear import with_padding
+from .state_pool import DeltaShape
 from .weights import Weights, shard
 
-_KEY_EPSILON = 1e-6
+_KEY_EPSILON = 1e-6  # Added to a key's sum of squares.
+_MAX_HEAD_TOKENS = 1 << 16  # Of a prefill at a time. Each takes about 9 KB.
 
 
 class GatedDeltaNet:
     def __init__(self, config: Any, weights: Weights, index: int) -> None:
         self._index = index  # Among the state pool's layers.
+        self._shape = shape = DeltaShape.of(config)
         hidden, heads = config.hidden_size, config.linear_num_value_heads
-        self._key_size, self._size = config.linear_key_head_dim, config.linear_value_head_dim
-        self._group = heads // config.linear_num_key_heads
-        keys, values = config.linear_num_key_heads * self._key_size, heads * self._size
+        keys, values = config.linear_num_key_heads * shape.key_size, heads * shape.size
 
-        def by_channel(name: str, *shape: int) -> Tensor:
-            whole = weights.whole(name, 2 * keys + values, *shape)
+        def by_channel(name: str, *rest: int) -> Tensor:
+            whole = weights.whole(name, 2 * keys + values, *rest)
             return torch.cat([shard(part, 0) for part in whole.split([keys, keys, values])])
 
         def exact(*parts: Tensor) -> Tensor:
@@ -37,83 +40,91 @@ class GatedDeltaNet:
         a, b = (weights.rows(f"in_proj_{name}.weight", heads, hidden) for name in "ab")
         qkv = by_channel("in_proj_qkv.weight", hidden)
         z = weights.rows("in_proj_z.weight", values, hidden)
-        parts = with_padding(qkv, z, torch.cat([-a, b]))
-        self._in_proj, self._widths = Linear(weights.load(*parts)), list(map(len, parts))
-        self._heads = len(a)
-        self._conv = exact(by_channel("conv1d.weight", 1, config.linear_conv_kernel_dim)[:, 0])
-        # g is -A softplus(a + bias) = A logsigmoid(-a - bias), and log beta is logsigmoid(b).
-        # The same few launches therefore give g and log beta.
-        self._bias = exact(-weights.rows("dt_bias", heads), torch.zeros(len(b)))
-        self._rate = exact(weights.rows("A_log", heads), torch.zeros(len(b))).exp()
+        self._in_proj = weights.linear(*with_padding(qkv, z, a, -b))
+        conv = by_channel("conv1d.weight", 1, shape.taps)[:, 0].flip(1)
+        passing = torch.eye(1, shape.taps).expand(shape.channels - len(conv), -1)
+        none = torch.zeros(shape.heads)
+        self._weights = DeltaWeights(
+            taps=exact(conv, passing).T.contiguous(),
+            bias=exact(weights.rows("dt_bias", heads), none).view(2, 1, -1),
+            rate=-exact(weights.rows("A_log", heads), none).exp().view(2, 1, -1),
+            key_epsilon=_KEY_EPSILON / shape.key_size,
+            # Queries have an RMS of 1, which is `key_size` times too much. The output's norm
+            # undoes any such factor, so it is enough to scale its epsilon.
+            output_epsilon=config.rms_norm_eps * shape.key_size**2,
+        )
         # The norm's weight is made part of the matrix that follows it.
-        scale = exact(weights.whole("norm.weight", self._size)).repeat(len(a)) * self._size**0.5
+        scale = exact(weights.whole("norm.weight", shape.size)).repeat(shape.heads)
         out = exact(weights.columns("out_proj.weight", hidden, values))
-        self._out_proj = Linear(weights.load(out * scale))
-        # Queries should be divided by the root of their size. The norm undoes any such factor,
-        # so it is enough to scale its epsilon.
-        self._epsilon = config.rms_norm_eps * self._size * self._key_size
+        self._out_proj = weights.linear(out * scale)
 
     def __call__(self, x: Tensor, batch: ForwardBatch) -> Tensor:
-        qkv, z, gates, _ = self._in_proj(x).split_with_sizes(self._widths, 1)
-        gates = functional.logsigmoid(gates + self._bias).mul_(self._rate)  # g, and log beta.
-        states, outputs = batch.caches.states, []
+        projected, states, outputs = self._in_proj(x), batch.caches.states, []
         pools = states.ssm_state[self._index], states.conv_state[self._index]
         if batch.num_decode_tokens:
-            own = batch.decode_rows(qkv), batch.decode_rows(gates)
-            outputs.append(self._decode(*own, *pools, batch.state_indices))
+            slots = batch.state_indices
+            step = delta_step(self._shape, *slots.shape, x.dtype, x.device)
+            outputs.append(step(batch.decode_rows(projected), self._weights, *pools, slots))
         for rows, prefill in batch.prefills:
-            outputs += self._prefill(qkv[rows], gates[rows], *pools, prefill)
-        output = concat(outputs)
-        normed = output.div_(l2_norm(output, self._epsilon)).reshape(z.shape)
-        return self._out_proj(functional.silu(z).mul_(normed))
-
-    def _decode(
-        self, qkv: Tensor, gates: Tensor, ssm_state: Tensor, conv_state: Tensor, slots: StateIndices
-    ) -> Tensor:
-        decode_len, count = slots.shape
-        earlier = slots.read(conv_state).permute(2, 0, 1)
-        inputs = torch.cat([earlier, qkv.view(decode_len, count, -1)])
-        windows = inputs.unfold(0, earlier.shape[0] + 1, 1)
-        slots.write(conv_state, windows[..., 1:])
-        q, k, v = self._split_heads((windows * self._conv).sum(-1).view(qkv.shape))
-        decay, beta = gates.exp_().chunk(2, 1)
-
-        shape = decode_len * count * self._heads, 1, -1
-        q, k, v, decay, beta = (part.reshape(shape) for part in (q, k, v, decay, beta))
-        with slots.writing(ssm_state) as states:
-            state = slots.read(ssm_state).flatten(0, 1)
-            output = delta_rule.recurrent(q, k, v, decay, beta, state, states.flatten(0, 2))
-        return output.view(-1, self._heads, self._size)
+            outputs += self._prefill(projected[rows], *pools, prefill)
+        return self._out_proj(concat(outputs))
 
     def _prefill(
-        self, qkv: Tensor, gates: Tensor, ssm_state: Tensor, conv_state: Tensor, prefill: Prefill
-    ) -> list[Tensor]:
-        inputs = torch.cat([conv_state[prefill.src_slot].T, qkv])
-        overlap = len(inputs) - len(qkv)
-        convolved = qkv * self._conv[:, overlap]
-        for tap in range(overlap):
-            convolved.addcmul_(inputs[tap : tap + len(qkv)], self._conv[:, tap])
-        g, log_beta = gates.unsqueeze(-1).chunk(2, 1)
-        parts = (*self._split_heads(convolved), g, log_beta.exp())
-
-        outputs, state, done = [], ssm_state[prefill.src_slot], 0
+        self, projected: Tensor, ssm_state: Tensor, conv_state: Tensor, prefill: Prefill
+    ) -> Iterator[Tensor]:
+        ssm, conv, done = ssm_state[prefill.src_slot], conv_state[prefill.src_slot], 0
+        most = _MAX_HEAD_TOKENS // self._shape.heads
         for position, slot in prefill.saves:
             end = position - prefill.start
-            if end > done:
-                q, k, v, g, beta = (part[done:end] for part in parts)
-                output, state = delta_rule.chunked(q, k, v, g, beta, state)
-                outputs.append(output)
-            ssm_state[slot], conv_state[slot] = state, inputs[end : end + overlap].T
-            done = end
-        return outputs
+            for begin in range(done, end, most):
+                output, ssm, conv = self._piece(
+                    projected[begin : min(begin + most, end)], ssm, conv
+                )
+                yield output
+            ssm_state[slot], conv_state[slot], done = ssm, conv, end
 
-    def _split_heads(self, convolved: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries, keys and values as [token, head, size], with a key for each value head."""
-        tokens, channels = convolved.shape
-        values = self._heads * self._size
-        activated = functional.silu(convolved, inplace=True)
-        qk, v = activated.split_with_sizes([channels - values, values], 1)
-        qk = qk.view(tokens, 2, -1, 1, self._key_size)
-        unit = qk.expand(-1, -1, -1, self._group, -1) / l2_norm(qk, _KEY_EPSILON)
-        q, k = unit.flatten(2, 3).unbind(1)
-        return q, k, v.view(tokens, -1, self._size)
+    def _piece(self, projected: Tensor, ssm: Tensor, conv: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The output for some tokens of a prefill, and both states after them."""
+        shape, weights, tokens = self._shape, self._weights, len(projected)
+        qk_width, v_width, *rest = shape.widths
+        qkv, z, raw_gates, _ = projected.split([qk_width + v_width, *rest], 1)
+        convolved, conv = self._convolve(qkv, conv)
+        qk, v = convolved.unflatten(0, (-1, CHUNK)).split([qk_width, v_width], 2)
+        v = v.unflatten(2, (shape.heads, -1)).transpose(1, 2).flatten(0, 1)
+
+        gates = functional.softplus(raw_gates.view(tokens, 2, -1).transpose(0, 1) + weights.bias)
+        gates.mul_(weights.rate)[1].exp_()
+        # Padding has g and beta of 0, so it leaves the state alone.
+        gates = functional.pad(gates, (0, 0, 0, len(convolved) - tokens))
+        g, beta = gates.unflatten(1, (-1, CHUNK)).mT.reshape(2, -1, CHUNK, 1)
+
+        output, ssm = chunked(*self._queries_and_keys(qk), v, g, beta, ssm)
+        output = output.unflatten(0, (-1, shape.heads))
+        normed = z.new_empty(len(output), CHUNK, shape.heads, shape.size)
+        scale = platform.inverse_rms(output, weights.output_epsilon)
+        torch.mul(output, scale, out=normed.transpose(1, 2))
+        return functional.silu(z).mul_(normed.view(-1, v_width)[:tokens]), ssm.clone(), conv
+
+    def _convolve(self, qkv: Tensor, conv: Tensor) -> tuple[Tensor, Tensor]:
+        """The activated convolution, padded to whole chunks, and the partial sums that are left."""
+        tokens, channels = qkv.shape
+        taps, padded = self._weights.taps[:, :channels], tokens + -tokens % CHUNK
+        sums = conv.new_empty(padded + len(taps), channels)
+        torch.mul(qkv, taps[0], out=sums[:tokens])
+        sums[tokens:] = 0
+        sums[: len(taps)].add_(conv[:, :channels])
+        for age in range(1, len(taps)):
+            later = sums[age : age + tokens]
+            platform.multiply_add(later, qkv, taps[age], later)
+        left = functional.pad(sums[tokens : tokens + len(taps)], (0, conv.shape[1] - channels))
+        return functional.silu(sums[:padded], inplace=True), left
+
+    def _queries_and_keys(self, qk: Tensor) -> tuple[Tensor, Tensor]:
+        """From [chunk, token, channel] to [chunk and value head, token, size], normed."""
+        key_heads, heads, size = self._shape[:3]
+        qk = qk.unflatten(2, (2, key_heads, 1, size)).permute(2, 0, 3, 4, 1, 5)
+        scale = platform.inverse_rms(qk, self._weights.key_epsilon)
+        scale[1].mul_(size**-0.5)  # A key's length is 1.
+        normed = qk.new_empty(2, qk.shape[1], key_heads, heads // key_heads, CHUNK, size)
+        q, k = torch.mul(qk.expand_as(normed), scale, out=normed).flatten(1, 3)
+        return q, k

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from .. import platform
 
 
 class Linear:
-    """A weight is [out, in], or with `transposed` [in, out]. Experts' have a dimension in front."""
+    """A weight is [out, in], or with `transposed` [in, out]. A batch has a dimension in front."""
 
     def __init__(self, weight: Tensor, *, transposed: bool = False) -> None:
         self._weight, self._transposed = weight, transposed
-        self._operand = weight if transposed else weight.mT
 
     def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
-        """x is [token, in], or for experts [expert, token, in]."""
-        return platform.matmul(x, self._operand, out)
+        """x is [token, in]. For a batch it is [weight, token, in], and `out` may be given."""
+        weight = self._weight
+        if weight.dim() == 3:
+            return torch.bmm(x, weight if self._transposed else weight.mT, out=out)
+        return platform.matmul(x, weight) if self._transposed else platform.linear(x, weight)
 
-    def expert(self, index: int) -> Linear:
-        return Linear(self._weight[index], transposed=self._transposed)
 
-    def gather(self, experts: Tensor, tokens: int) -> Linear:
-        """Copy out the experts that each token chose, and join them into one weight a token.
-
-        The experts' outputs then lie side by side. If `transposed`, their inputs do instead.
-        """
-        chosen = self._weight.index_select(0, experts)
-        return Linear(chosen.view(tokens, -1, chosen.shape[2]), transposed=self._transposed)
+def with_padding(*parts: Tensor) -> list[Tensor]:
+    """The parts of a merged weight, and rows of zeros that align their total."""
+    rows = sum(map(len, parts))
+    return [*parts, parts[0].new_zeros(platform.aligned(rows) - rows, parts[0].shape[1])]

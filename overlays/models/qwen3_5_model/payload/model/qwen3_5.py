@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol
 from torch import Tensor
 
 from ..step import Step
+from ..tensors import concat, upload
 from .decoder import Decoder
 from .embedding import VocabParallelEmbedding
 from .forward_batch import Caches, ForwardBatch
-from .ops import concat, upload
 from .weights import Weights
 
 
@@ -23,7 +23,8 @@ class Drafter(Protocol):
 
 
 class ModelOutput(NamedTuple):
-    logits: Tensor | None  # Of `Step.logits_indices`, if there are any, on rank 0.
+    logits: Tensor | None  # Of `Step.logits_indices`. In a greedy step, only each row's largest.
+    tokens: Tensor | None  # In a greedy step: those that the logits belong to.
     drafts: Tensor | None
     layer_outputs: dict[str, Tensor]  # By name, to tell where a row stopped being finite.
 
@@ -61,7 +62,10 @@ class Qwen3_5Model:
         hidden, layer_outputs = self.decoder(residual, batch)
         if self.drafter:
             self.drafter.update(batch, embeds, hidden)
-        logits = None
-        if step.logits_indices:
-            logits = self.embedding.compute_logits(hidden.index_select(0, logits_indices))
-        return ModelOutput(logits, drafts, layer_outputs)
+        if not step.logits_indices:
+            return ModelOutput(None, None, drafts, layer_outputs)
+        if step.logits_indices != list(range(len(hidden))):
+            hidden = hidden.index_select(0, logits_indices)
+        if step.is_greedy:
+            return ModelOutput(*self.embedding.best_tokens(hidden), drafts, layer_outputs)
+        return ModelOutput(self.embedding.compute_logits(hidden), None, drafts, layer_outputs)

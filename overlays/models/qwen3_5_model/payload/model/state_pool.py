@@ -4,36 +4,63 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from vllm.distributed import get_tp_group
 
+from ..platform import aligned
 from ..step import ZERO_SLOT, Decode
-from .ops import upload
+from ..tensors import upload
+
+
+class DeltaShape(NamedTuple):
+    """The sizes of a linear-attention layer on one rank."""
+
+    key_heads: int
+    heads: int
+    key_size: int
+    size: int
+    taps: int  # Of the convolution.
+
+    @classmethod
+    def of(cls, config: Any) -> DeltaShape:
+        ranks = get_tp_group().world_size
+        heads = config.linear_num_key_heads // ranks, config.linear_num_value_heads // ranks
+        sizes = config.linear_key_head_dim, config.linear_value_head_dim
+        return cls(*heads, *sizes, config.linear_conv_kernel_dim)
+
+    @property
+    def widths(self) -> list[int]:
+        """What the layer projects a token to: q and k; v; z; a and b; padding."""
+        values = self.heads * self.size
+        used = [2 * self.key_heads * self.key_size, values, values, 2 * self.heads]
+        return [*used, aligned(sum(used)) - sum(used)]
+
+    @property
+    def channels(self) -> int:
+        return sum(self.widths)
 
 
 class StatePool:
     def __init__(self, config: Any, slots: int, dtype: torch.dtype, device: torch.device) -> None:
-        ranks, layers = get_tp_group().world_size, config.layer_types.count("linear_attention")
-        key_heads, heads = config.linear_num_key_heads, config.linear_num_value_heads
-        key_size, size = config.linear_key_head_dim, config.linear_value_head_dim
-        channels = (2 * key_heads * key_size + heads * size) // ranks
+        shape, layers = DeltaShape.of(config), config.layer_types.count("linear_attention")
 
-        def pool(layers: int, *shape: int, dtype: torch.dtype = dtype) -> Tensor:
-            tensor = torch.empty(layers, slots, *shape, dtype=dtype, device=device)
+        def pool(layers: int, *sizes: int, dtype: torch.dtype = torch.float32) -> Tensor:
+            tensor = torch.empty(layers, slots, *sizes, dtype=dtype, device=device)
             tensor[:, ZERO_SLOT] = 0
             return tensor
 
         self._pools = ssm, conv, hidden = (
-            pool(layers, heads // ranks, key_size, size, dtype=torch.float32),
-            pool(layers, channels, config.linear_conv_kernel_dim - 1),
-            pool(1, config.hidden_size),
+            pool(layers, shape.heads, shape.key_size, shape.size),
+            pool(layers, shape.taps, shape.channels),
+            pool(1, config.hidden_size, dtype=dtype),
         )
         self.ssm_state = ssm.unbind()  # By layer and slot: the delta rule's S for each head.
-        self.conv_state = conv.unbind()  # By layer and slot: the convolution's last inputs.
+        # By layer and slot: what the tokens so far add to the convolution of each of the next.
+        self.conv_state = conv.unbind()
         self.hidden_state = hidden[0]  # By slot: the model's last output, which MTP drafts from.
         self.nbytes = sum(pool.numel() * pool.element_size() for pool in self._pools)
 
@@ -61,19 +88,19 @@ class StateIndices:
 
     def write(self, pool: Tensor, states: Tensor) -> None:
         if self._lone:
-            self._view(pool, self._lone).copy_(states)
+            self._view(pool, self._lone).unsqueeze(1).copy_(states)
         else:
             pool.index_put_((self._dst,), states)
 
     @contextlib.contextmanager
     def writing(self, pool: Tensor) -> Iterator[Tensor]:
-        """Yield a tensor whose contents end up in the decodes' slots."""
+        """Yield [row, decode and head; ...], whose contents end up in the decodes' slots."""
         if self._lone:
-            yield self._view(pool, self._lone)
+            yield self._view(pool, self._lone).flatten(0, 1)
         else:
             states = pool.new_empty(*self.shape, *pool.shape[1:])
-            yield states
+            yield states.flatten(0, 2)
             self.write(pool, states)
 
     def _view(self, pool: Tensor, decode: Decode) -> Tensor:
-        return pool.narrow(0, decode.dst_slot, self.shape[0]).unsqueeze(1)
+        return pool.narrow(0, decode.dst_slot, self.shape[0])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from vllm.distributed import get_tp_group
 from vllm.model_executor.model_loader.loader import DefaultModelLoader
 
 from ..rules import weight_name
+from .linear import Linear
 
 _QUANTISED = re.compile(r"\.(qweight|qzeros|weight_packed|weight_scale(_inv)?|scales|absmax)$")
 _FLOATS = ("F16", "BF16", "F32")
@@ -28,6 +29,8 @@ class Weights:
     dtype: torch.dtype
     device: torch.device
     prefix: str = ""
+    # One loaded weight of each shape, for the platform to try its forms on.
+    by_shape: dict[torch.Size, Tensor] = field(default_factory=dict)
 
     def __truediv__(self, name: str | int) -> Weights:
         return replace(self, prefix=f"{self.prefix}{name}.")
@@ -69,6 +72,13 @@ class Weights:
     def load(self, *parts: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """Put the parts on the device as one tensor, so that one matmul serves them all."""
         return torch.cat([part.to(self.device, dtype or self.dtype) for part in parts])
+
+    def linear(self, *parts: Tensor) -> Linear:
+        return Linear(self.note(self.load(*parts)))
+
+    def note(self, weight: Tensor) -> Tensor:
+        self.by_shape.setdefault(weight.shape, weight)
+        return weight
 
 
 def shard(tensor: Tensor, dimension: int) -> Tensor:

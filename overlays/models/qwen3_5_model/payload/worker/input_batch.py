@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from vllm.sampling_params import SamplingParams, SamplingType
+
 from ..step import CacheOps, Step
 
 if TYPE_CHECKING:
@@ -57,4 +59,17 @@ class InputBatch:
             [pair for group in self.groups for pair in group.state.states_to_copy],
         )
         logits_indices = [row for seq in self.seqs for row in seq.logits_indices]
-        self.step = Step([decode for decode, _, _ in decoding], prefills, logits_indices, cache_ops)
+        decodes = [decode for decode, _, _ in decoding]
+        is_greedy = all(_is_greedy(group.sampling_params) for group in self.groups)
+        self.step = Step(decodes, prefills, logits_indices, cache_ops, is_greedy)
+
+
+def _is_greedy(params: SamplingParams) -> bool:
+    """Whether the sampler would only pick the largest of the model's own logits."""
+    return (
+        params.sampling_type == SamplingType.GREEDY
+        and (params.logprobs, params.prompt_logprobs) == (None, None)
+        and (params.presence_penalty, params.frequency_penalty) == (0, 0)
+        and params.repetition_penalty == 1
+        and not (params.logits_processors or params.min_tokens)
+    )

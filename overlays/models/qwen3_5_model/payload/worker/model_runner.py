@@ -11,19 +11,19 @@ from vllm.logger import init_logger
 from vllm.sampling_params import SamplingParams
 from vllm.sequence import ExecuteModelRequest, SequenceData, SequenceGroupMetadata
 
+from .. import platform
 from ..core.output_processor import GroupOutput
 from ..core.scheduler import GroupStep
 from ..core.state_cache import SlotLayout
-from ..model.attention_backend import paged_kernel_works, workspace_bytes
 from ..model.forward_batch import Caches
 from ..model.kv_cache import KVCache, KVCacheSpec
 from ..model.qwen3_5 import ModelOutput, Qwen3_5Model
-from ..model.rotary import RotaryEmbedding
+from ..model.rotary import rotary_table
 from ..model.state_pool import StatePool
 from ..model.weights import Weights, open_checkpoint
 from ..step import ZERO_SLOT, Decode, Prefill, Step
 from .input_batch import InputBatch
-from .nan_check import drafts_and_failures
+from .readback import read_back
 from .sampler import DraftSampler
 
 logger = init_logger(__name__)
@@ -62,8 +62,9 @@ class ModelRunner:
     def load_model(self) -> None:
         config, device = self._config, self._device_config.device
         layout, spec = self.layout, self.kv_spec
+        pins = platform.pinned_forms()  # A mistake in them is reported before a long load.
         weights = self._open(self._model_config.model, self._model_config.revision)
-        # The MTP head is looked for first, so that its absence is reported before a long load.
+        # The MTP head is looked for first, for the same reason.
         head_weights = self._mtp and self._mtp.find_head(weights, self._open)
         self.model = Qwen3_5Model(config, weights)
         if head_weights:
@@ -76,9 +77,11 @@ class ModelRunner:
             raise ValueError(message) from None
         kv_cache = KVCache(spec, 1, 0, device)  # Until profiling has sized the real one.
         length = self._model_config.max_model_len + layout.decode_len
-        rotary = RotaryEmbedding(config, length, device)
-        use_kernel = paged_kernel_works(spec, self._num_heads, device)
-        self.caches = Caches(kv_cache, states, rotary, device, use_kernel)
+        table = rotary_table(config, length).to(device, spec.dtype)
+        self.caches = Caches(kv_cache, states, table, device)
+        sizes = self._num_heads, spec.num_kv_heads, spec.block_size
+        examples = platform.Examples(config, *sizes, table, list(weights.by_shape.values()))
+        platform.choose_forms(pins, examples)
         logger.info(
             "Qwen3.5: recurrent states take %.0f MiB, for %d sequences and %d saved prefixes. "
             "The KV cache has %d layers.",
@@ -88,12 +91,11 @@ class ModelRunner:
     @torch.inference_mode()
     def profile_run(self) -> None:
         """Run the largest step, beside the room that attention takes at the longest context."""
-        room = workspace_bytes(self.kv_spec, self._model_config.max_model_len)
+        spec, window = self.kv_spec, self._model_config.max_model_len
+        room = platform.attention_bytes(spec.token_bytes, spec.dtype, window)
         reserved = torch.empty(room, dtype=torch.uint8, device=self.caches.device)
         batch = InputBatch(self._largest_request(), self.layout.decode_len)
-        output = self.run_step(batch.step)
-        if output.logits is not None:
-            self.sample(batch, output)
+        self.sample(batch, self.run_step(batch.step))
         del reserved
 
     def allocate_kv_cache(self, gpu_blocks: int, cpu_blocks: int) -> None:
@@ -107,10 +109,9 @@ class ModelRunner:
         return self.model.forward(step, self.caches)
 
     def sample(self, batch: InputBatch, output: ModelOutput) -> list[GroupOutput]:
-        """Only rank 0 has the logits to sample from."""
-        drafts, failures = drafts_and_failures(batch, output)
-        outputs = self._sampler(batch, output.logits, drafts)
-        for group, failure in failures.items():
+        found = read_back(batch, output)
+        outputs = self._sampler(batch, output.logits, found)
+        for group, failure in found.failures.items():
             outputs[group] = GroupOutput(failure=failure)
         return outputs
 

@@ -7,6 +7,8 @@ kept if they turn out to be. So every token that is kept comes from the model's 
 from __future__ import annotations
 
 import copy
+import itertools
+import math
 from array import array
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,14 +16,16 @@ import torch
 from vllm.model_executor.layers.logits_processor import _apply_logits_processors
 from vllm.model_executor.layers.sampler import Sampler
 from vllm.model_executor.sampling_metadata import SamplingMetadata
+from vllm.sequence import Logprob, SequenceOutput
 from vllm.utils import is_pin_memory_available
 
 from ..core.output_processor import DraftRound, GroupOutput
 from .input_batch import InputBatch, SeqRows
+from .readback import Readback
 
 if TYPE_CHECKING:
     from vllm.sampling_params import SamplingParams
-    from vllm.sequence import SequenceData, SequenceGroupMetadata, SequenceOutput
+    from vllm.sequence import SequenceData, SequenceGroupMetadata
 
 
 class DraftSampler:
@@ -30,25 +34,30 @@ class DraftSampler:
         self._sequences: list[tuple[int, ...]] = []
         self._metadata: Any = None
 
-    def __call__(
-        self, batch: InputBatch, logits: Any, drafts: list[list[int]]
-    ) -> list[GroupOutput]:
-        """With MTP, `drafts` has a list for each decode."""
+    def __call__(self, batch: InputBatch, logits: Any, found: Readback) -> list[GroupOutput]:
         outputs = [GroupOutput() for _ in batch.groups]
-        drafted = [*drafts, *[[]] * (len(batch.seqs) - len(drafts))]
-        seqs = [
-            (seq, own_drafts, _sample_requests(batch.groups[seq.group], seq, own_drafts))
-            for seq, own_drafts in zip(batch.seqs, drafted)
-        ]
-        results = iter(self._sample([one for *_, requests in seqs for one in requests], logits))
-        for seq, own_drafts, requests in seqs:
-            output, own = outputs[seq.group], [next(results) for _ in requests]
+        drafted = [*found.drafts, *[[]] * (len(batch.seqs) - len(found.drafts))]
+        if batch.step.is_greedy:
+            results = _likeliest(batch, found.tokens)
+        else:
+            results = self._by_seq(batch, logits, drafted)
+        for seq, own_drafts, own in zip(batch.seqs, drafted, results):
+            output = outputs[seq.group]
             if own:
                 output.samples += own[0].samples
                 output.prompt_logprobs = own[0].prompt_logprobs
             if own_drafts:
                 output.rounds[seq.seq_id] = _verify(own_drafts, [one.samples[0] for one in own])
         return outputs
+
+    def _by_seq(self, batch: InputBatch, logits: Any, drafted: list[list[int]]) -> list[list[Any]]:
+        """For each sequence, the sampler's result at each of its positions."""
+        requests = [
+            _sample_requests(batch.groups[seq.group], seq, own_drafts)
+            for seq, own_drafts in zip(batch.seqs, drafted)
+        ]
+        results = iter(self._sample([one for own in requests for one in own], logits))
+        return [[next(results) for _ in own] for own in requests]
 
     def _sample(self, requests: list[_SampleRequest], logits: Any) -> Any:
         if not requests:
@@ -67,6 +76,18 @@ class DraftSampler:
                 group.generator = torch.Generator(self._device).manual_seed(seed)
         logits = _apply_logits_processors(logits, self._metadata)
         return self._sampler(logits, self._metadata).outputs
+
+
+def _likeliest(batch: InputBatch, tokens: list[int]) -> list[list[Any]]:
+    """What the sampler would give for a greedy step. It too reports an unwanted logprob as inf."""
+    remaining = iter(tokens)
+    return [
+        [
+            GroupOutput([SequenceOutput(seq.seq_id, token, {token: Logprob(math.inf)})])
+            for token in itertools.islice(remaining, len(seq.logits_indices))
+        ]
+        for seq in batch.seqs
+    ]
 
 
 def _verify(drafts: list[int], samples: list[SequenceOutput]) -> DraftRound:

@@ -1,0 +1,56 @@
+"""The operations that differ by card, as the BI-V100 needs them. No other package knows a card.
+
+Most come in several *forms*, which give the same result. `choose_forms` tries them on the card.
+"""
+
+from .attention import PagedCache, attention_bytes, rotate, write_kv
+from .choice import choose_forms, pinned_forms
+from .collectives import broadcast
+from .decode_attention import plan_decodes
+from .operation import Examples
+from .prefill_attention import prefill_attention
+from .products import (
+    DEFAULT_DTYPE,
+    aligned,
+    gather_experts,
+    gather_rows,
+    invert_unit_lower,
+    linear,
+    matmul,
+)
+from .rowwise import (
+    fused_add_rms_norm,
+    inverse_rms,
+    mirrored_rms_norm,
+    multiply_add,
+    rms_norm,
+    silu_and_mul,
+    top_k,
+)
+
+__all__ = [
+    "DEFAULT_DTYPE",
+    "Examples",
+    "PagedCache",
+    "aligned",
+    "attention_bytes",
+    "broadcast",
+    "choose_forms",
+    "fused_add_rms_norm",
+    "gather_experts",
+    "gather_rows",
+    "inverse_rms",
+    "invert_unit_lower",
+    "linear",
+    "matmul",
+    "mirrored_rms_norm",
+    "multiply_add",
+    "pinned_forms",
+    "plan_decodes",
+    "prefill_attention",
+    "rms_norm",
+    "rotate",
+    "silu_and_mul",
+    "top_k",
+    "write_kv",
+]

@@ -1,0 +1,86 @@
+"""Causal attention for a chunk of a prompt, whose keys and values are in the cache already.
+
+A form takes scaled queries as [token, head, size], the cache, the sequence's block table, and the
+first query's position.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ..tensors import future_mask
+from . import attention
+from .attention import WEIGHT_SCALE, PagedCache, example_cache, example_queries, scaled_softmax
+from .operation import Calls, Examples, Form, operation
+from .products import aligned, gather_rows
+
+_TILE = 512  # Queries at a time. Fewer would waste less on masked scores, but launch more.
+
+
+def _by_matmul(
+    average: Form, queries: Tensor, cache: PagedCache, table: Tensor, start: int
+) -> Tensor:
+    """Matmul and softmax on a bounded number of scores."""
+    tokens, heads, size = queries.shape
+    # Each is the right-hand side of a product, which is fastest as [in, out].
+    keys, values = _read(cache, table)
+    keys = keys.permute(1, 2, 4, 0, 3).reshape(cache.num_heads, size, -1)
+    values = values.permute(1, 0, 3, 2).reshape(cache.num_heads, -1, size)
+    context = values.shape[1]
+    rows = max(2, min(_TILE, attention.MAX_SCORES // (heads * context)) // 2 * 2)
+    mask = future_mask(_TILE, _TILE + aligned(1), queries.device)
+    # Heads that share their keys become more rows of one matmul.
+    grouped = queries.view(tokens, cache.num_heads, -1, size).transpose(0, 1).contiguous()
+    results, end = [], start
+    for tile in grouped.split(rows, 1):
+        begin, end = end, end + tile.shape[1]
+        reach = min(aligned(end), context)
+        scores = torch.bmm(tile.flatten(1, 2), keys[..., :reach])
+        future = mask[: end - begin, None, : reach - begin]
+        scores.unflatten(1, tile.shape[1:3])[..., begin:].masked_fill_(future, -torch.inf)
+        results.append(average(scores, values[:, :reach]).view_as(tile).transpose(0, 1))
+        del scores  # Before the next tile's are made.
+    return torch.cat(results).view(tokens, heads, size)
+
+
+def _scaled_average(scores: Tensor, values: Tensor) -> Tensor:
+    result = scores.new_empty(*scores.shape[:2], values.shape[2])
+    return result.baddbmm_(scaled_softmax(scores), values, beta=0, alpha=1 / WEIGHT_SCALE)
+
+
+def _unscaled_average(scores: Tensor, values: Tensor) -> Tensor:
+    """Moves a third of the bytes. It is right only on a card that computes with subnormals."""
+    return torch.bmm(scores.softmax(-1), values)
+
+
+def _by_flash(queries: Tensor, cache: PagedCache, table: Tensor, start: int) -> Tensor:
+    """FlashAttention 2.1 and later put the queries at the keys' end. Earlier ones don't."""
+    from ixformer.functions import flash_attn_func
+
+    keys, values = _read(cache, table)
+    shape, end = (1, -1, cache.num_heads, queries.shape[2]), start + len(queries)
+    keys, values = (it.movedim(3, 1).contiguous().view(shape)[:, :end] for it in (keys, values))
+    return flash_attn_func(queries[None], keys, values, 0.0, 1.0, True)[0]
+
+
+def _read(cache: PagedCache, table: Tensor) -> tuple[Tensor, Tensor]:
+    keys, values = gather_rows(cache.memory, table)
+    return keys.view(-1, *cache.keys.shape[1:]), values.view(-1, *cache.values.shape[1:])
+
+
+@operation(
+    plain=partial(_by_matmul, _scaled_average),
+    unscaled=partial(_by_matmul, _unscaled_average),
+    flash=_by_flash,
+    likely="unscaled",
+)
+def prefill_attention(form: Form, examples: Examples) -> Calls:
+    """A prompt's first chunk, and a last one at the end of the window."""
+    first, window = examples.length(2048) - 1, examples.length(len(examples.rotary_table))
+    for tokens, context in ((first, first), (examples.length(512), window)):
+        cache = example_cache(examples, context)
+        table = examples.indices(len(cache.keys), len(cache.keys))
+        yield partial(form, example_queries(examples, tokens), cache, table, context - tokens)

@@ -1,0 +1,67 @@
+"""Check one form against the plain one on this rank's card, and time it."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from typing import Callable, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .operation import Examples, Operation
+
+_ROUNDS, _ROUND_SECONDS, _MAX_REPEATS = 3, 0.002, 20
+
+
+class Result(NamedTuple):
+    seconds: float = float("inf")
+    fault: str = ""  # Ends a sentence about the form.
+
+
+class Trial:
+    def __init__(self, operation: Operation, examples: Examples) -> None:
+        self._operation, self._examples = operation, examples
+        self.expected = [_on_host(call()) for call in self._calls("plain")]
+
+    def run(self, form: str) -> Result:
+        try:
+            calls = self._calls(form)
+            for call, expected in zip(calls, self.expected):
+                if fault := _difference(_on_host(call()), expected):
+                    return Result(fault=fault)
+            return Result(sum(map(_seconds, calls)))
+        except Exception as failure:  # Whatever the vendor's library raises.
+            torch.cuda.synchronize()  # This raises in turn if the card is now beyond use.
+            return Result(fault=f"fails ({type(failure).__name__}: {failure})")
+
+    def _calls(self, form: str) -> list[Callable[[], Tensor]]:
+        return list(self._operation.calls(self._operation.forms[form], replace(self._examples)))
+
+
+def _on_host(result: Tensor) -> Tensor:
+    """A copy, since some calls return a tensor that later calls change."""
+    return result.to("cpu", copy=True)
+
+
+def _difference(found: Tensor, expected: Tensor) -> str:
+    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+        return f"gives {found.dtype} of shape {list(found.shape)}"
+    tolerance = max(16 * torch.finfo(expected.dtype).eps, 1e-4)
+    error = (found.float() - expected.float()).abs().max() / expected.float().abs().max()
+    return "" if error <= tolerance else f"is off by {error:.3g} of the largest value"
+
+
+def _seconds(call: Callable[[], Tensor]) -> float:
+    """Calls are queued one after another, as in a step, so the slower of host and card counts."""
+
+    def timed(repeats: int) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / repeats
+
+    repeats = min(int(_ROUND_SECONDS / timed(1)) + 1, _MAX_REPEATS)
+    return min(timed(repeats) for _ in range(_ROUNDS))
