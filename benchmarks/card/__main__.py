@@ -27,6 +27,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--root", type=PATH, required=True, help="A root whose vLLM has a Qwen3.5 model.")
 @click.option("--config", type=FILE, required=True, help="The checkpoint's config.json.")
 @click.option("--context", type=_COUNT, required=True, help="Tokens in each prompt.")
+@click.option("--cached", type=click.IntRange(min=0), default=0, help="Of those, sent before.")
 @click.option("--sequences", type=click.IntRange(1, 256), default=1, help="Decoding together.")
 @click.option("--drafts", type=click.IntRange(0, 8), default=0, help="MTP's drafts in a step.")
 @click.option("--acceptance", type=click.FloatRange(0, 1), help="The chance of each draft.")
@@ -52,6 +53,8 @@ def main(
         if bool(workload.drafts) == (acceptance is None) or math.isnan(acceptance or 0):
             hint = "For example: --drafts 2 --acceptance 0.8"
             raise BadInput("--drafts and --acceptance each need the other, with a number", hint)
+        if workload.cached > workload.context:
+            raise BadInput(f"--cached is {workload.cached}, but --context only {workload.context}")
         card = Card(read_prices(prices) if prices else {}, ipc=ipc)
         plain = msgspec.structs.replace(workload, drafts=0)
         traces = record(root, config, [workload, plain][: 1 + bool(workload.drafts)], out.line)

@@ -31,7 +31,7 @@ class Phase(Struct):
 
 class Estimate(Struct):
     decode_tokens_per_second: float  # Of all the sequences together.
-    first_token_seconds: float  # Of one request alone, with nothing cached.
+    first_token_seconds: float  # Of one request alone.
     decode: Phase
     prefill: Phase
 

@@ -47,7 +47,7 @@ def torch_matmul(operation: Operation, prices: Prices) -> Work:
         extra += moving(result.nbytes, prices.elementwise_gb_s)
         if operation.inputs[0] != result:
             extra += prices.launch_us + moving(result.nbytes, prices.broadcast_gb_s)
-    return work._replace(us=work.us + extra)
+    return work.plus(extra)
 
 
 def vendor_linear(operation: Operation, prices: Prices) -> Work:

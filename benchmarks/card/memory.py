@@ -56,7 +56,8 @@ def torch_operation(operation: Operation, prices: Prices) -> Work:
         slices = max((one.size for one in inputs[1:]), default=1)
         return at(_GATHERS[name], outputs[0].nbytes, outputs[0].nbytes < slices * _TIMED_SLICE)
     if name in _SCATTERS:
-        return at("index_select_gb_s", _scattered_bytes(operation), is_guess=True)
+        least = Work(sheet.SCATTER_ADD_US if name.endswith("add") else 0, "scatter-add", True)
+        return max(at("index_select_gb_s", _scattered_bytes(operation), is_guess=True), least)
     if name in ("topk", "sort"):
         passes = at("broadcast_gb_s", _SORT_PASSES * traffic, is_guess=True)
         return max(passes, Work(sheet.TOPK_US - prices.launch_us, "topk"))

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import msgspec
+
 from patcher.doctor.prices import GUESSES, Prices
 
 from . import matmuls, memory, sheet
@@ -24,12 +26,17 @@ class Cost(NamedTuple):
     waits: bool = False  # The host goes on only once the card has done this and all before it.
     is_collective: bool = False
 
+    def delayed(self, us: float) -> "Cost":
+        """With each launch taking that much longer, on both clocks."""
+        host, card = (work.plus(us * self.launches) for work in (self.host, self.card))
+        return self._replace(host=host, card=card)
+
 
 class Card:
     """A card's prices: those that were measured on it, and the sheet's for the rest."""
 
     def __init__(self, measured: Mapping[str, float] | None = None, *, ipc: bool = True) -> None:
-        self.prices, self.ipc = Prices(**(measured or {})), ipc
+        self.prices, self.ipc = _with_pure_broadcasts(Prices(**(measured or {}))), ipc
         self._guesses = GUESSES.difference(measured or ())
 
     def is_guess(self, work: Work) -> bool:
@@ -124,3 +131,10 @@ class Card:
                 return Cost(host, Work(shared, "all_reduce_ipc_us"), 1, is_collective=True)
         # Served rates show that the host gets nothing done during an all-reduce without IPC.
         return Cost(host, work, 1, waits=name == "all_reduce" and not self.ipc, is_collective=True)
+
+
+def _with_pure_broadcasts(prices: Prices) -> Prices:
+    """Two of the six passes that measure `broadcast_gb_s` are a plain exp_. Take those out."""
+    whole = 6 / prices.broadcast_gb_s
+    plain = min(2 / prices.elementwise_gb_s, whole / 3)
+    return msgspec.structs.replace(prices, broadcast_gb_s=4 / (whole - plain))

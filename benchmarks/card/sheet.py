@@ -5,9 +5,11 @@ wudixzy/competition, dylanyunlon/project_6 and MuWinds/coffin published the meas
 
 from typing import NamedTuple
 
-# Fitted to two of the whole-model rows; see docs/estimates.md. They apply to every tree alike.
-PYTHON_US = 4.0  # A served model's own Python around each launch, which a tight loop lacks.
-ENGINE_STEP_US = 3000.0  # Scheduling, preparing a step and handing on its tokens.
+# Fitted, as docs/estimates.md tells. They apply to every tree alike.
+SERVED_LAUNCH_US = 3.5  # What a launch takes in a server of four ranks, beyond a tight loop's.
+SCATTER_ADD_US = 115.0  # The least that index_add_ takes: what a loop over experts leaves over.
+
+ENGINE_STEP_US = 1000.0  # A guess: scheduling a step, and handing on its tokens.
 
 MATMUL_US = 15.0  # The least that one of torch's matmuls takes.
 VENDOR_LINEAR_US = 13.0  # And ixformer's.

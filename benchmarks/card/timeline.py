@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from . import sheet
-from .pricing import Card
+from .pricing import Card, Cost
 from .trace import Operation, Step
 from .work import Work
 
@@ -29,19 +29,12 @@ class Timing:
 
 def play(step: Step, card: Card, *, served: bool = True) -> Timing:
     """If not `served`, the operations are a benchmark's tight loop, with no engine around it."""
-    python, engine = (sheet.PYTHON_US, sheet.ENGINE_STEP_US) if served else (0, 0)
+    delay = served * sheet.SERVED_LAUNCH_US
+    engine = Work(served * sheet.ENGINE_STEP_US, "the engine's step", is_guess=True)
     waking = Work(card.prices.synchronise_us, "synchronise_us")
-    costs = [card.cost(operation) for operation in step.operations]
-    host = done = 0.0  # When the host has issued, and the card finished, everything so far.
-    for index in step.order:
-        cost = costs[index]
-        host += cost.host.us + python * cost.launches
-        if cost.card.us:
-            done = max(done, host) + cost.card.us
-        if cost.waits:
-            host = max(host, done) + waking.us
+    costs = [card.cost(operation).delayed(delay) for operation in step.operations]
+    timing = Timing(_elapsed([costs[index] for index in step.order], waking.us))
 
-    timing = Timing(max(host, done) + engine)
     on_host: Counter[Work] = Counter()
     for index, times in Counter(step.order).items():
         operation, cost = step.operations[index], costs[index]
@@ -51,21 +44,35 @@ def play(step: Step, card: Card, *, served: bool = True) -> Timing:
             collectives=times * cost.is_collective,
         )
         on_host.update({cost.host: times, waking: times * cost.waits})
-        if us := times * cost.card.us:
-            timing.by_operation.update({_describe(operation): us})
-            timing.by_site.update({operation.site: us})
-            timing.by_guess.update({cost.card.price: us} if card.is_guess(cost.card) else {})
+        if cost.card.us:
+            timing.by_operation.update({_describe(operation): times * cost.card.us})
+            timing.by_site.update({operation.site: times * cost.card.us})
+            if card.is_guess(cost.card):
+                timing.by_guess.update({cost.card.price: times * cost.card.us})
 
+    # The host's prices share the blame for the card's idle time as they share the host's own.
     idle = timing.us - timing.by_site.total()
-    timing.by_operation.update({IDLE: idle})
-    timing.by_site.update({IDLE: idle})
-    # The host's prices share the blame for that time as they share the host's own.
     busy = sum(work.us * times for work, times in on_host.items())
-    busy += engine + python * timing.counts["launches"]
     for work, times in on_host.items():
         if card.is_guess(work) and times:
             timing.by_guess.update({work.price: idle * work.us * times / busy})
+
+    timing.us += engine.us
+    timing.by_guess.update({engine.price: engine.us})
+    for times_by_name in (timing.by_operation, timing.by_site):
+        times_by_name.update({IDLE: idle + engine.us})
     return timing
+
+
+def _elapsed(costs: list[Cost], waking_us: float) -> float:
+    issued = done = 0.0  # When the host has issued, and the card has done, everything so far.
+    for cost in costs:
+        issued += cost.host.us
+        if cost.card.us:
+            done = max(done, issued) + cost.card.us
+        if cost.waits:
+            issued = max(issued, done) + waking_us
+    return max(issued, done)
 
 
 def _describe(operation: Operation) -> str:

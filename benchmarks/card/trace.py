@@ -9,6 +9,7 @@ RANKS = 4
 
 class Workload(Struct, frozen=True):
     context: int  # Tokens in each prompt.
+    cached: int = 0  # So many of the first prompt's were an earlier request's prompt.
     sequences: int = 1
     drafts: int = 0
     chunk: int = 8192  # --max-num-batched-tokens

@@ -8,6 +8,9 @@ class Work(NamedTuple):
     price: str  # A field of `Prices`, or else a few words.
     is_guess: bool = False  # Whether nobody timed this use of the price.
 
+    def plus(self, us: float) -> "Work":
+        return self._replace(us=self.us + us)
+
 
 def moving(nbytes: float, gb_s: float) -> float:
     return nbytes / gb_s / 1e3

@@ -18,13 +18,20 @@ from vllm.utils import Device
 from ..trace import RANKS, Step, Trace, Workload
 from .recorder import Recorder
 
+_SAMPLING = {False: {"temperature": 0}, True: {"temperature": 1, "top_p": 0.95, "top_k": 20}}
 _DECODE_STEPS = 2
-_ANSWER = 4096  # Room for the tokens that a sequence gets while the others' prompts are read.
 
 
 def trace(model: Path, workload: Workload, recorder: Recorder) -> Trace:
     engine = _start(model, workload)
-    executor = engine.model_executor
+    # The upper half of a vocabulary holds the tokens that stand for images.
+    ordinary = range(engine.model_config.get_vocab_size() // 2)
+    draw = random.Random(0).choices
+    first, *others = [draw(ordinary, k=workload.context) for _ in range(workload.sequences)]
+    params = SamplingParams(max_tokens=None, ignore_eos=True, **_SAMPLING[workload.sampled])
+
+    def add(name: str, prompt: list[int]) -> None:
+        engine.add_request(name, {"prompt_token_ids": prompt}, params)
 
     def step() -> tuple[Step, int]:
         """The step, and how many requests got a token in it."""
@@ -34,22 +41,29 @@ def trace(model: Path, workload: Workload, recorder: Recorder) -> Trace:
             raise RuntimeError("the engine ended the request early")
         return recorded, sum(bool(output.outputs[0].token_ids) for output in outputs)
 
-    # A chunk's cost grows evenly with its place, so a few tell the rest.
-    chunks = -(-workload.context // workload.chunk)
-    wanted = {0, 1, chunks // 2, chunks - 2}
-    prefill: list[Step | None] = []
-    _add_request(engine, workload, 0)
-    answered = 0
-    while not answered:
-        executor.may_skip = len(prefill) not in wanted
-        recorded, answered = step()
-        prefill.append(recorded if recorded.order else None)
+    def until_first_token(wanted: set[int]) -> list[Step | None]:
+        steps: list[Step | None] = []
+        answered = 0
+        while not answered:
+            engine.model_executor.may_skip = len(steps) not in wanted
+            recorded, answered = step()
+            steps.append(recorded if recorded.order else None)
+        return steps
 
-    for number in range(1, workload.sequences):
-        _add_request(engine, workload, number)
-    while answered < workload.sequences:
-        _, answered = step()
-    step()  # The first decode of a batch builds what later ones reuse.
+    if workload.cached:
+        add("earlier", first[: workload.cached])
+        until_first_token({0})
+        engine.abort_request("earlier")
+    add("first", first)
+    # A chunk's cost grows evenly with its place, so a few tell the rest.
+    chunks = -(-(workload.context - workload.cached) // workload.chunk)
+    prefill = until_first_token({0, 1, chunks // 2, chunks - 2})
+
+    for number, prompt in enumerate(others):
+        add(str(number), prompt)
+    while step()[1] < workload.sequences:
+        pass
+    step()  # A batch's first decode builds what later ones reuse.
     return Trace(prefill, [step()[0] for _ in range(_DECODE_STEPS)])
 
 
@@ -80,7 +94,9 @@ class _RankZero(GPUExecutor):  # type: ignore[misc]
 def _start(model: Path, workload: Workload) -> Any:
     _name_a_known_architecture(model / "config.json")
     registry._run_in_subprocess = lambda inspect: inspect()  # Another process has no kernels.
-    length = workload.context + _ANSWER
+    # While the others' prompts are read, perhaps in small chunks, the first goes on decoding.
+    steps = 16 + workload.sequences * (workload.context // 256 + 1)
+    length = max(workload.context + steps * (1 + workload.drafts), workload.chunk)
     drafting = {"method": "mtp", "num_speculative_tokens": workload.drafts}
     arguments = EngineArgs(
         str(model),
@@ -95,7 +111,7 @@ def _start(model: Path, workload: Workload) -> Any:
         max_num_batched_tokens=workload.chunk,
         enable_prefix_caching=True,
         block_size=16,
-        num_gpu_blocks_override=workload.sequences * length // 15,
+        num_gpu_blocks_override=(workload.sequences + 1) * length // 16,
         swap_space=0,
         **({"speculative_config": drafting} if workload.drafts else {}),
     )
@@ -121,13 +137,3 @@ def _shuffle_free_blocks(engine: Any) -> None:
     pool = allocators[Device.GPU]._hashless_allocator
     free = list(pool._free_block_indices)
     pool._free_block_indices = deque(random.Random(0).sample(free, len(free)))
-
-
-def _add_request(engine: Any, workload: Workload, number: int) -> None:
-    # The upper half of a vocabulary holds the tokens that stand for images.
-    ordinary = range(engine.model_config.get_vocab_size() // 2)
-    prompt = random.Random(number).choices(ordinary, k=workload.context)
-    # Qwen's generation_config.json asks for these.
-    how = {"temperature": 1, "top_p": 0.95, "top_k": 20} if workload.sampled else {"temperature": 0}
-    params = SamplingParams(max_tokens=_ANSWER, ignore_eos=True, **how)
-    engine.add_request(str(number), {"prompt_token_ids": prompt}, params)

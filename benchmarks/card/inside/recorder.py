@@ -20,7 +20,14 @@ _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_
 _VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}  # Their schemas don't say so.
 _INDEXING = {"index", "index_put", "_index_put_impl"}
 # Helpers that every layer calls. A cost is more use under the name of their caller.
-_HELPERS = ("/platform", "/_custom_ops.py", "/distributed/", "/linear.py", "/ops.py")
+_HELPERS = (
+    "/platform/matmul.py",
+    "/platform/operation.py",
+    "/_custom_ops.py",
+    "/distributed/",
+    "/linear.py",
+    "/tensors.py",
+)
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
