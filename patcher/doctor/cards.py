@@ -9,6 +9,13 @@ _VITAL = (START, "opening", "a small matmul")
 Journals = Mapping[str, Journal]  # By card.
 
 
+def check_cards(probe: Probe, cards: Sequence[str]) -> Journals:
+    """All at once. One card may hold up the others in the driver, so if several hang, each alone."""
+    journals = try_cards(probe, cards, "checks", at_once=True)
+    hung = [c for c in cards if (fault := own_fault(c, journals)) and fault.status == "hung"]
+    return {**journals, **try_cards(probe, hung if hung[1:] else [], "checks", at_once=False)}
+
+
 def try_cards(
     probe: Probe, cards: Sequence[str], task: str, *, at_once: bool, **arguments: object
 ) -> Journals:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from patcher.doctor.cards import Journals, own_fault, shared_faults, try_cards
+from patcher.doctor.cards import Journals, check_cards, own_fault, shared_faults, try_cards
 from patcher.doctor.collectives import IPC, Trial, find_spoilers, try_group
 from patcher.doctor.machine import survey
 from patcher.doctor.price_file import NAMES, origin, slow_cards, slowest, write_prices
@@ -56,7 +56,7 @@ class Examination:
 
     def _check_cards(self) -> list[str]:
         """Returns the operations that work on no card."""
-        journals = try_cards(self.probe, self.report.good_cards(), "checks", at_once=True)
+        journals = check_cards(self.probe, self.report.good_cards())
         starts = [journal[START] for journal in journals.values()]
         if all(start.status == "failed" for start in starts):
             raise Unavailable(f"The CPU can't compute the answers: {starts[0].detail}")

@@ -51,7 +51,8 @@ def _spoil_all_reduce(fault: str) -> None:
     all_reduce = torch.distributed.all_reduce
 
     def spoilt(tensor: torch.Tensor, *args: Any, **options: Any) -> Any:
-        _strike(fault, tensor)
+        if tensor.is_floating_point():  # The ranks also sum integers as they meet, on the CPU.
+            _strike(fault, tensor)
         return all_reduce(tensor, *args, **options)
 
     torch.distributed.all_reduce = spoilt

@@ -1,0 +1,1 @@
+from tests.image.services import docker, engine  # noqa: F401
