@@ -10,7 +10,7 @@ Journals = Mapping[str, Journal]  # By card.
 
 
 def check_cards(probe: Probe, cards: Sequence[str]) -> Journals:
-    """All at once. One card may hold up the others in the driver, so if several hang, each alone."""
+    """All at once, and again alone if several hang: one may hold up the others in the driver."""
     journals = try_cards(probe, cards, "checks", at_once=True)
     hung = [c for c in cards if (fault := own_fault(c, journals)) and fault.status == "hung"]
     return {**journals, **try_cards(probe, hung if hung[1:] else [], "checks", at_once=False)}

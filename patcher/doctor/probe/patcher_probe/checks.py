@@ -32,10 +32,10 @@ def steps(folder: Path) -> list[Step]:
 
 def _step(operation: Operation, dtype: torch.dtype) -> Step:
     """The CPU's part is done at once, so that the step's time limit is the card's alone."""
-    expected = _tensors((operation.plain or operation.run)(Inputs("cpu", torch.float32, dtype)))
+    expected = _tensors((operation.plain or operation.run)(Inputs("cpu", dtype, widened=True)))
 
     def check() -> None:
-        found = _tensors(operation.run(Inputs(card.DEVICE, dtype, dtype)))
+        found = _tensors(operation.run(Inputs(card.DEVICE, dtype)))
         for ours, cpus in zip(found, expected):
             compare(ours.cpu(), cpus, _TOLERANCES.get(dtype, 0))
 
@@ -50,9 +50,10 @@ def compare(found: Tensor, expected: Tensor, tolerance: float) -> None:
     if found.shape != expected.shape:
         raise Wrong(f"its shape is {list(found.shape)}, and the CPU's {list(expected.shape)}")
     if expected.is_floating_point():
+        subnormal = torch.finfo(found.dtype).tiny  # A card may give 0 for these.
         found, expected = found.float(), expected.float()
         typical = expected.nan_to_num(0, 0, 0).square().mean().sqrt().item()
-        differs = ~torch.isclose(found, expected, rtol=tolerance, atol=tolerance * typical)
+        differs = ~torch.isclose(found, expected, tolerance, max(tolerance * typical, subnormal))
     else:
         differs = found != expected
     if differs.any():

@@ -7,21 +7,24 @@ from typing import Any, Callable, NamedTuple
 import torch
 from torch import Tensor
 
-HALF, FLOAT = (torch.float16,), (torch.float32,)
-BOTH = HALF + FLOAT
+HALF, FLOAT, INTEGER = (torch.float16,), (torch.float32,), (torch.int64,)
+BOTH, ALL = HALF + FLOAT, HALF + FLOAT + INTEGER
 
 
 class Inputs:
-    def __init__(self, device: str, dtype: torch.dtype, rounded_to: torch.dtype) -> None:
-        """The CPU computes in fp32, on values that were rounded as the card's were."""
-        self.device, self.dtype, self._rounded_to = device, dtype, rounded_to
+    def __init__(self, device: str, dtype: torch.dtype, widened: bool = False) -> None:
+        """`widened` values are rounded as the card's are, and then held in fp32."""
+        self.device, self._dtype = device, dtype
+        self._held_as = torch.float32 if widened and dtype.is_floating_point else dtype
         self._random = torch.Generator().manual_seed(0)
 
     def __call__(self, *shape: int, scale: float = 1) -> Tensor:
+        if self._dtype == torch.int64:  # All bits are in use, as in a view of fp16 values.
+            return self.of(torch.randint(-(2**63), 2**63 - 1, shape, generator=self._random))
         return self.of(torch.randn(shape, generator=self._random) * scale)
 
     def of(self, values: Tensor) -> Tensor:
-        return values.to(self._rounded_to).to(self.dtype).to(self.device)
+        return values.to(self._dtype).to(self._held_as).to(self.device)
 
     def positive(self, *shape: int) -> Tensor:
         return self.of(torch.rand(shape, generator=self._random) + 0.5)
@@ -37,10 +40,6 @@ class Inputs:
 
     def mask(self, *shape: int) -> Tensor:
         return (torch.rand(shape, generator=self._random) < 0.5).to(self.device)
-
-    def words(self, *shape: int) -> Tensor:
-        """int64 with all of its bits in use, as in a view of fp16 values."""
-        return torch.randint(-(2**63), 2**63 - 1, shape, generator=self._random).to(self.device)
 
     def _shuffled(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self._random).argsort()

@@ -140,14 +140,18 @@ def _plain_paged_attention(x: Inputs) -> Tensor:
     return torch.stack([own @ values[slots] for own, slots in zip(weights, contexts)])
 
 
+def _flash_inputs(x: Inputs) -> tuple[Tensor, Tensor, Tensor]:
+    """A prompt's later chunk: the queries are the last 100 of 300 tokens."""
+    return x(1, 100, HEADS, HEAD), x(1, 300, 1, HEAD), x(1, 300, 1, HEAD)
+
+
 def _flash_attention(x: Inputs) -> Tensor:
-    query, key, value = (x(1, 300, heads, HEAD) for heads in (HEADS, 1, 1))
-    return vendor().flash_attn_func(query, key, value, 0.0, SCALE, True)
+    return vendor().flash_attn_func(*_flash_inputs(x), 0.0, SCALE, True)
 
 
 def _plain_flash_attention(x: Inputs) -> Tensor:
-    query, key, value = (x(1, 300, heads, HEAD).transpose(1, 2) for heads in (HEADS, 1, 1))
-    future = torch.full((300, 300), -torch.inf).triu(1)
+    query, key, value = (part.transpose(1, 2) for part in _flash_inputs(x))
+    future = torch.full((100, 300), -torch.inf).triu(201)
     return ((query @ key.mT * SCALE + future).softmax(-1) @ value).transpose(1, 2)
 
 

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .inputs import BOTH, FLOAT, HALF, Inputs
+from .inputs import ALL, BOTH, FLOAT, HALF, INTEGER, Inputs
 from .inputs import Operation as Op
 
 SHAPE = 64, 512
-INTEGER = (torch.int64,)
 
 
 def _arithmetic(x: Inputs) -> tuple[Tensor, ...]:
@@ -20,7 +19,7 @@ def _arithmetic(x: Inputs) -> tuple[Tensor, ...]:
 
 def _integer_arithmetic(x: Inputs) -> tuple[Tensor, ...]:
     a = x.ids(4096, 64, 64)
-    return a + 3, a - a[0], a * 16, a // 16, a % 16, a.clamp(7, 99), a.int(), a.float(), a.sum(-1)
+    return a + 3, a - a[0], 9 - a, a * 16, a // 16, a % 16, a.clamp(7, 99), a.sum(-1), a < 9, a > 9
 
 
 def _comparisons(x: Inputs) -> tuple[Tensor, ...]:
@@ -30,19 +29,32 @@ def _comparisons(x: Inputs) -> tuple[Tensor, ...]:
 
 def _logic(x: Inputs) -> tuple[Tensor, ...]:
     a, b = x.mask(512, 4), x.mask(512, 4)
-    return a & b, a | b, ~a, a.any(-1), a.all(-1)
+    return a & b, a | b, ~a, a.any(-1), a.all(-1), a.sum(-1), a.clone().fill_(True)
 
 
 def _filling(x: Inputs) -> tuple[Tensor, ...]:
-    a, where = x(*SHAPE), {"device": x.device, "dtype": x.dtype}
+    a = x(*SHAPE)
+    where = {"device": a.device, "dtype": a.dtype}
     made = torch.zeros(64, **where), torch.ones(64, **where), torch.full((64,), 3, **where)
     counted = torch.arange(64, device=x.device), torch.eye(64, **where)
-    return *made, *counted, a.clone().zero_(), a.clone().fill_(2), a.new_zeros(8)
+    return (
+        *made,
+        *counted,
+        a.clone().zero_(),
+        a.clone().fill_(2),
+        a.new_zeros(8),
+        torch.ones_like(a),
+    )
 
 
 def _copies(x: Inputs) -> tuple[Tensor, ...]:
     a = x(*SHAPE)
-    return a.mT.contiguous(), a.float(), a.half(), x(64, 256).copy_(a[:, ::2]), a.repeat(2, 1)
+    return a.mT.contiguous(), x(64, 256).copy_(a[:, ::2]), a.repeat(2, 1)
+
+
+def _casts(x: Inputs) -> tuple[Tensor, ...]:
+    half, ids = x(*SHAPE), x.ids(4096, 512)
+    return half.float(), half.float().half(), ids.int().long(), ids.float().long()
 
 
 def _sampling_noise(x: Inputs) -> Tensor:
@@ -67,15 +79,17 @@ OPERATIONS = (
     Op("arithmetic", INTEGER, _integer_arithmetic),
     Op("comparisons", BOTH, _comparisons),
     Op("logic", (torch.bool,), _logic),
-    Op("filling", BOTH, _filling),
-    Op("copies and casts", HALF, _copies),
+    Op("filling", ALL, _filling),
+    Op("copies", ALL, _copies),
+    Op("casts", HALF, _casts),
     Op("sigmoid", BOTH, lambda x: (x(*SHAPE, scale=4).sigmoid(), x(*SHAPE).sigmoid_())),
     Op("silu", BOTH, lambda x: (F.silu(x(*SHAPE, scale=4)), F.silu(x(*SHAPE), inplace=True))),
     Op("softplus", BOTH, lambda x: F.softplus(x(*SHAPE, scale=10))),
     Op("exp and log", BOTH, lambda x: (x(*SHAPE).exp(), x(*SHAPE).exp_(), x.positive(512).log())),
     Op("rsqrt", BOTH, lambda x: (x.positive(*SHAPE).rsqrt(), x.positive(*SHAPE).rsqrt_())),
     Op("clamp", BOTH, lambda x: (x(*SHAPE).clamp(-1, 1), x(*SHAPE).clamp_(max=0))),
-    Op("softmax", BOTH, lambda x: (x(64, 256).softmax(-1), x(4, 32768, scale=2).softmax(-1))),
+    Op("softmax", BOTH, lambda x: (x(4, 8192, scale=3).softmax(-1),
+                                   torch.softmax(x(64, 8), -1, out=x(64, 8)))),
     Op("softmax into fp32", HALF, lambda x: x(8, 8192).softmax(-1, dtype=torch.float32)),
     Op("log_softmax", FLOAT, lambda x: x(2, 248320).log_softmax(-1)),
     Op("cumsum", FLOAT, lambda x: (x(*SHAPE).cumsum(-1), x(*SHAPE).cumsum(0))),
@@ -86,23 +100,20 @@ OPERATIONS = (
     Op("topk", BOTH, lambda x: x.distinct(64, 256).topk(8)),
     Op("sort", FLOAT, lambda x: (*x.distinct(2, 62080).sort(), x.ids(4096, 4096).argsort())),
     Op("masked_fill_", BOTH, lambda x: x(*SHAPE).masked_fill_(x.mask(512), -torch.inf)),
-    Op("index", BOTH, lambda x: (x(32, *SHAPE)[x.ids(32, 8)], x(*SHAPE)[:, x.ids(512, 9)])),
-    Op("index_select", BOTH, lambda x: x(32, *SHAPE).index_select(0, x.ids(32, 8))),
-    Op("index_put_", BOTH, lambda x: x(*SHAPE).index_put_((x.ids(64, 8),), x(8, 512))),
-    Op("gather", BOTH, lambda x: x(*SHAPE).gather(1, x.ids(512, 64, 8))),
-    Op("scatter_", BOTH, lambda x: x(*SHAPE).scatter_(1, x.ids(512, 64, 8), x(64, 8))),
-    Op("index", INTEGER, lambda x: x.words(*SHAPE)[x.ids(64, 8)]),
-    Op("index_select", INTEGER, lambda x: x.words(*SHAPE).index_select(0, x.ids(64, 8))),
-    Op("index_put_", INTEGER, lambda x: x.words(*SHAPE).index_put_((x.ids(64, 8),), x.words(512))),
-    Op("gather", INTEGER, lambda x: x.words(*SHAPE).gather(1, x.ids(512, 64, 8))),
-    Op("scatter_", INTEGER, lambda x: x.words(64, 64).scatter_(1, x.ids(64, 8, 8), x.words(8, 8))),
+    Op("index", ALL, lambda x: (x(32, *SHAPE)[x.ids(32, 8)], x(*SHAPE)[:, x.ids(512, 9)])),
+    Op("index_select", ALL, lambda x: x(32, *SHAPE).index_select(0, x.ids(32, 8))),
+    Op("index_put_", ALL, lambda x: x(*SHAPE).index_put_((x.ids(64, 8),), x(8, 512))),
+    Op("gather", ALL, lambda x: x(*SHAPE).gather(1, x.ids(512, 64, 8))),
+    Op("scatter_", ALL, lambda x: x(*SHAPE).scatter_(1, x.ids(512, 64, 8), x(64, 8))),
     Op("scatter_add_", INTEGER,
        lambda x: x.ids(64, 8, 64).scatter_add_(1, x.ids(512, 8, 512) % 64, x.ids(512, 8, 512))),
-    Op("cat", BOTH, lambda x: (torch.cat([x(*SHAPE), x(64, 3)], 1), torch.stack([x(9), x(9)]))),
+    Op("cat", ALL, lambda x: (torch.cat([x(*SHAPE), x(64, 3)], 1), torch.stack([x(9), x(9)]))),
     Op("pad", BOTH, lambda x: F.pad(x(33, 512), (3, 0, 0, 1))),
     Op("exponential_", FLOAT, _sampling_noise),
     Op("addcmul", BOTH, lambda x: (x(*SHAPE).addcmul(x(*SHAPE), x(512)),
                                    x(*SHAPE).addcmul_(x(*SHAPE), x(64, 1))), optional=True),
+    Op("a product of subnormals", HALF, optional=True,
+       run=lambda x: (x.positive(4, 8192) / 32768) @ x.positive(8192, 64)),
     Op("layer_norm", BOTH, lambda x: F.layer_norm(x(*SHAPE), (512,), x(512)), optional=True),
     Op("vector_norm", BOTH, optional=True,
        run=lambda x: torch.linalg.vector_norm(x(64, 8, 128), dim=-1, dtype=torch.float32)),
