@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Callable
 
 import torch
@@ -25,13 +26,15 @@ class Examples:
     block_size: int
     rotary_table: Tensor  # It has the model's dtype and device, and a row for each position.
     weights: list[Tensor]  # One of each shape. A matrix is [out, in]; experts are as in `Experts`.
-    _generator: torch.Generator = field(init=False)
 
     def __post_init__(self) -> None:
         self.dtype, self.device = self.rotary_table.dtype, self.rotary_table.device
         self.matrices = [weight for weight in self.weights if weight.dim() == 2]
         self.experts = [weight for weight in self.weights if weight.dim() > 2]
-        self._generator = torch.Generator(self.device).manual_seed(0)
+
+    @functools.cached_property
+    def _generator(self) -> torch.Generator:
+        return torch.Generator(self.device).manual_seed(0)
 
     def length(self, tokens: int) -> int:
         """So many tokens, as far as the window allows. A rehearsal's CPU gets far fewer."""
