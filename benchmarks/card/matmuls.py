@@ -45,8 +45,9 @@ def torch_matmul(operation: Operation, prices: Prices) -> Work:
     if len(operation.inputs) > 2:
         result = operation.outputs[0]
         extra += moving(result.nbytes, prices.elementwise_gb_s)
-        if operation.inputs[0] != result:
-            extra += prices.launch_us + moving(result.nbytes, prices.broadcast_gb_s)
+        if not operation.is_in_place:
+            rate = prices.copy_gb_s / 2 if operation.inputs[0] == result else prices.broadcast_gb_s
+            extra += prices.launch_us + moving(result.nbytes, rate)
     return work.plus(extra)
 
 

@@ -36,7 +36,7 @@ def torch_operation(operation: Operation, prices: Prices) -> Work:
         return at(
             "elementwise_gb_s" if outputs[0].is_dense else "broadcast_gb_s", outputs[0].nbytes
         )
-    if name in _COPIES or name in _ELEMENTWISE or _is_pointwise(operation):
+    if name in _COPIES | _ELEMENTWISE or operation.is_pointwise:
         if not _in_step(inputs + outputs):
             return at("broadcast_gb_s")
         is_copy = name in _COPIES and inputs[0].itemsize == outputs[0].itemsize
@@ -63,10 +63,6 @@ def torch_operation(operation: Operation, prices: Prices) -> Work:
         return max(passes, Work(sheet.TOPK_US - prices.launch_us, "topk"))
     # Anything else: a second launch, and the slowest rate at which memory was seen to stream.
     return Work(prices.launch_us + at("broadcast_gb_s").us, f"generic price of {name}", True)
-
-
-def _is_pointwise(operation: Operation) -> bool:
-    return operation.numbers == (1,) and "softmax" not in operation.name
 
 
 def _in_step(operands: tuple[Operand, ...]) -> bool:

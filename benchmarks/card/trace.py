@@ -55,6 +55,8 @@ class Operation(Struct, frozen=True, array_like=True):
     outputs: tuple[Operand, ...] = ()
     numbers: tuple[int, ...] = ()  # What else the cost depends on, such as contexts' lengths.
     site: str = ""  # The tree's function that issued it.
+    is_pointwise: bool = False
+    is_in_place: bool = False
 
 
 class Step(Struct):

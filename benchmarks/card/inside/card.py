@@ -35,15 +35,25 @@ def _pretend_cuda(recorder: Recorder) -> None:
     torch.cuda.current_device = lambda: "meta"
     torch.cuda.max_memory_allocated = lambda device=None: 0
     torch.cuda.mem_get_info = lambda device=None: (_CARD_BYTES, _CARD_BYTES)
+    torch.Generator = _Generator
     torch.Tensor.is_cuda = property(lambda self: self.is_meta)
     torch.Tensor.cuda = lambda self, device=None, **options: self.to("meta", **options)
     torch.Tensor.pin_memory = lambda self: self
     torch.Tensor.to = _on_meta(torch.Tensor.to)
+    for name in ("__getitem__", "__setitem__"):
+        setattr(torch.Tensor, name, _uploading_indices(getattr(torch.Tensor, name)))
     _device_constructors()  # `with device:` knows the factories by identity, and caches them.
     for name in _FACTORIES:
         setattr(torch, name, _on_meta(getattr(torch, name)))
     for name in ("tensor", "as_tensor"):
         setattr(torch, name, _on_meta(_uploading(getattr(torch, name))))
+
+
+class _Generator(torch.Generator):  # type: ignore[misc]
+    """The meta device has no generator, and draws nothing from the one that it is given."""
+
+    def __new__(cls, device: Any = None) -> Any:
+        return super().__new__(cls)
 
 
 def _on_meta(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,5 +75,20 @@ def _uploading(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(data: Any, *args: Any, device: Any = None, **options: Any) -> Any:
         tensor = function(data, *args, **options)
         return tensor if device is None else tensor.to(device)
+
+    return call
+
+
+def _uploading_indices(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A list as an index is uploaded too, and the host waits for that."""
+
+    def uploaded(part: Any) -> Any:
+        return torch.tensor(part, device="meta") if part and isinstance(part[0], int) else part
+
+    def call(tensor: torch.Tensor, index: Any, *value: Any) -> Any:
+        parts = index if isinstance(index, tuple) else (index,)
+        if tensor.is_meta and list in map(type, parts):
+            index = tuple(uploaded(part) if isinstance(part, list) else part for part in parts)
+        return function(tensor, index, *value)
 
     return call

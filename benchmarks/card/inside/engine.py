@@ -18,7 +18,7 @@ from vllm.utils import Device
 from ..trace import RANKS, Step, Trace, Workload
 from .recorder import Recorder
 
-_SAMPLING = {False: {"temperature": 0}, True: {"temperature": 1, "top_p": 0.95, "top_k": 20}}
+_SAMPLED, _GREEDY = {"temperature": 1.0, "top_p": 0.95, "top_k": 20}, {"temperature": 0.0}
 _DECODE_STEPS = 2
 
 
@@ -28,7 +28,8 @@ def trace(model: Path, workload: Workload, recorder: Recorder) -> Trace:
     ordinary = range(engine.model_config.get_vocab_size() // 2)
     draw = random.Random(0).choices
     first, *others = [draw(ordinary, k=workload.context) for _ in range(workload.sequences)]
-    params = SamplingParams(max_tokens=None, ignore_eos=True, **_SAMPLING[workload.sampled])
+    sampling = _SAMPLED if workload.sampled else _GREEDY
+    params = SamplingParams(max_tokens=None, ignore_eos=True, **sampling)
 
     def add(name: str, prompt: list[int]) -> None:
         engine.add_request(name, {"prompt_token_ids": prompt}, params)

@@ -14,6 +14,7 @@ from .values import Values
 _BY_VALUE = {"_local_scalar_dense", "equal", "allclose", "nonzero", "bincount", "masked_select"}
 _BY_VALUE |= {"_unique2", "unique_consecutive", "repeat_interleave"}
 _MOVES = {"copy", "_to_copy", "cat", "stack"}  # Integers may travel through these as floats.
+_MAX_FLAGS = 1 << 16  # More booleans are a mask, which the host reads only through `all` or `any`.
 
 
 class Executor:
@@ -43,10 +44,12 @@ class Executor:
         return result
 
     def _matters(self, name: str, inputs: list[Tensor], outputs: list[Tensor]) -> bool:
-        has_integers = not all(one.is_floating_point() for one in outputs)
-        if not (has_integers or (name in _MOVES and any(map(self.values.knows, inputs)))):
-            return False
-        return all(map(self.values.fits, inputs + outputs))
+        if all(one.is_floating_point() for one in outputs):
+            matters = name in _MOVES and any(map(self.values.knows, inputs))
+        else:
+            is_mask = outputs[0].dtype == torch.bool and outputs[0].numel() > _MAX_FLAGS
+            matters = not is_mask or any(map(self.values.knows, inputs))
+        return matters and all(map(self.values.fits, inputs + outputs))
 
     def _compute(self, op: Any, args: Any, kwargs: Any) -> Any:
         def on_cpu(value: Any) -> Any:

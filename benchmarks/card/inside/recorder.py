@@ -15,19 +15,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..trace import Operand, Operation, Step
 from .execution import Executor, name_of, tensors_in, written_by
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_KEYS = torch._C.DispatchKey
 _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}  # Their schemas don't say so.
 _INDEXING = {"index", "index_put", "_index_put_impl"}
 # Helpers that every layer calls. A cost is more use under the name of their caller.
-_HELPERS = (
-    "/platform/matmul.py",
-    "/platform/operation.py",
-    "/_custom_ops.py",
-    "/distributed/",
-    "/linear.py",
-    "/tensors.py",
-)
+_HELPERS = ("/platform", "/_custom_ops.py", "/distributed/", "/linear.py", "/tensors.py")
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -58,9 +51,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         inputs: Iterable[Tensor] = (),
         outputs: Iterable[Tensor] = (),
         numbers: Sequence[int] = (),
+        **traits: bool,
     ) -> None:
         if self._order is not None:
-            one = Operation(name, _operands(inputs), _operands(outputs), tuple(numbers), _site())
+            read, written = _operands(inputs), _operands(outputs)
+            one = Operation(name, read, written, tuple(numbers), _site(), **traits)
             self._order.append(self._numbers.setdefault(one, len(self._numbers)))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -68,7 +63,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         tensors = tensors_in([*args, *kwargs.values()])
         if not any(one.is_meta for one in tensors) and not _names_the_card(args, kwargs):
             return op(*args, **kwargs)
-        if _is_composite(op):
+        if _composite_key(op) is not None:
             return self._decompose(op, args, kwargs)
         name = name_of(op)
         if op.is_view or name in _VIEWS or name in _ALLOCATIONS or _is_inplace_view(op):
@@ -87,7 +82,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._depth += 1
         try:
             with self:
-                result = op._op_dk(_COMPOSITE, *args, **kwargs)
+                result = op._op_dk(_composite_key(op), *args, **kwargs)
         finally:
             self._depth -= 1
         if not self._depth and len(self._order or ()) == before:
@@ -117,10 +112,18 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             outs = written_by(op, (), kwargs)
             inputs = tensors_in([*args, *(one for key, one in kwargs.items() if key not in outs)])
             for tensor in inputs:
-                if not tensor.is_meta and tensor.dim():  # Such as a list that is used as an index.
+                if not tensor.is_meta and tensor.dim():  # Indices may be on the host.
                     self.note("host.upload", [tensor], numbers=[1])
-            dimension = [args[1] % max(args[0].dim(), 1)] if "softmax" in name else []
-            self.note(name, inputs, outputs, dimension or [int(torch.Tag.pointwise in op.tags)])
+            if kwargs.get("beta") == 0:  # addmm and its like then ignore their first operand.
+                del inputs[0]
+            self.note(
+                name,
+                inputs,
+                outputs,
+                numbers=[args[1]] if "softmax" in name else [],
+                is_pointwise=torch.Tag.pointwise in op.tags,
+                is_in_place=bool(inputs and outputs) and inputs[0] is outputs[0],
+            )
 
 
 def _operands(tensors: Iterable[Tensor]) -> tuple[Operand, ...]:
@@ -137,8 +140,12 @@ def _is_mask(index: Tensor | None) -> bool:
 
 
 @functools.cache
-def _is_composite(op: Any) -> bool:
-    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE))
+def _composite_key(op: Any) -> Any:
+    """Where torch keeps the kernel that makes this operation of others, if it has one."""
+    if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _KEYS.CompositeImplicitAutograd):
+        return _KEYS.CompositeImplicitAutograd
+    has_out = name_of(op) in ("linear", "softmax", "log_softmax")  # Their other forms are above.
+    return _KEYS.CompositeExplicitAutograd if has_out else None
 
 
 @functools.cache

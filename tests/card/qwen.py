@@ -1,0 +1,44 @@
+"""Qwen3.6-35B-A3B's sizes, so that the estimates are checked where Qwen's own files are not."""
+
+import json
+
+TEXT = {
+    "model_type": "qwen3_5_moe_text",
+    "dtype": "bfloat16",
+    "vocab_size": 248320,
+    "max_position_embeddings": 262144,
+    "hidden_size": 2048,
+    "hidden_act": "silu",
+    "rms_norm_eps": 1e-6,
+    "num_hidden_layers": 40,
+    "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 10,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 2,
+    "head_dim": 256,
+    "attn_output_gate": True,
+    "partial_rotary_factor": 0.25,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_conv_kernel_dim": 4,
+    "num_experts": 256,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 512,
+    "shared_expert_intermediate_size": 512,
+    "mtp_num_hidden_layers": 1,
+    "tie_word_embeddings": False,
+}
+
+
+def write_config(folder, layers=40, **changes):
+    depth = {"num_hidden_layers": layers, "layer_types": TEXT["layer_types"][:layers]}
+    config = {
+        "architectures": ["Qwen3_5MoeForConditionalGeneration"],
+        "model_type": "qwen3_5_moe",
+        "tie_word_embeddings": False,
+        "text_config": TEXT | depth | changes,
+    }
+    path = folder / "config.json"
+    path.write_text(json.dumps(config))
+    return path
