@@ -12,7 +12,7 @@ engine.step()
 blocks = scheduler.block_manager
 result = [
     runner.layout.max_num_seqs - len(scheduler._free_slots),
-    len(scheduler._requests) + len(scheduler._num_new_tokens),
+    len(scheduler._requests),
     blocks.num_total_gpu_blocks - blocks.get_num_free_gpu_blocks(),
     blocks.num_total_cpu_blocks - blocks.get_num_free_cpu_blocks(),
 ]

@@ -2,24 +2,29 @@
 
 Only the scheduler knows of forks, preemptions and aborts, so the workers keep no books: each step
 tells them which slot to read and which to write.
+
+vLLM admits and preempts requests, and gives them blocks. The pacer then sizes the prompts' chunks.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from vllm.core.interfaces import AllocStatus
-from vllm.core.scheduler import ScheduledSequenceGroup, Scheduler, SchedulingBudget
+from vllm.core.scheduler import ScheduledSequenceGroup, Scheduler
 from vllm.sequence import Sequence, SequenceGroup, SequenceGroupState, SequenceStatus
 
 from ..step import Decode, Prefill
 from .block_view import BlockView
 from .branch_points import BranchPoints
+from .pacing import Pacer
 from .request_state import RequestState
 from .state_cache import PrefixStateCache, SlotLayout
 
 _PROMPT_LOGPROBS_CHUNK = 128  # With `prompt_logprobs`, each token takes megabytes of logits.
+_RUNNING = SequenceStatus.RUNNING
 
 
 class GroupStep(SequenceGroupState):
@@ -38,8 +43,9 @@ class StatefulScheduler(Scheduler):
         self._blocks, self._branch_points = BlockView(self.block_manager), BranchPoints(tokenizer)
         self._state_cache = PrefixStateCache(layout.saved_slots)
         self._free_slots = list(reversed(layout.running_slots))
-        self._requests: dict[SequenceGroup, RequestState] = {}
-        self._num_new_tokens: dict[SequenceGroup, int] = {}  # What the step's budget allows.
+        self._requests: dict[SequenceGroup, RequestState] = {}  # In the order of admission.
+        budget = self.scheduler_config.max_num_batched_tokens
+        self._pacer = Pacer(budget, self._blocks.block_size, layout.decode_len)
         self._blocks_to_zero: list[int] = []  # A failed step wrote these, and the next zeroes them.
         self._outputs: Any = None
         self._steps: list[GroupStep] = []
@@ -71,38 +77,68 @@ class StatefulScheduler(Scheduler):
 
     def _schedule(self, *args: Any, **options: Any) -> Any:
         self._state_cache.begin_step()
-        self._num_new_tokens.clear()
         for group in [group for group in self._requests if group.is_finished()]:
             self._free_slots += self._requests.pop(group).slots
+        # vLLM preempts from the end, where it would put a long prompt that others have overtaken.
+        self.running: deque[SequenceGroup] = self._oldest_first(self.running)
         outputs = self._outputs = super()._schedule(*args, **options)
-        self._steps = [self._plan(scheduled) for scheduled in outputs.scheduled_seq_groups]
-        outputs.num_batched_tokens = sum(
-            len(step.decodes) or outputs.scheduled_seq_groups[index].token_chunk_size
-            for index, step in enumerate(self._steps)
-        )
+
+        offered = {scheduled.seq_group: scheduled for scheduled in outputs.scheduled_seq_groups}
+        decoding = [group for group in offered if not group.is_prefill()]
+        prompts = self._oldest_first([group for group in offered if group.is_prefill()])
+        contexts = [seq.get_len() for group in decoding for seq in group.get_seqs(_RUNNING)]
+        self._pacer.begin_step(contexts, has_prompts=bool(prompts))
+        steps = {group: self._plan_prefill(offered[group]) for group in self._in_turn(prompts)}
+        outputs.num_prefill_groups = len(steps)
+        outputs.num_batched_tokens = len(contexts) + sum(offered[g].token_chunk_size for g in steps)
+        steps.update((group, self._plan_decodes(group)) for group in decoding)
+
+        outputs.scheduled_seq_groups = [offered[group] for group in steps]
+        self._steps = list(steps.values())
         if self._steps:
             self._steps[0].blocks_to_zero, self._blocks_to_zero = self._blocks_to_zero, []
         return outputs
 
-    def _plan(self, scheduled: ScheduledSequenceGroup) -> GroupStep:
+    def _oldest_first(self, groups: Iterable[SequenceGroup]) -> deque[SequenceGroup]:
+        return deque(filter(set(groups).__contains__, self._requests))
+
+    def _in_turn(self, prompts: Collection[SequenceGroup]) -> Iterator[SequenceGroup]:
+        """The prompts that get tokens in this step. The others keep their blocks, and wait."""
+        if prompts and self._pacer.has_room:
+            for group in self._pacer.order({group: self._remaining(group) for group in prompts}):
+                if self._pacer.has_room:
+                    yield group
+
+    def _remaining(self, group: SequenceGroup) -> int:
+        """A prompt that hasn't begun is expected to skip what the KV cache holds of it."""
+        [seq] = group.get_seqs(_RUNNING)
+        done = self._requests[group].num_computed_tokens or self._blocks.num_cached_tokens(seq, 0)
+        return max(int(seq.get_len()) - done, 1)
+
+    def _plan_prefill(self, scheduled: ScheduledSequenceGroup) -> GroupStep:
         group = scheduled.seq_group
-        request, running = self._requests[group], group.get_seqs(SequenceStatus.RUNNING)
+        request, [seq] = self._requests[group], group.get_seqs(_RUNNING)
         request.begin_step()
-        if not group.is_prefill():
-            copies: list[tuple[int, int]] = []
-            decodes = [request.decode(seq, copies) for seq in running]
-            seq_ids = tuple(seq.seq_id for seq in group.seqs)
-            return GroupStep(decodes=decodes, seq_ids=seq_ids, states_to_copy=copies)
-        [seq] = running
         # Only our count says how far the state has come, whatever a kit has skipped or added.
         done = request.num_computed_tokens
         seq.data.update_num_computed_tokens(done - seq.data.get_num_computed_tokens())
-        size = min(scheduled.token_chunk_size, self._num_new_tokens.get(group, seq.get_len()))
         if not done:
             self._skip_cached_prefix(group, seq)
-        end = min(request.num_computed_tokens + size, seq.get_len())
+        start, stop = request.num_computed_tokens, seq.get_len()
+        wants_logprobs = group.sampling_params.prompt_logprobs is not None
+        if wants_logprobs and self.scheduler_config.chunked_prefill_enabled:
+            stop = min(stop, start + _PROMPT_LOGPROBS_CHUNK)
+        end = self._pacer.take(start, stop)
         scheduled.token_chunk_size = end - done  # To the engine, skipped tokens are in the chunk.
         return GroupStep(prefill=request.prefill(seq, end))
+
+    def _plan_decodes(self, group: SequenceGroup) -> GroupStep:
+        request = self._requests[group]
+        request.begin_step()
+        copies: list[tuple[int, int]] = []
+        decodes = [request.decode(seq, copies) for seq in group.get_seqs(_RUNNING)]
+        seq_ids = tuple(seq.seq_id for seq in group.seqs)
+        return GroupStep(decodes=decodes, seq_ids=seq_ids, states_to_copy=copies)
 
     def _skip_cached_prefix(self, group: SequenceGroup, seq: Sequence) -> None:
         request, metrics = self._requests[group], vars(group.metrics)
@@ -126,24 +162,12 @@ class StatefulScheduler(Scheduler):
         slots = [self._free_slots.pop() for _ in range(seq_group.get_max_num_running_seqs())]
         self._requests[seq_group] = RequestState(slots, self._blocks, self._state_cache)
 
-    def _get_num_new_tokens(
-        self,
-        seq_group: SequenceGroup,
-        status: SequenceStatus,
-        enable_chunking: bool,
-        budget: SchedulingBudget,
-        *args: Any,
-        **options: Any,
-    ) -> int:
-        count: int = super()._get_num_new_tokens(
-            seq_group, status, enable_chunking, budget, *args, **options
-        )
-        if enable_chunking and seq_group.is_prefill():
-            count = min(count, budget.remaining_token_budget())
-            if seq_group.sampling_params.prompt_logprobs is not None:
-                count = min(count, _PROMPT_LOGPROBS_CHUNK)
-        self._num_new_tokens[seq_group] = max(count, self._num_new_tokens.get(seq_group, 0))
-        return count
+    def _get_num_new_tokens(self, seq_group: SequenceGroup, *args: Any, **options: Any) -> int:
+        """A prompt asks vLLM for one token only, so that it keeps no other request out."""
+        count: int = super()._get_num_new_tokens(seq_group, *args, **options)
+        config = self.scheduler_config
+        is_paced = config.chunked_prefill_enabled and seq_group.is_prefill()
+        return 1 if is_paced and count <= config.max_model_len else count  # vLLM refuses more.
 
     def _preempt_by_recompute(self, seq_group: SequenceGroup, *args: Any, **options: Any) -> None:
         super()._preempt_by_recompute(seq_group, *args, **options)
