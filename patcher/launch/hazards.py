@@ -8,7 +8,7 @@ from patcher.launch.command import Launch, has_gap
 from patcher.launch.context import LaunchContext
 from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, quoted
 from patcher.patching.detect import System
-from patcher.tree.abilities import ENGINE_FLAGS
+from patcher.tree.abilities import ENGINE_FLAGS, our_architectures, qwen3_5_architectures
 from patcher.tree.distributions import distribution_version
 from patcher.tree.filesystem import Kind
 from patcher.tree.installation import Installation
@@ -16,6 +16,7 @@ from patcher.tree.modules import Unknowable
 
 _PLATFORM_PORT = 8000
 _TIMEOUT = "VLLM_ENGINE_ITERATION_TIMEOUT_S"
+_IPC = "ENABLE_CUSTOM_IPC"
 
 
 def imported_vllm(launch: Launch, system: System) -> Installation:
@@ -33,6 +34,7 @@ def check_hazards(context: LaunchContext, check: LaunchCheck) -> None:
         ("--guided-decoding-backend", _format_enforcer),
         ("--port", _platform_port),
         ("concurrency", _platform_concurrency),
+        ("the tree's own model", _own_model_batches),
         ("PYTHONPATH", _lost_packages),
     ]
     reported = {
@@ -40,6 +42,7 @@ def check_hazards(context: LaunchContext, check: LaunchCheck) -> None:
         "bfloat16": ("--dtype", _bfloat16),
         "expandable-segments": ("expandable_segments", _expandable_segments),
         "step-timeout": (_TIMEOUT, _step_timeout),
+        "ipc-off": (_IPC, _ipc_off),
     }
     rules += [reported[name] for name in context.system.target.cards.hazards]
     check.run(context.source, dict(rules), context)
@@ -155,6 +158,21 @@ def _platform_concurrency(context: LaunchContext) -> None:
         raise Risk(context.source, flag, expected, found, "Raise it, or lower `concurrency`.")
 
 
+def _own_model_batches(context: LaunchContext) -> None:
+    """0.6.3 has no Qwen3.5, so the model is a kit's, with books of states for one sequence."""
+    flag, vllm = "--max-num-seqs", context.vllm
+    theirs = {*qwen3_5_architectures(vllm)} - {*our_architectures(vllm)}
+    if not (theirs and context.has_v063_engine):
+        raise Irrelevant
+    if context.given_model and theirs.isdisjoint(context.model.architectures):
+        raise Irrelevant
+    if (slots := context.options[flag] or 1) > 1:
+        expected = "1, with the tree's own Qwen3.5 model in charge"
+        found = f"{slots}; such models may fail or answer wrongly when requests share a step"
+        hint = "Pass --max-num-seqs 1, or put our model in charge with the overlay qwen3-5-model."
+        raise Risk(context.source, flag, expected, found, hint)
+
+
 def _utilisation(context: LaunchContext) -> None:
     flag = "--gpu-memory-utilization"
     share = context.options[flag]
@@ -190,3 +208,17 @@ def _step_timeout(context: LaunchContext) -> None:
         expected = "3600, as in the long-context launch that is reported to work"
         found = "it unset here; a step that outlasts it kills the engine"
         raise Risk(context.source, _TIMEOUT, expected, found, "Set it, unless the image does.")
+
+
+def _ipc_off(context: LaunchContext) -> None:
+    """The variable is ixformer's, so it matters wherever the ranks sum through that library."""
+    kernel = "from ixformer.distributed import all_reduce"
+    if not context.vllm.holds("distributed/parallel_state.py", kernel):
+        raise Irrelevant
+    if (ranks := context.tensor_parallel) == 1:
+        raise Irrelevant
+    if (value := context.launch.variable(_IPC)) != "1":
+        given = "it unset here" if value is None else "another value"
+        found = f"{given}; decoding is reported to be about 30% slower without it"
+        hint = f"Set {_IPC}=1" + (", unless the image does." if value is None else ".")
+        raise Risk(context.source, _IPC, f"1, for {ranks} ranks", found, hint)

@@ -149,7 +149,14 @@ EDITS: dict[str, list[Edit]] = {
             "if len(hidden_states) else None",
         ),
     ],
+    # Sums go through ixformer, and `broadcast` does nothing.
     "distributed/parallel_state.py": [
+        AddImport("from ixformer.distributed import all_reduce"),
+        Replace(
+            "torch.distributed.all_reduce(...)",
+            "all_reduce(input_, group=self.device_group, async_op=True)",
+            within="GroupCoordinator._all_reduce_in_place",
+        ),
         Replace("torch.distributed.broadcast(...)", "None", within="GroupCoordinator.broadcast"),
         Replace("use_pynccl and self.world_size > 1", "False", within="GroupCoordinator.__init__"),
     ],

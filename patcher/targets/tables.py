@@ -16,7 +16,7 @@ Absolute = Annotated[str, Meta(pattern=r"^/[^:,$\x00-\x1f]+\Z", max_length=255)]
 Mount = Annotated[str, Meta(pattern=r"^/[^:,$\x00-\x1f]+(:ro)?\Z", max_length=255)]
 Setting = Annotated[str, Meta(pattern=r"^[^$\x00-\x1f]*\Z", max_length=1024)]
 Version = Annotated[str, Meta(pattern=r"^3\.[0-9][0-9]?\Z")]
-Hazard = Literal["high-utilisation", "bfloat16", "expandable-segments", "step-timeout"]
+Hazard = Literal["high-utilisation", "bfloat16", "expandable-segments", "step-timeout", "ipc-off"]
 
 IN_WORDS = {
     Line: "one line of text",

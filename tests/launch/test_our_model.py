@@ -29,7 +29,8 @@ def mtp(**changes):
 
 
 def checked(root, launch, model=None):
-    launch = from_argv(shlex.split(launch), {"VLLM_ENGINE_ITERATION_TIMEOUT_S": "3600"}, "a test")
+    environment = {"VLLM_ENGINE_ITERATION_TIMEOUT_S": "3600", "ENABLE_CUSTOM_IPC": "1"}
+    launch = from_argv(shlex.split(launch), environment, "a test")
     return Report(check_launch(launch, Directory(root), model))
 
 

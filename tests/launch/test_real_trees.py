@@ -108,6 +108,23 @@ def test_the_known_launch_needs_the_patch(roots, tree, tmp_path):
     assert "forces eager mode" in after
 
 
+def test_ipc_that_is_off_is_a_warning_and_fails_nothing(roots, tree, tmp_path):
+    def warned(launch):
+        words = "--root", roots(tree, patched=True), "--launch", write(tmp_path / "launch", launch)
+        checks = patcher_json("verify", *words, status=0)["checks"]
+        return [warning["flag"] for check in checks for warning in check.get("warnings", ())]
+
+    assert "ENABLE_CUSTOM_IPC" in warned(KNOWN)
+    assert "ENABLE_CUSTOM_IPC" not in warned(f"ENABLE_CUSTOM_IPC=1 {KNOWN}")
+
+
+def test_a_real_kit_is_warned_of_ipc_and_of_several_sequences(real_kit):
+    launch = from_argv([*KNOWN.split(), "--max-num-seqs", "8"], {}, "a test")
+    warnings = "\n".join(Report(check_launch(launch, Directory(real_kit))).warnings)
+    assert "ENABLE_CUSTOM_IPC: expected 1" in warnings
+    assert "--max-num-seqs: expected 1" in warnings
+
+
 def test_beside_kernels_the_known_launch_meets_no_fault(roots, tmp_path):
     root, launch = roots(kernels=True, patched=True), write(tmp_path / "launch", KNOWN)
     assert faults(patcher_json("verify", "--root", root, "--launch", launch)) == []

@@ -131,6 +131,50 @@ def test_a_careful_launch_has_no_warning(mini):
     assert not report.faults + report.warnings
 
 
+def with_ixformers_sums(mini):
+    sums = "from ixformer.distributed import all_reduce"
+    mini.files[f"{SITE}/vllm/distributed/parallel_state.py"] = sums
+    return mini
+
+
+@pytest.mark.parametrize(
+    ("setting", "ranks", "expected"),
+    [
+        ("", 2, "warning"),
+        ("ENABLE_CUSTOM_IPC=0", 4, "warning"),
+        ("ENABLE_CUSTOM_IPC=", 4, "warning"),
+        ("ENABLE_CUSTOM_IPC=1", 4, None),
+        ("", 1, None),
+    ],
+)
+def test_ipc_is_wanted_above_one_rank(mini, setting, ranks, expected):
+    report = with_ixformers_sums(mini).check(f"{setting} {SERVER} -tp {ranks}")
+    assert outcome(report, "ENABLE_CUSTOM_IPC") == expected
+
+
+def test_ipc_is_not_judged_where_the_script_does_not_tell(mini):
+    report = with_ixformers_sums(mini).check(f"ENABLE_CUSTOM_IPC=$IPC {SERVER} -tp 4")
+    assert "ENABLE_CUSTOM_IPC" in report.unchecked
+    assert not report.warnings
+
+
+def test_ipc_is_nothing_to_a_tree_that_sums_in_torch(mini):
+    sums = "# from ixformer.distributed import all_reduce\nfrom torch.distributed import all_reduce"
+    mini.files[f"{SITE}/vllm/distributed/parallel_state.py"] = sums
+    assert not mini.check("-tp 4").warnings
+
+
+def test_a_trees_own_qwen_is_trusted_with_one_sequence(mini):
+    name, own = "Qwen3_5MoeForCausalLM", "own Qwen3.5 model"
+    assert outcome(mini.check("--max-num-seqs 8"), own) is None
+    mini.rewrite("model_executor/models/registry.py", "'Text':", f"{name!r}:")
+    assert outcome(mini.check("--max-num-seqs 8"), own) == "warning"
+    assert outcome(mini.check("--max-num-seqs 1"), own) is None
+    assert outcome(mini.check("", model=True), own) is None
+    mini.configure(architecture=name)
+    assert outcome(mini.check("", model=True), own) == "warning"
+
+
 def test_bfloat16_from_the_config(mini):
     mini.configure(dtype="bfloat16")
     assert outcome(mini.check("", model=True), "from the model's config") == "warning"
