@@ -15,6 +15,7 @@ from patcher.errors import CheckFailed, DoesNotFit, PatcherError, Unavailable, b
 from patcher.image import context, daemon, labels, tool, transfer
 from patcher.image.container import created, receipt_in
 from patcher.image.events import Imported
+from patcher.image.fallback import settled
 from patcher.image.recipe import NEWLINE, Recipe
 from patcher.image.reference import DaemonImage, Reference, RegistryImage
 from patcher.image.stored import Access
@@ -84,12 +85,14 @@ def built(recipe: Recipe, place: Reference, access: Access, *, fresh: bool) -> I
         options = {"tag": name, "buildargs": arguments, "nocache": fresh}
         needed = {key: files[key] for key in ("Dockerfile", context.TOOL)}
         _build(client, needed, access.progress, options)
-        # Only the plan, which ran inside, could tell which overlays the base needs.
+        # Only the plan, which ran inside, could tell which overlays and command the base needs.
         with _job(client, name, ["none"]) as container:
             receipt = receipt_in(client, container)
         assert receipt, "the build has verified it"
-        label = f'FROM {name}\nLABEL {labels.OVERLAYS}="{labels.applied(receipt)}"\n'
-        _build(client, {"Dockerfile": label.encode()}, lambda line: None, {"tag": name})
+        overlays = labels.applied(receipt)
+        command = json.dumps(settled(recipe, overlays, access.progress).cmd, ensure_ascii=False)
+        last = f'FROM {name}\nLABEL {labels.OVERLAYS}="{overlays}"\nCMD {command}\n'
+        _build(client, {"Dockerfile": last.encode()}, lambda line: None, {"tag": name})
         yield Built(client, name, recipe, base, files[context.TOOL])
 
 

@@ -8,6 +8,7 @@ from patcher.errors import CheckFailed
 from patcher.image import daemon, transfer
 from patcher.image.appending import PatchCache, PatchLayer, append
 from patcher.image.events import Assembled, CacheLookup, LayerReport, Notify, Published, Verified
+from patcher.image.fallback import settled
 from patcher.image.lineage import check_against_base
 from patcher.image.recipe import Recipe
 from patcher.image.reference import ArchiveImage, DaemonImage, Reference, parse_reference
@@ -69,7 +70,8 @@ def build_with_layer(job: Build, notify: Notify) -> BuildResult:
         if not made:
             cache.store(*(made := _make_layer(job, base, notify)))
         layer, report = made
-        image, base_layers = append(base, layer, job.recipe), len(base.layers)
+        recipe = settled(job.recipe, layer.overlays, notify)
+        image, base_layers = append(base, layer, recipe), len(base.layers)
         notify(Assembled(image.settings.labels, len(layer.data), report))
         if job.gate and job.gate.runs_a_container:
             with daemon.connect() as client, transfer.temporary_tag(client) as name:

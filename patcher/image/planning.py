@@ -10,6 +10,7 @@ import msgspec
 from patcher.errors import BadInput
 from patcher.image import labels
 from patcher.image.events import Notify, Planned
+from patcher.image.fallback import settled
 from patcher.image.formats import ContainerConfig
 from patcher.image.layer import write_layer
 from patcher.image.recipe import NEWLINE, Job, Recipe
@@ -44,12 +45,13 @@ def plan_image(
         raise BadInput(f"{recipe.origin}: overlays: {error.message}", error.hint) from None
     changes = patch.prepare(history, base, selection, force=False, extras=recipe.files)
     steps = history.steps_to(changes.files)
-    launch = check_start(recipe, settings, Layered(files, steps))
+    overlays = labels.applied(changes.receipt)
+    launch = check_start(settled(recipe, overlays), settings, Layered(files, steps))
     summary = PatchSummary.of(changes, selection.catalog)
     notify(report := Planned(outline(base), summary, recipe.origin, launch))
     if failure := launch_failure(launch):
         raise failure
-    return ImagePlan(base, report, write_layer(files, steps), labels.applied(changes.receipt))
+    return ImagePlan(base, report, write_layer(files, steps), overlays)
 
 
 def plan_in_container(home: Path, folder: Path, notify: Notify) -> None:

@@ -22,6 +22,7 @@ class Recipe(msgspec.Struct, frozen=True):
     overlays: tuple[str, ...] = ()  # Names, or the absolute paths of folders and diffs.
     without: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
+    fallback_command: tuple[str, ...] = ()  # For an image that doesn't get our Qwen3.5 model.
     source: str = ""
     workdir: str = ""
     concurrency: int = 1

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from patcher import extensions
+from patcher import argv, extensions
 from patcher.errors import BadInput
 from patcher.image import labels
 from patcher.image.recipe import Recipe
@@ -25,7 +25,8 @@ _MAX_CHARACTERS = 256 * 1024
 _MAX_DEPTH = 16  # The limit for `extends` and for dotted keys.
 _KEYS = (
     *("format", "extends", "target", "base", "tags", "overlays", "without", "command"),
-    *("arguments", "source", "workdir", "concurrency", "environment", "labels", "files"),
+    *("arguments", "fallback_arguments", "source", "workdir", "concurrency"),
+    *("environment", "labels", "files"),
 )
 _REQUIRED = {
     "target": '`patcher detect --image BASE` names it. On a BI-V100, extends = "corex" will do.',
@@ -67,6 +68,8 @@ def _load(path: Path, children: tuple[Path, ...]) -> Recipe:
         parent = _load(parent_path, family)
 
     added, dropped = keys.many("overlays", keys.overlay), keys.many("without", keys.overlay)
+    command, arguments = keys.many("command", str), keys.many("arguments", str)
+    fallback = (*(command or parent.fallback_command), *arguments)
     return Recipe(
         name=path.resolve().parent.name if path.name == FILE_NAME else path.stem,
         origin=str(path),
@@ -75,7 +78,8 @@ def _load(path: Path, children: tuple[Path, ...]) -> Recipe:
         tags=keys.many("tags", keys.reference),  # Or a child would overwrite its parent's image.
         overlays=(*(name for name in parent.overlays if name not in dropped), *added),
         without=(*(name for name in parent.without if name not in added), *dropped),
-        command=(*(keys.many("command", str) or parent.command), *keys.many("arguments", str)),
+        command=(*(command or parent.command), *arguments),
+        fallback_command=_overridden(fallback, keys.many("fallback_arguments", str)),
         source=keys.one("source", _image_path) or parent.source,
         workdir=keys.one("workdir", _image_path) or parent.workdir,
         concurrency=keys.number("concurrency", parent.concurrency),
@@ -83,6 +87,11 @@ def _load(path: Path, children: tuple[Path, ...]) -> Recipe:
         labels=parent.labels | keys.table("labels", _label),
         files=parent.files | keys.table("files", keys.files),
     )
+
+
+def _overridden(command: tuple[str, ...], arguments: tuple[str, ...]) -> tuple[str, ...]:
+    flags = [name for name, _ in argv.groups(arguments) if name]
+    return (*argv.without(command, flags), *arguments)
 
 
 class _Keys:

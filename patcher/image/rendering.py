@@ -8,6 +8,7 @@ from patcher.errors import BadInput, Unavailable
 from patcher.image import context, labels
 from patcher.image.context import Base
 from patcher.image.events import Notify
+from patcher.image.fallback import settled, settled_unseen
 from patcher.image.formats import ContainerConfig, this_platform
 from patcher.image.planning import plan_image
 from patcher.image.recipe import Recipe
@@ -47,8 +48,10 @@ def render_context(
     if unseen:
         notify("The base is not read, so the patch and the command are checked only in the build.")
         base, overlays = _assume(recipe, source, access), ""
+        recipe = settled_unseen(recipe, source, notify)
     else:
         base, overlays = _inspect(recipe, source, access, notify)
+        recipe = settled(recipe, overlays, notify)
     if not (name := name or base.name):
         raise BadInput(f"{source} has no name for the Dockerfile's FROM", "Give one with --from.")
     parse_name(name)  # An archive may call its image anything.

@@ -19,7 +19,7 @@ def test_format_1_is_read():
     recipe = load_recipe(str(SAMPLE.parent))
     assert recipe.base == f"oci:{SAMPLE.parent}/base:1"
     assert recipe.command == (*SERVER, "--gpu-memory-utilization", "0.90", "--port", "8001")
-    assert recipe.environment == {"VLLM_ENGINE_ITERATION_TIMEOUT_S": "3600", "GREETING": "你好"}
+    assert recipe.environment == {**load_recipe("corex").environment, "GREETING": "你好"}
     assert recipe.labels == {"org.example.team": "inference"}
     assert recipe.files["/opt/recipe.toml"].data == SAMPLE.read_bytes()
     assert (recipe.overlays, recipe.without) == (("block-copy",), ("host-ignored",))
