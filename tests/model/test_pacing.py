@@ -158,10 +158,10 @@ def test_a_prompt_of_like_length_waits_and_skips_what_the_first_has_computed(sta
 
 
 def test_a_prompt_is_not_preempted_for_the_request_that_overtook_it(start):
-    """Of 40 blocks, the long prompt takes 38, and the other needs more than 2."""
+    """Of 40 blocks, the long prompt takes 37, and the other grows until none is free."""
     small = {"max_model_len": 640, "max_num_batched_tokens": 64, "enable_prefix_caching": False}
     trial = start("dense", **{**CROWDED, **small})
-    steps = steps_of(trial, marked(A, 608), marked(B, 31, arrive=1, max_tokens=9))
+    steps = steps_of(trial, marked(A, 592), marked(B, 29, arrive=1, max_tokens=9))
     chunks = [chunk for step in steps for chunk in step.chunks]
     assert turns(steps)[:2] == ["A", "B"]
     begun = [chunk.first_token for chunk in chunks if not chunk.start]
