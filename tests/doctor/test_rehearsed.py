@@ -41,12 +41,13 @@ def test_a_card_that_hangs_and_one_that_miscomputes_are_named(roots, tmp_path, m
     assert problems(report)["0"] == "a small matmul hung: no answer in 12 s"
     assert problems(report)["2"].startswith("softmax (fp16) is wrong: 1 of ")
     assert len(found(report, "failed")) == 2
+    assert not [line for line in found(report, "warning") if "shared memory" not in line]
     assert sum("on cards 1,3" in line for line in found(report, "passed")) == 2
     assert report["error"]["hint"].endswith(
         "Serve with CUDA_VISIBLE_DEVICES=1,3 ENABLE_CUSTOM_IPC=1 and --tensor-parallel-size 2."
     )
     # This one is a difference of two timings, which on a CPU may be below zero.
-    unsure = {"all_reduce_ipc_gb_s", "flash_attention_tflops"}
+    unsure = {"all_reduce_ipc_gb_s"}
     assert {*read_prices(file), *unsure} == set(Prices.__struct_fields__)
     assert read_prices(file) == report["prices"]
     assert "with stand-in kernels. These are not" in json.loads(file.read_text())["origin"]

@@ -96,7 +96,7 @@ def adapt_probe(card: Any) -> None:
             raise RuntimeError(f"the stand-in cards are numbered from 0 to {CARDS - 1}")
         return "stand-in on a CPU"
 
-    card.DEVICE, card.SHRINK = "cpu", 32
+    card.DEVICE, card.SHRINK = "cpu", 64
     card.torch.set_num_threads(1)
     card.torch.cuda.get_device_name = name_of
     Upcasting().__enter__()
