@@ -33,9 +33,8 @@ def torch_operation(operation: Operation, prices: Prices) -> Work:
         return Work(moving(nbytes, getattr(prices, price)), price, is_guess)
 
     if name in _FILLS:
-        return at(
-            "elementwise_gb_s" if outputs[0].is_dense else "broadcast_gb_s", outputs[0].nbytes
-        )
+        price = "elementwise_gb_s" if outputs[0].is_dense else "broadcast_gb_s"
+        return at(price, outputs[0].nbytes)
     if name in _COPIES | _ELEMENTWISE or operation.is_pointwise:
         if not _in_step(inputs + outputs):
             return at("broadcast_gb_s")

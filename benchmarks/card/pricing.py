@@ -15,7 +15,7 @@ from .work import Work, computing, moving
 # The host must learn these results' shapes or values.
 _WAITING = {"nonzero", "bincount", "masked_select", "_unique2", "unique_consecutive", "equal"}
 _WAITING |= {"allclose", "repeat_interleave"}
-_TIMED_KERNELS = {"silu_and_mul", "rms_norm", "fused_add_rms_norm"}
+_STREAMING = {"silu_and_mul", "rms_norm", "fused_add_rms_norm"}  # One pass along each row.
 _NOTHING = Work(0, "")
 
 
@@ -92,7 +92,7 @@ class Card:
             return self._with_launch(work)
         if name in ("vllm_rotary_embedding_neox", "fused_add_rms_norm"):  # Two, both in place.
             tensors = 2 * (tensors[1:3] if "rotary" in name else tensors[:2])
-        rate = "elementwise_gb_s" if name in _TIMED_KERNELS else "broadcast_gb_s"
+        rate = "elementwise_gb_s" if name in _STREAMING else "broadcast_gb_s"
         streaming = moving(sum(one.nbytes for one in tensors), getattr(self.prices, rate))
         return self._with_launch(Work(streaming, rate, is_guess=True))
 

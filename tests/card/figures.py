@@ -13,7 +13,7 @@ from benchmarks.card.recording import record
 from benchmarks.card.trace import Workload
 from patcher.rehearsal.sandbox import make_sandbox
 from tests.card.qwen import write_config
-from tests.support import VLLM, copy_root, patcher, replace_in
+from tests.support import patcher
 
 RECORDED = Path(__file__).with_name("figures.json")
 _ACCEPTANCE = 0.8
@@ -26,14 +26,7 @@ _WORKLOADS = {
 }
 
 
-def current_figures(patched_sandbox, folder):
-    root = copy_root(patched_sandbox, folder / "root")
-    # The sandbox all-reduces through torch. The vendor's tree uses ixformer, which has IPC.
-    replace_in(
-        root / VLLM / "distributed/parallel_state.py",
-        "torch.distributed.all_reduce(input_,",
-        "from ixformer.distributed import all_reduce; all_reduce(input_,",
-    )
+def current_figures(root, folder):
     traces = record(root, write_config(folder), list(_WORKLOADS.values()), print)
     figures = {}
     for (name, workload), trace in zip(_WORKLOADS.items(), traces, strict=True):

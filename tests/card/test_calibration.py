@@ -42,7 +42,7 @@ COLD = [
 # Context, and the seconds to the first token of a request that is cached.
 CACHED = [
     *[(4096, 1.247), (7800, 0.969)],
-    pytest.param(235000, 3.822, marks=pytest.mark.xfail(reason="no tokenising", strict=True)),
+    pytest.param(235000, 3.822, marks=pytest.mark.xfail(reason="a known miss", strict=True)),
 ]
 
 
