@@ -23,6 +23,7 @@ from .measuring import (
     launches,
     report,
     seconds,
+    take_turns,
     tokens,
 )
 
@@ -88,7 +89,7 @@ def long_logits(model: Any) -> Any:
 def main() -> None:
     torch.set_grad_enabled(False)
     torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN would plan anew at each token.
-    model = checkpoints.build(sys.argv[4])
+    model = checkpoints.build(sys.argv[4], ranks=int(sys.argv[5]))
     tasks = Tasks(model)
     ways = {task: tasks.best_way(task) for task in TASKS}
     model.set_experts_implementation(ways["prefill"])
@@ -96,9 +97,8 @@ def main() -> None:
     torch.save(exact.cpu(), WORK / "exact.pt")
     half = error(long_logits(model), exact)
     torch.cuda.empty_cache()
-    with open(WORK / "asked") as asked, open(WORK / "answered", "w") as answered:
-        for task in map(str.strip, asked):
-            print(tasks.pace(task, ways[task]), file=answered, flush=True)
+    with take_turns("baseline") as answer_with:
+        answer_with(lambda task: tasks.pace(task, ways[task]))
     device = torch.cuda.get_device_name() if ON_GPU else "cpu"
     versions = f"{device}, torch {torch.__version__}, transformers {transformers.__version__}"
     step = tasks.launches(ways["decode 1"])

@@ -13,10 +13,18 @@ from safetensors.torch import save_file
 from .measuring import ACCEPTANCES, DEVICE, DTYPE, WORK
 
 _LAYERS = 8
+_SHARDED = (
+    *("num_attention_heads", "num_key_value_heads", "vocab_size"),
+    *("linear_num_key_heads", "linear_num_value_heads"),
+    *("moe_intermediate_size", "shared_expert_intermediate_size"),
+)
 
 
-def build(config_file: str) -> Any:
+def build(config_file: str, ranks: int) -> Any:
+    """A whole model, which has the sizes of one rank's shard."""
     fields = json.loads(Path(config_file).read_text())["text_config"]
+    fields.update({key: -(-fields[key] // ranks) for key in _SHARDED})
+    fields.update(bos_token_id=0, eos_token_id=0)
     fields.update(num_hidden_layers=_LAYERS, layer_types=fields["layer_types"][:_LAYERS])
     fields.update(architectures=["Qwen3_5MoeForCausalLM"], dtype=DTYPE)
     torch.manual_seed(0)

@@ -1,14 +1,15 @@
-"""What both sides of the benchmark share. Each runs as a program, beside its own transformers."""
+"""What all sides of the benchmark share. Each runs as a program, beside its own transformers."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import random
 import statistics
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import torch
 WORK, DEVICE, SCALE = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 ON_GPU = DEVICE == "cuda"
 DTYPE = "float16" if ON_GPU else "float32"
-PROMPT, LONG = 4096 // SCALE, 32768 // SCALE
+PROMPT, LONG, LONGEST = 4096 // SCALE, 32768 // SCALE, 235_000 // SCALE
 STEPS = max(2, 16 // SCALE)  # In one timed run of decoding.
 TASKS = ("prefill", "decode 1", "decode 8")
 COMPARED = 32  # Tokens after the long prompt whose logits are compared.
@@ -49,6 +50,18 @@ def in_turns(first: Callable[[], float], second: Callable[[], float], runs: int)
         "ratio": statistics.median(ratios),
         "range": [ratios[0], ratios[-1]],
     }
+
+
+@contextlib.contextmanager
+def take_turns(side: str) -> Iterator[Callable[[Callable[[str], float]], None]]:
+    """Wait for the patched tree's side. The function that is yielded runs the tasks it asks for."""
+    with open(WORK / f"{side}.asked") as asked, open(WORK / f"{side}.answered", "w") as answered:
+
+        def answer_with(pace: Callable[[str], float]) -> None:
+            for task in map(str.strip, asked):
+                print(pace(task), file=answered, flush=True)
+
+        yield answer_with
 
 
 def launches(step: Callable[[], Any], steps: int = 4) -> dict[str, float]:

@@ -15,7 +15,7 @@ from ..tensors import future_mask
 from . import attention
 from .attention import WEIGHT_SCALE, PagedCache, example_cache, example_queries, scaled_softmax
 from .operation import Calls, Examples, Form, operation
-from .products import aligned, gather_rows
+from .products import SECTIONS, aligned, gather_rows, in_sections
 
 _TILE = 512  # Queries at a time. Fewer would waste less on masked scores, but launch more.
 
@@ -25,35 +25,38 @@ def _by_matmul(
 ) -> Tensor:
     """Matmul and softmax on a bounded number of scores."""
     tokens, heads, size = queries.shape
+    group, step = heads // cache.num_heads, aligned(1) * SECTIONS  # Keys are read in such steps.
+    padding = table[-1:].expand(-(-step // cache.block_size))
     # Each is the right-hand side of a product, which is fastest as [in, out].
-    keys, values = _read(cache, table)
+    keys, values = _read(cache, torch.cat([table, padding]))
     keys = keys.permute(1, 2, 4, 0, 3).reshape(cache.num_heads, size, -1)
     values = values.permute(1, 0, 3, 2).reshape(cache.num_heads, -1, size)
-    context = values.shape[1]
-    rows = max(2, min(_TILE, attention.MAX_SCORES // (heads * context)) // 2 * 2)
-    mask = future_mask(_TILE, _TILE + aligned(1), queries.device)
+    rows = max(2, min(_TILE, attention.MAX_SCORES // (group * values.shape[1])) // 2 * 2)
+    mask = future_mask(_TILE, _TILE + step, queries.device)
+
     # Heads that share their keys become more rows of one matmul.
-    grouped = queries.view(tokens, cache.num_heads, -1, size).transpose(0, 1).contiguous()
-    results, end = [], start
-    for tile in grouped.split(rows, 1):
-        begin, end = end, end + tile.shape[1]
-        reach = min(aligned(end), context)
-        scores = torch.bmm(tile.flatten(1, 2), keys[..., :reach])
-        future = mask[: end - begin, None, : reach - begin]
-        scores.unflatten(1, tile.shape[1:3])[..., begin:].masked_fill_(future, -torch.inf)
-        results.append(average(scores, values[:, :reach]).view_as(tile).transpose(0, 1))
-        del scores  # Before the next tile's are made.
-    return torch.cat(results).view(tokens, heads, size)
+    grouped = queries.view(tokens, -1, group, size).transpose(0, 1).contiguous()
+    results = []
+    for own_queries, own_keys, own_values in zip(grouped, keys, values):
+        end = start
+        for tile in own_queries.split(rows):
+            begin, end = end, end + len(tile)
+            reach = end + -end % step
+            scores = torch.mm(tile.view(-1, size), own_keys[:, :reach])
+            future = mask[: len(tile), None, : reach - begin]
+            scores.view(-1, group, reach)[..., begin:].masked_fill_(future, -torch.inf)
+            results.append(average(scores, own_values[:reach]))
+            del scores  # Before the next tile's are made.
+    return torch.cat(results).view_as(grouped).transpose(0, 1).reshape(queries.shape)
 
 
 def _scaled_average(scores: Tensor, values: Tensor) -> Tensor:
-    result = scores.new_empty(*scores.shape[:2], values.shape[2])
-    return result.baddbmm_(scaled_softmax(scores), values, beta=0, alpha=1 / WEIGHT_SCALE)
+    return in_sections(scaled_softmax(scores), values, 1 / WEIGHT_SCALE)
 
 
 def _unscaled_average(scores: Tensor, values: Tensor) -> Tensor:
     """Moves a third of the bytes. It is right only on a card that computes with subnormals."""
-    return torch.bmm(scores.softmax(-1), values)
+    return in_sections(scores.softmax(-1), values)
 
 
 def _by_flash(queries: Tensor, cache: PagedCache, table: Tensor, start: int) -> Tensor:

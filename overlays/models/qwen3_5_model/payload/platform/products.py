@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from .operation import Calls, Examples, Form, operation
 
 DEFAULT_DTYPE = torch.float16  # The card's matmul is made for it.
 _ALIGNMENT = 8  # fp16 matmul is slow unless its sizes are multiples of this.
+SECTIONS = 8
 _MANY_ROWS = 1024  # From here on, transposing a weight costs less than it saves.
 
 
@@ -36,7 +38,22 @@ def matmul(x: Tensor, weight: Tensor) -> Tensor:
     rows = x.shape[0]
     if rows == 1:
         return matmul_one_row(x, weight)
-    return _padded(torch.mm, x, weight) if rows % 2 else torch.mm(x, weight)
+    if rows % 2:
+        return _padded(matmul, x, weight)
+    return matmul_few_rows(x, weight) if rows < _MANY_ROWS else torch.mm(x, weight)
+
+
+def in_sections(x: Tensor, weight: Tensor, scale: float = 1) -> Tensor:
+    """x times [in, out], as a batch of products over sections of the inputs.
+
+    One product with few results and very many inputs would leave most of the card idle.
+    """
+    (rows, inputs), outputs = x.shape, weight.shape[1]
+    count = math.gcd(inputs, SECTIONS) if inputs > 32 * rows else 1
+    parts = x.new_empty(count, rows, outputs)
+    sections = x.unflatten(1, (count, -1)).transpose(0, 1), weight.unflatten(0, (count, -1))
+    parts.baddbmm_(*sections, beta=0, alpha=scale)
+    return parts.sum(0) if count > 1 else parts[0]
 
 
 def _padded(product: Form, x: Tensor, weight: Tensor) -> Tensor:
@@ -90,6 +107,13 @@ def linear_many_rows(form: Form, examples: Examples) -> Calls:
 def matmul_one_row(form: Form, examples: Examples) -> Calls:
     for weight in _chosen_experts(examples, 1):
         yield partial(form, examples.random(1, len(weight)), weight)
+
+
+@operation(plain=torch.mm, sections=in_sections, likely="sections")
+def matmul_few_rows(form: Form, examples: Examples) -> Calls:
+    for experts in examples.experts:
+        down = experts[2].flatten(0, 1)
+        yield partial(form, examples.random(8, len(down)), down)
 
 
 def _chosen_experts(examples: Examples, parts: int) -> list[Tensor]:
