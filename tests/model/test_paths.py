@@ -125,3 +125,29 @@ def test_loading_shows_its_progress(start, engine):
     start("dense", {"num_hidden_layers": 20, "layer_types": ["full_attention"] * 20})
     loaded = re.findall(r"Loaded (\d+) of 20 layers in \d+ s", engine.log.read_text()[earlier:])
     assert loaded == [str(count) for count in range(2, 21, 2)]
+
+
+def test_blocks_are_evicted_in_vllms_order_with_one_search_for_many(start):
+    trial = start("dense", **CROWDED)
+    trial.engine.evaluate("""
+from vllm.utils import Device
+evictor = engine.scheduler[0].block_manager.block_allocator._allocators[Device.GPU].evictor
+class Counting(type(evictor.free_table)):
+    def items(self):
+        runner.searches += 1
+        return super().items()
+evictor.free_table, evict, runner.searches, runner.seen = Counting(), evictor.evict, 0, []
+def compared():
+    twin = type(evictor)()
+    twin.free_table.update((block, evictor.free_table[block]) for block in evictor.free_table)
+    found = evict()
+    runner.seen.append(found == twin.evict())
+    return found
+evictor.evict = compared
+""")
+    first = prompt(400, "first")
+    for tokens in (first, prompt(300, 1), first[:200] + prompt(9, 2), prompt(480, 3)):
+        trial.run({"prompt": tokens, "max_tokens": 2})
+    assert len(seen(trial)) > 30
+    assert all(seen(trial))
+    assert trial.engine.evaluate("result = runner.searches") < 10

@@ -1,4 +1,4 @@
-"""All that we need of the insides of vLLM's block manager. No other module looks into it."""
+"""All that we need of the insides of vLLM's block manager. Only evictor.py also looks into it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING
 
 from vllm.utils import Device
+
+from .evictor import BatchedEviction
 
 if TYPE_CHECKING:
     from vllm.core.block.prefix_caching_block import PrefixCachingBlockAllocator
@@ -20,6 +22,8 @@ class BlockView:
         self._allocator: PrefixCachingBlockAllocator = allocators[Device.GPU]
         self.block_size: int = manager.block_size
         self.is_caching: bool = manager.enable_caching
+        if self.is_caching:
+            self._allocator.evictor.evict = BatchedEviction(self._allocator.evictor)
 
     def block_table(self, seq: Sequence) -> list[int]:
         return self._manager.get_block_table(seq)  # type: ignore[no-any-return]

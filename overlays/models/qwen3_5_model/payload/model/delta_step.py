@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .. import platform
-from .state_pool import DeltaShape, StateIndices
+from .state_pool import DeltaShape, LayerStates
 
 
 class DeltaWeights(NamedTuple):
@@ -34,7 +34,7 @@ class DeltaStep:
         """For `count` sequences with `tokens` tokens each."""
         key_heads, heads, key_size, size, taps = shape
         rows, exact = tokens * count, {"dtype": torch.float32, "device": device}
-        self._key_size = key_size
+        self._value_shape = count * heads, 1, size
 
         # After each token: the convolution's result, and its partial sums for the next tokens.
         sums = torch.zeros(tokens, count, taps + 1, shape.channels, **exact)
@@ -53,6 +53,7 @@ class DeltaStep:
         # Each value head gets its query and key, each followed by its negative.
         self._qk = qk.view(rows, 2, key_heads, 1, 1, key_size).transpose(0, 1)
         self._signs = torch.tensor([[1.0], [-1.0]]).repeat(heads // key_heads, 1, 1).to(device)
+        self._unit = torch.full((2, key_size), key_size**-0.5, **exact)  # From RMS 1 to length 1.
         self._pairs = torch.empty(2, rows * heads, 2, key_size, **exact)
         self._pairs_by_group = self._pairs.view(2, rows, key_heads, -1, 2, key_size)
 
@@ -61,44 +62,35 @@ class DeltaStep:
         self._gated = torch.empty(rows, heads, size, dtype=dtype, device=device)
         self._result = self._gated.flatten(1)
 
-    def __call__(
-        self,
-        projected: Tensor,
-        weights: DeltaWeights,
-        ssm_state: Tensor,
-        conv_state: Tensor,
-        slots: StateIndices,
-    ) -> Tensor:
-        """[token, head and size], valid until the next call. The state after each token is kept."""
-        self._convolve(projected, weights.taps, conv_state, slots)
+    def __call__(self, projected: Tensor, weights: DeltaWeights, states: LayerStates) -> Tensor:
+        """[token, head and size], valid until the next call."""
+        self._convolve(projected, weights.taps, states)
         gates = torch.add(self._raw_gates, weights.bias, out=self._gates)
         torch.mul(functional.softplus(gates), weights.rate, out=gates).exp_()
         torch.mul(self._qk, self._signs, out=self._pairs_by_group)
-        q, k = platform.mirrored_rms_norm(self._pairs, weights.key_epsilon).unbind()
-
-        with slots.writing(ssm_state) as states:
-            self._advance(k[:, :1], slots.read(ssm_state).flatten(0, 1), states)
-            torch.bmm(q, states, out=self._flat_output_pairs)
-        normed = platform.mirrored_rms_norm(self._output_pairs, weights.output_epsilon)
+        q, k = platform.mirrored_rms_norm(self._pairs, self._unit, weights.key_epsilon).unbind()
+        self._advance(k.narrow(1, 0, 1), states)
+        torch.bmm(q, states.new_ssm, out=self._flat_output_pairs)
+        normed = platform.mirrored_rms_norm(self._output_pairs, None, weights.output_epsilon)
         torch.mul(normed.select(2, 0), self._z, out=self._gated)
         return self._result
 
-    def _convolve(self, x: Tensor, taps: Tensor, conv_state: Tensor, slots: StateIndices) -> None:
-        earlier = slots.read(conv_state)
+    def _convolve(self, x: Tensor, taps: Tensor, states: LayerStates) -> None:
+        earlier = states.conv
         for token, (sums, later) in zip(self._each_token(x.unsqueeze(1)), self._sums):
             platform.multiply_add(earlier, token, taps, sums)
             earlier = later
-        slots.write(conv_state, self._later_sums)
+        states.new_conv.copy_(self._later_sums)
         functional.silu(self._activated, inplace=True)
 
-    def _advance(self, keys: Tensor, state: Tensor, states: Tensor) -> None:
-        """The rule of delta_rule.py. A key's RMS is 1 here, where the rule wants its length so."""
-        unit, size = self._key_size**-0.5, state.shape[2]
-        steps = zip(self._each_token(keys), self._each_token(states), self._by_token)
+    def _advance(self, keys: Tensor, states: LayerStates) -> None:
+        """The rule of delta_rule.py, token by token."""
+        state = states.ssm
+        steps = zip(self._each_token(keys), self._each_token(states.new_ssm), self._by_token)
         for key, after, (value, decay, beta) in steps:
             state = torch.mul(state, decay, out=after)
-            written = value.reshape(-1, 1, size).baddbmm_(key, state, alpha=-unit).mul_(beta)
-            state.baddbmm_(key.mT, written, alpha=unit)
+            written = value.reshape(self._value_shape).baddbmm_(key, state, alpha=-1).mul_(beta)
+            platform.multiply_add(state, key.mT, written, state)
 
     def _each_token(self, x: Tensor) -> tuple[Tensor, ...]:
         return (x,) if len(self._sums) == 1 else tuple(x.chunk(len(self._sums)))

@@ -49,9 +49,9 @@ class GatedDeltaNet:
             bias=exact(weights.rows("dt_bias", heads), none).view(2, 1, -1),
             rate=-exact(weights.rows("A_log", heads), none).exp().view(2, 1, -1),
             key_epsilon=_KEY_EPSILON / shape.key_size,
-            # Queries have an RMS of 1, which is `key_size` times too much. The output's norm
-            # undoes any such factor, so it is enough to scale its epsilon.
-            output_epsilon=config.rms_norm_eps * shape.key_size**2,
+            # Queries should be divided by the root of their size. The output's norm undoes any
+            # such factor, so it is enough to scale its epsilon.
+            output_epsilon=config.rms_norm_eps * shape.key_size,
         )
         # The norm's weight is made part of the matrix that follows it.
         scale = exact(weights.whole("norm.weight", shape.size)).repeat(shape.heads)
@@ -60,12 +60,14 @@ class GatedDeltaNet:
 
     def __call__(self, x: Tensor, batch: ForwardBatch) -> Tensor:
         projected, states, outputs = self._in_proj(x), batch.caches.states, []
-        pools = states.ssm_state[self._index], states.conv_state[self._index]
         if batch.num_decode_tokens:
             slots = batch.state_indices
             step = delta_step(self._shape, *slots.shape, x.dtype, x.device)
-            outputs.append(step(batch.decode_rows(projected), self._weights, *pools, slots))
+            own = slots.open(states, self._index)
+            outputs.append(step(batch.decode_rows(projected), self._weights, own))
+            slots.close(states, self._index, own)
         for rows, prefill in batch.prefills:
+            pools = states.ssm_state[self._index], states.conv_state[self._index]
             outputs += self._prefill(projected[rows], *pools, prefill)
         return self._out_proj(concat(outputs))
 
@@ -120,11 +122,10 @@ class GatedDeltaNet:
         return functional.silu(sums[:padded], inplace=True), left
 
     def _queries_and_keys(self, qk: Tensor) -> tuple[Tensor, Tensor]:
-        """From [chunk, token, channel] to [chunk and value head, token, size], normed."""
+        """From [chunk, token, channel] to [chunk and value head, token, size], of length 1."""
         key_heads, heads, size = self._shape[:3]
         qk = qk.unflatten(2, (2, key_heads, 1, size)).permute(2, 0, 3, 4, 1, 5)
-        scale = platform.inverse_rms(qk, self._weights.key_epsilon)
-        scale[1].mul_(size**-0.5)  # A key's length is 1.
+        scale = platform.inverse_rms(qk, self._weights.key_epsilon).mul_(size**-0.5)
         normed = qk.new_empty(2, qk.shape[1], key_heads, heads // key_heads, CHUNK, size)
         q, k = torch.mul(qk.expand_as(normed), scale, out=normed).flatten(1, 3)
         return q, k

@@ -40,11 +40,13 @@ class SparseMoE:
 
     def __init__(self, config: Any, weights: Weights) -> None:
         hidden, self._count = config.hidden_size, config.num_experts
-        gate = weights.whole("gate.weight", self._count, hidden)
-        parts = with_padding(gate, weights.whole("shared_expert_gate.weight", 1, hidden))
-        self._router, self._widths = weights.linear(*parts), list(map(len, parts))
         self._experts, self._top_k = load_experts(config, weights), config.num_experts_per_tok
         self._shared = Experts(self._experts.weight[:, self._count :].contiguous())
+        self._sizes = self._top_k, self._count, len(self._experts)
+        gate = weights.whole("gate.weight", self._count, hidden)
+        shared_gate = weights.whole("shared_expert_gate.weight", 1, hidden)
+        parts = with_padding(gate, shared_gate.expand(len(self._shared), -1))
+        self._router, self._widths = weights.linear(*parts), list(map(len, parts))
 
     def __call__(self, x: Tensor, batch: ForwardBatch) -> Tensor:
         logits, shared_gate, _ = self._router(x).split_with_sizes(self._widths, 1)
@@ -59,11 +61,10 @@ class SparseMoE:
 
     def _with_copies(self, x: Tensor, logits: Tensor, shared_gate: Tensor) -> Tensor:
         """Copy out the chosen experts. The host never has to learn which they are."""
-        sizes = x.shape[0], self._top_k, self._count, len(self._experts)
-        routing = _routing(*sizes, x.dtype, x.device)
+        routing = _routing(x.shape[0], *self._sizes, x.dtype, x.device)
         platform.top_k(logits, routing.best, routing.routed_ids)
         torch.softmax(routing.best, -1, out=routing.routed_shares)
-        torch.sigmoid(shared_gate.expand_as(routing.shared_shares), out=routing.shared_shares)
+        torch.sigmoid(shared_gate, out=routing.shared_shares)
         return self._experts.gather(routing.ids).mix(x, routing.shares)
 
     def _with_all(self, x: Tensor, ids: Tensor, shares: Tensor, shared_share: Tensor) -> Tensor:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +43,15 @@ class DeltaShape(NamedTuple):
         return sum(self.widths)
 
 
+class LayerStates(NamedTuple):
+    """One layer's states before a step of decodes, and room for those after each of its rows."""
+
+    ssm: Tensor  # [decode and head, key, value]
+    conv: Tensor  # [decode, age, channel]
+    new_ssm: Tensor  # [row, decode and head; key; value]
+    new_conv: Tensor  # [row, decode, age, channel]
+
+
 class StatePool:
     def __init__(self, config: Any, slots: int, dtype: torch.dtype, device: torch.device) -> None:
         shape, layers = DeltaShape.of(config), config.layer_types.count("linear_attention")
@@ -63,6 +71,17 @@ class StatePool:
         self.conv_state = conv.unbind()
         self.hidden_state = hidden[0]  # By slot: the model's last output, which MTP drafts from.
         self.nbytes = sum(pool.numel() * pool.element_size() for pool in self._pools)
+        self._views: dict[tuple[int, ...], LayerStates] = {}
+
+    def in_place(self, layer: int, src_slot: int, dst_slot: int, rows: int) -> LayerStates:
+        """One decode's states as views. Those take time to make, and every step wants the same."""
+        key = layer, src_slot, dst_slot, rows
+        if key not in self._views:
+            ssm, conv = self.ssm_state[layer], self.conv_state[layer]
+            new = slice(dst_slot, dst_slot + rows)
+            parts = ssm[src_slot], conv[src_slot, None], ssm[new].flatten(0, 1), conv[new, None]
+            self._views[key] = LayerStates(*parts)
+        return self._views[key]
 
     def copy(self, pairs: Sequence[tuple[int, int]]) -> None:
         for source, destination in pairs:
@@ -88,19 +107,19 @@ class StateIndices:
 
     def write(self, pool: Tensor, states: Tensor) -> None:
         if self._lone:
-            self._view(pool, self._lone).unsqueeze(1).copy_(states)
+            pool.narrow(0, self._lone.dst_slot, self.shape[0]).unsqueeze(1).copy_(states)
         else:
             pool.index_put_((self._dst,), states)
 
-    @contextlib.contextmanager
-    def writing(self, pool: Tensor) -> Iterator[Tensor]:
-        """Yield [row, decode and head; ...], whose contents end up in the decodes' slots."""
+    def open(self, states: StatePool, layer: int) -> LayerStates:
+        """What is written to its `new_` parts is in the decodes' slots once `close` has run."""
         if self._lone:
-            yield self._view(pool, self._lone).flatten(0, 1)
-        else:
-            states = pool.new_empty(*self.shape, *pool.shape[1:])
-            yield states.flatten(0, 2)
-            self.write(pool, states)
+            return states.in_place(layer, self._lone.src_slot, self._lone.dst_slot, self.shape[0])
+        ssm, conv = self.read(states.ssm_state[layer]), self.read(states.conv_state[layer])
+        new_ssm, new_conv = (one.new_empty(self.shape[0], *one.shape) for one in (ssm, conv))
+        return LayerStates(ssm.flatten(0, 1), conv, new_ssm.flatten(0, 2), new_conv)
 
-    def _view(self, pool: Tensor, decode: Decode) -> Tensor:
-        return pool.narrow(0, decode.dst_slot, self.shape[0])
+    def close(self, states: StatePool, layer: int, opened: LayerStates) -> None:
+        if not self._lone:
+            self.write(states.ssm_state[layer], opened.new_ssm.unflatten(0, (*self.shape, -1)))
+            self.write(states.conv_state[layer], opened.new_conv)

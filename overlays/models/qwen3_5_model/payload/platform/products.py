@@ -133,19 +133,27 @@ def _index(source: Tensor, ids: Tensor) -> Tensor:
     return source[:, ids].contiguous()
 
 
-def _index_wide(source: Tensor, ids: Tensor) -> Tensor:
+def _wide(gather: Form, source: Tensor, ids: Tensor) -> Tensor:
     """torch works out an address for each element, so larger elements should move faster."""
-    return _index(source.view(torch.int64), ids).view(source.dtype)
+    return gather(source.view(torch.int64), ids).view(source.dtype)
 
 
-@operation(plain=_select, index=_index, wide=_index_wide, likely="wide")
+_GATHERS: dict[str, Form] = {
+    "plain": _select,
+    "index": _index,
+    "wide_select": partial(_wide, _select),
+    "wide_index": partial(_wide, _index),
+}
+
+
+@operation(**_GATHERS, likely="wide_index")
 def gather_experts(form: Form, examples: Examples) -> Calls:
     for experts in examples.experts:
         count = examples.config.num_experts_per_tok + 1
         yield partial(form, experts, examples.indices(count, experts.shape[1]))
 
 
-@operation(plain=_select, index=_index, wide=_index_wide, likely="wide")
+@operation(**_GATHERS, likely="wide_index")
 def gather_rows(form: Form, examples: Examples) -> Calls:
     rows = examples.length(4096)
     source = examples.random(2, rows, examples.config.hidden_size)

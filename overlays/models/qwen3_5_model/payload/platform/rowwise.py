@@ -34,21 +34,23 @@ def inverse_rms(form: Form, examples: Examples) -> Calls:
     yield partial(form, examples.random(*shape, dtype=torch.float32)[:, :8], _EPSILON)
 
 
-def _mirrored_rms_norm(pairs: Tensor, epsilon: float) -> Tensor:
+def _mirrored_rms_norm(pairs: Tensor, weight: Tensor | None, epsilon: float) -> Tensor:
     """The RMS norm of [..., 2, size] in fp32, where each row is followed by its negative."""
-    return pairs * _inverse_rms(pairs, epsilon)
+    normed = pairs * _inverse_rms(pairs, epsilon)
+    return normed if weight is None else normed.mul_(weight)
 
 
-def _mirrored_layer_norm(pairs: Tensor, epsilon: float) -> Tensor:
+def _mirrored_layer_norm(pairs: Tensor, weight: Tensor | None, epsilon: float) -> Tensor:
     """A pair's mean is 0, so its layer norm is its RMS norm. No other kernel does that in fp32."""
-    return torch.layer_norm(pairs, pairs.shape[-2:], None, None, epsilon)
+    return torch.layer_norm(pairs, pairs.shape[-2:], weight, None, epsilon)
 
 
 @operation(plain=_mirrored_rms_norm, layer_norm=_mirrored_layer_norm, likely="layer_norm")
 def mirrored_rms_norm(form: Form, examples: Examples) -> Calls:
     for size in (examples.config.linear_key_head_dim, examples.config.linear_value_head_dim):
         x = examples.random(16, 1, size, dtype=torch.float32) * 1e5  # Beyond fp16.
-        yield partial(form, torch.cat([x, -x], 1), _EPSILON * 1e10)
+        for weight in (None, examples.random(2, size, dtype=torch.float32)):
+            yield partial(form, torch.cat([x, -x], 1), weight, _EPSILON * 1e10)
 
 
 def _rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:

@@ -1,11 +1,13 @@
-"""Learn whether a step stayed finite, in the same copy that brings its tokens to the host."""
+"""Bring a step's tokens to the host, and learn whether the step stayed finite."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from ..model.qwen3_5 import ModelOutput
 from .input_batch import InputBatch
@@ -18,28 +20,23 @@ class Readback(NamedTuple):
 
 
 def read_back(batch: InputBatch, output: ModelOutput) -> Readback:
-    # What is not finite stays so in the residual stream, so the last layer's output tells.
-    watched = [next(reversed(output.layer_outputs.values())), output.logits]
-    parts = [
-        part.sum(1, dtype=torch.float32) if part.dim() > 1 else part
-        for part in watched
-        if part is not None
-    ]
-    checked = sum(map(len, parts))
-    parts += [ids.flatten() for ids in (output.tokens, output.drafts) if ids is not None]
-    numbers = torch.cat(parts).cpu().numpy()
+    tokens = [] if output.tokens is None else output.tokens.tolist()
+    drafts = [] if output.drafts is None else output.drafts.T.tolist()
+    # What is not finite stays so in the residual stream, so the model's last output tells.
+    last, with_logits = next(reversed(output.layer_outputs.values())), batch.step.logits_indices
+    broken = _not_finite(output.logits, with_logits) if with_logits else set()
+    if len(with_logits) < len(last):
+        broken |= _not_finite(last, range(len(last)))
 
-    num_tokens = 0 if output.tokens is None else len(output.tokens)
-    tokens, drafted = np.split(numbers[checked:].astype(np.int64), [num_tokens])
-    drafts, failures = [], {}
-    if output.drafts is not None:
-        drafts = drafted.reshape(output.drafts.shape).T.tolist()
-    if not np.isfinite(numbers[:checked]).all():
-        rows = [*range(len(parts[0])), *batch.step.logits_indices]
-        broken = {rows[index] for index in np.flatnonzero(~np.isfinite(numbers[:checked]))}
-        for seq in batch.seqs:
-            if not broken.isdisjoint(seq.rows):
-                own, layers = list(seq.rows), output.layer_outputs.items()
-                layer = next((name for name, x in layers if not x[own].isfinite().all()), "lm_head")
-                failures[seq.group] = f"The model's values overflowed or became NaN in {layer}."
-    return Readback(tokens.tolist(), drafts, failures)
+    failures = {}
+    for seq in batch.seqs if broken else ():
+        if not broken.isdisjoint(seq.rows):
+            own, layers = list(seq.rows), output.layer_outputs.items()
+            layer = next((name for name, x in layers if not x[own].isfinite().all()), "lm_head")
+            failures[seq.group] = f"The model's values overflowed or became NaN in {layer}."
+    return Readback(tokens, drafts, failures)
+
+
+def _not_finite(values: Tensor, rows: Iterable[int]) -> set[int]:
+    totals = values.sum(1, dtype=torch.float32) if values.dim() > 1 else values
+    return {row for row, total in zip(rows, totals.tolist()) if not math.isfinite(total)}
