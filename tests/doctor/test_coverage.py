@@ -18,11 +18,11 @@ for name in ("apply_cache_ops", "run_step", "sample"):
     patch(runner, name, runner.recorder.watching(getattr(runner, name)))
 """
 MOST_FORMS = """
-from vllm._overlays.qwen3_5_model.platform.operation import OPERATIONS
+from vllm._overlays.qwen3_5_model.platform.forms import OPERATIONS
 result = max(len(operation.forms) for operation in OPERATIONS.values())
 """
 TAKE_FORM = """
-from vllm._overlays.qwen3_5_model.platform.operation import OPERATIONS
+from vllm._overlays.qwen3_5_model.platform.forms import OPERATIONS
 for operation in OPERATIONS.values():
     operation.use([*operation.forms][{turn} % len(operation.forms)])
 """

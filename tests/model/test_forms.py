@@ -10,7 +10,7 @@ from tests.model.scenarios import CROWDED, SCENARIOS, Trial, prompt, speculating
 from tests.support import VLLM, copy_root, write
 
 PLATFORM = "vllm._overlays.qwen3_5_model.platform"
-OPERATIONS = f"from {PLATFORM}.operation import OPERATIONS\n"
+OPERATIONS = f"from {PLATFORM}.forms import OPERATIONS\n"
 IN_USE = OPERATIONS + "result = {name: one.form_name for name, one in OPERATIONS.items()}"
 ONE_KV_HEAD = {"num_key_value_heads": 1}  # As the paged kernel needs.
 CHUNKS = {"enable_chunked_prefill": True, "max_num_batched_tokens": 64}
@@ -60,11 +60,8 @@ form = one.forms["{form}"]
 patch(one, "forms", {{**one.forms, "{form}": lambda *args: runner.calls.append(1) or form(*args)}})
 one.use("{form}")
 """)
-        requests = (
-            {"prompt": prompt(9, 0), "max_tokens": 3},
-            {"prompt": prompt(70, 0), "max_tokens": 5},
-        )
-        trial.run(*requests)
+        lengths = {2: 9, 3: 8, 4: 7, 6: 70}  # By `max_tokens`, so that ever fewer decode together.
+        trial.run(*({"prompt": prompt(lengths[most], 0), "max_tokens": most} for most in lengths))
         assert trial.engine.evaluate("result = len(runner.calls)"), f"{name}={form} never ran"
 
 
@@ -74,7 +71,7 @@ one.use("{form}")
     [
         "plain",
         "likely,linear_one_row=padded,matmul_one_row=padded,prefill_attention=flash,"
-        "gather_experts=index,gather_rows=index",
+        "gather_experts=index,gather_rows=wide_select",
     ],
 )
 def test_the_forms_that_other_tests_leave_out_pass_every_scenario(start, pins):
@@ -141,7 +138,7 @@ def test_a_form_that_fails_or_is_wrong_is_dropped(try_forms):
 def test_a_card_that_reads_subnormals_as_zero_gets_scaled_weights(try_forms):
     flushing = f"""
 import torch
-from {PLATFORM}.operation import Examples
+from {PLATFORM}.forms import Examples
 def flushed(product):
     return lambda *args, **options: product(
         *args[:-2], args[-2].masked_fill(args[-2].abs() < 2**-14, 0), args[-1], **options

@@ -58,7 +58,7 @@ watch(decode_attention, "_runs", lambda runs, table: [int(run[-1] - run[0]) for 
 
 
 def test_experts_run_in_each_of_their_ways_and_pieces_are_bounded(start):
-    trial = start("moe")
+    trial = start("moe", environment={"PATCHER_FORMS": "likely"})
     trial.engine.evaluate(f"""{WATCH}
 from {PAYLOAD}.model import experts, gated_delta_net, mlp
 patch(mlp, "_MAX_COPIED", 1)
@@ -70,10 +70,11 @@ watch(experts.Experts, "apply_each", lambda result, self, *rest: ("tiles", len(s
     long = {"prompt": prompt(100, 0) + [65] * 201, "max_tokens": 6}
     trial.run(long, *({"prompt": prompt(9, count), "max_tokens": count} for count in (2, 4)))
     # Tokens, and experts: each token chooses 2 of 48, and the shared one counts as 2.
-    assert set(map(tuple, seen(trial))) == {
-        *((1, 4), (2, 6), (3, 50)),
-        *((319, 2), ("tiles", 48), ("tiles", 1)),
-    }
+    found = set(map(tuple, seen(trial)))
+    assert found >= {(1, 4), (2, 6), (319, 2), ("tiles", 48), ("tiles", 1)}
+    assert max(count for tokens, count in found if tokens == 3) <= 8
+    trial.run({"prompt": prompt(40, 0), "max_tokens": 1})
+    assert [40, 50] in seen(trial)
 
 
 def test_no_product_has_an_odd_number_of_rows_above_one(start):

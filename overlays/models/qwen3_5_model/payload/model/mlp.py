@@ -11,13 +11,13 @@ from torch import Tensor
 from .. import platform
 from ..tensors import upload
 from .experts import Experts, gate_and_up, load_experts
+from .few_tokens import few_tokens
 from .forward_batch import ForwardBatch
 from .linear import with_padding
 from .tiles import plan_tiles
 from .weights import Weights
 
-# Copying an expert and using it costs about as much as using 8 where they lie.
-_COPY_COST = 8
+_SPARSE = 8  # Tokens that choose less than this part of the experts seldom choose one twice.
 _FEW_TOKENS = 64  # Up to here, arithmetic for every expert costs less than reading their weights.
 _MAX_COPIED = 1 << 27  # Elements of experts' weights at a time.
 
@@ -33,7 +33,7 @@ class MLP:
 
 
 class SparseMoE:
-    """Experts run as plain matmuls, in one of three ways, so they need no fused MoE kernel.
+    """Experts run as plain matmuls, in a way that suits the number of tokens.
 
     The shared expert is one more that every token chooses, or several if it is wider.
     """
@@ -51,13 +51,15 @@ class SparseMoE:
     def __call__(self, x: Tensor, batch: ForwardBatch) -> Tensor:
         logits, shared_gate, _ = self._router(x).split_with_sizes(self._widths, 1)
         tokens = x.shape[0]
-        if tokens == 1 or _COPY_COST * tokens * self._top_k < self._count:
+        if tokens == 1 or _SPARSE * tokens * self._top_k < self._count:
             return self._with_copies(x, logits, shared_gate)
         best = logits.new_empty(tokens, self._top_k)
         ids = torch.empty_like(best, dtype=torch.int64)
         platform.top_k(logits, best, ids)
-        run = self._with_all if tokens <= _FEW_TOKENS else self._in_tiles
-        return run(x, ids, best.softmax(-1), shared_gate.sigmoid())
+        shares = torch.cat([best.softmax(-1), shared_gate.sigmoid()], 1)
+        if tokens > _FEW_TOKENS:
+            return self._in_tiles(x, ids, *shares.split([self._top_k, len(self._shared)], 1))
+        return few_tokens(self._experts, x, ids, shares)
 
     def _with_copies(self, x: Tensor, logits: Tensor, shared_gate: Tensor) -> Tensor:
         """Copy out the chosen experts. The host never has to learn which they are."""
@@ -66,12 +68,6 @@ class SparseMoE:
         torch.softmax(routing.best, -1, out=routing.routed_shares)
         torch.sigmoid(shared_gate, out=routing.shared_shares)
         return self._experts.gather(routing.ids).mix(x, routing.shares)
-
-    def _with_all(self, x: Tensor, ids: Tensor, shares: Tensor, shared_share: Tensor) -> Tensor:
-        """Put every token through every expert, with a share of 0 for those it didn't choose."""
-        every = x.new_zeros(len(x), len(self._experts)).scatter_(1, ids, shares)
-        every[:, self._count :] = shared_share
-        return self._experts.mix(x, every.unsqueeze(2))
 
     def _in_tiles(self, x: Tensor, ids: Tensor, shares: Tensor, shared_share: Tensor) -> Tensor:
         """Sort the tokens into tiles of equal size, each for one expert, and run them at once."""
@@ -82,7 +78,7 @@ class SparseMoE:
         )
         rows = platform.gather_rows(x[None], tokens)  # Each is overwritten by its result.
         tiles = rows.view(-1, plan.tile_size, hidden)
-        shares = shares.view(-1)[choices].view(-1, plan.tile_size, 1)
+        shares = shares.reshape(-1)[choices].view(-1, plan.tile_size, 1)
 
         count, most = self._count, max(1, _MAX_COPIED // (3 * width * hidden))
         Experts(self._experts.weight[:, :count]).apply_each(tiles[:count], shares[:count])

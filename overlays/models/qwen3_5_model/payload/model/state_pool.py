@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from vllm.distributed import get_tp_group
 
-from ..platform import aligned
+from ..platform import aligned, gather_rows
 from ..step import ZERO_SLOT, Decode
 from ..tensors import upload
 
@@ -103,7 +103,7 @@ class StateIndices:
     def read(self, pool: Tensor) -> Tensor:
         if self._lone:
             return pool.narrow(0, self._lone.src_slot, 1)
-        return pool.index_select(0, self._src)
+        return gather_rows(pool[None], self._src)[0]
 
     def write(self, pool: Tensor, states: Tensor) -> None:
         if self._lone:

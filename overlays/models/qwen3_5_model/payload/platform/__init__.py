@@ -7,7 +7,7 @@ from .attention import PagedCache, attention_bytes, rotate, write_kv
 from .choice import choose_forms, pinned_forms
 from .collectives import broadcast
 from .decode_attention import plan_decodes
-from .operation import Examples
+from .forms import Calls, Examples, Form, operation
 from .prefill_attention import prefill_attention
 from .products import (
     DEFAULT_DTYPE,
@@ -30,7 +30,9 @@ from .rowwise import (
 
 __all__ = [
     "DEFAULT_DTYPE",
+    "Calls",
     "Examples",
+    "Form",
     "PagedCache",
     "aligned",
     "attention_bytes",
@@ -45,6 +47,7 @@ __all__ = [
     "matmul",
     "mirrored_rms_norm",
     "multiply_add",
+    "operation",
     "pinned_forms",
     "plan_decodes",
     "prefill_attention",

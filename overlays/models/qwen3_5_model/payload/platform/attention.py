@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from vllm import _custom_ops
 
-from .operation import Calls, Examples, Form, operation
+from .forms import Calls, Examples, Form, operation
 
 MAX_SCORES = 1 << 26  # That prefill holds at a time.
 MAX_GATHERED = 1 << 17  # Tokens that decodes read together, padding included.

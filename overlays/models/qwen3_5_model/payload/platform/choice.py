@@ -12,7 +12,7 @@ from vllm.distributed import get_tp_group
 from vllm.logger import init_logger
 
 from .collectives import broadcast, from_every_rank
-from .operation import OPERATIONS, Examples, Operation
+from .forms import OPERATIONS, Examples, Operation
 from .trial import Result, Trial
 from .verdicts import Verdicts
 

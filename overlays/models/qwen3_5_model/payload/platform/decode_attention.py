@@ -18,7 +18,7 @@ from torch import Tensor
 from ..tensors import concat, upload
 from . import attention
 from .attention import WEIGHT_SCALE, PagedCache, example_cache, example_queries, scaled_softmax
-from .operation import Calls, Examples, Form, operation
+from .forms import Calls, Examples, Form, operation
 from .products import aligned, gather_rows
 
 _SHORT = 8192  # Tokens of context. The kernel has few launches, but may be slower for each token.

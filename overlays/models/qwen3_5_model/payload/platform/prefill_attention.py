@@ -14,7 +14,7 @@ from torch import Tensor
 from ..tensors import future_mask
 from . import attention
 from .attention import WEIGHT_SCALE, PagedCache, example_cache, example_queries, scaled_softmax
-from .operation import Calls, Examples, Form, operation
+from .forms import Calls, Examples, Form, operation
 from .products import SECTIONS, aligned, gather_rows, in_sections
 
 _TILE = 512  # Queries at a time. Fewer would waste less on masked scores, but launch more.

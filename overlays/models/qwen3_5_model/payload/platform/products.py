@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .operation import Calls, Examples, Form, operation
+from .forms import Calls, Examples, Form, operation
 
 DEFAULT_DTYPE = torch.float16  # The card's matmul is made for it.
 _ALIGNMENT = 8  # fp16 matmul is slow unless its sizes are multiples of this.

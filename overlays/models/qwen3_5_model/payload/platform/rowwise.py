@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from vllm import _custom_ops
 
-from .operation import Calls, Examples, Form, operation
+from .forms import Calls, Examples, Form, operation
 
 _EPSILON = 0.5  # Of the examples: so large that a form which ignores it is seen to be wrong.
 

@@ -9,7 +9,7 @@ from typing import Callable, NamedTuple
 import torch
 from torch import Tensor
 
-from .operation import Examples, Operation
+from .forms import Examples, Operation
 
 _ROUNDS, _ROUND_SECONDS, _MAX_REPEATS = 3, 0.002, 20
 

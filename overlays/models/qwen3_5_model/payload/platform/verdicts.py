@@ -13,7 +13,7 @@ import torch
 from vllm import envs
 from vllm.logger import init_logger
 
-from .operation import Examples
+from .forms import Examples
 
 logger = init_logger(__name__)
 
