@@ -19,6 +19,7 @@ CREATE_OUTPUTS = "SequenceGroupOutputProcessor.create_output_processor"
 QWEN3_5_CLASS = re.compile(r"Qwen3_[56]\w*For(CausalLM|ConditionalGeneration)")
 
 HOOKS: Edits = {
+    "config.py": decorate(f"{OURS}.unless_qwen3_5", to="ModelConfig._init_multimodal_config"),
     "engine/arg_utils.py": decorate(
         f"{OURS}.settled_for_qwen3_5", to="EngineArgs.create_engine_config"
     ),

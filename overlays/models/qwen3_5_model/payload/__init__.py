@@ -64,6 +64,19 @@ def settled_for_qwen3_5(create_config: Callable[..., Any]) -> Callable[..., Any]
     return create
 
 
+def unless_qwen3_5(read_limits: Callable[..., Any]) -> Callable[..., Any]:
+    """vLLM refuses --limit-mm-per-prompt for a model that it doesn't know as multimodal.
+
+    Ours isn't registered as one, since vLLM would then turn prefix caching off.
+    """
+
+    @functools.wraps(read_limits)
+    def read(model_config: ModelConfig, *args: Any, **options: Any) -> Any:
+        return None if serves(model_config) else read_limits(model_config, *args, **options)
+
+    return read
+
+
 def or_qwen3_5_worker(choose: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(choose)
     def choose_worker(executor: Any, *args: Any, **options: Any) -> Any:

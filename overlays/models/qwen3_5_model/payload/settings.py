@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from vllm.logger import init_logger
 
 from . import platform, rules
+from .image_settings import settle_images
 
 if TYPE_CHECKING:
     from vllm.config import EngineConfig
@@ -25,6 +26,7 @@ def settle(arguments: EngineArgs, config: EngineConfig) -> None:
         name = str(model.dtype).removeprefix("torch.")
         logger.info("Qwen3.5 runs in %s, which this card's matmul is made for.", name)
     model.use_async_output_proc = False  # The scheduler must know how a step ended.
+    settle_images(arguments, config)
 
 
 def _refused_flags(arguments: EngineArgs, config: EngineConfig) -> Iterator[str]:

@@ -1,0 +1,125 @@
+"""Decide at start-up whether the server takes images, and within which limits."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from safetensors import SafetensorError, safe_open
+from transformers.utils import cached_file
+from vllm.logger import init_logger
+from vllm.model_executor.model_loader.loader import DefaultModelLoader
+
+from . import image_rules as rules
+from .images import ImageSettings
+
+if TYPE_CHECKING:
+    from vllm.config import EngineConfig
+    from vllm.engine.arg_utils import EngineArgs
+
+logger = init_logger(__name__)
+
+
+class _TextOnly(Exception):
+    """Says why, as the end of "This server takes no images: "."""
+
+
+def settle_images(arguments: EngineArgs, config: EngineConfig) -> None:
+    model = config.model_config
+    try:
+        settings = _read_settings(arguments, config)
+    except _TextOnly as reason:
+        model.image_settings, model.why_text_only = None, str(reason)
+        logger.info("Qwen3.5 takes no images: %s.", reason)
+    else:
+        model.image_settings, model.why_text_only = settings, ""
+        logger.info(
+            "Qwen3.5 takes up to %d images in a prompt, each resized to at most %d tokens.",
+            settings.max_images,
+            settings.max_pixels // settings.token_side**2,
+        )
+
+
+def _read_settings(arguments: EngineArgs, config: EngineConfig) -> ImageSettings:
+    model = config.model_config
+    max_images = rules.max_images(arguments.limit_mm_per_prompt)
+    if getattr(arguments, "language_model_only", False):
+        raise _TextOnly("it was started with --language-model-only")
+    if not max_images:
+        raise _TextOnly("it was started with --limit-mm-per-prompt image=0")
+    tower = getattr(model.hf_config, "vision_config", None)
+    if tower is None:
+        raise _TextOnly("the checkpoint's config.json has no vision_config")
+    stored = _preprocessor_config(model)
+    if not rules.has_tower(_weight_names(config)):
+        raise _TextOnly("the checkpoint has no weights of a vision tower")
+
+    side = tower.patch_size * tower.spatial_merge_size
+    least, most = _pixel_range(stored, arguments.mm_processor_kwargs or {}, side)
+    is_normalised = stored.get("do_normalize", True)
+    return ImageSettings(
+        patch_size=tower.patch_size,
+        merge_size=tower.spatial_merge_size,
+        temporal_patch_size=tower.temporal_patch_size,
+        mean=_per_channel(stored.get("image_mean", 0.5) if is_normalised else 0),
+        std=_per_channel(stored.get("image_std", 0.5) if is_normalised else 1),
+        rescale_factor=stored.get("rescale_factor", 1 / 255)
+        if stored.get("do_rescale", True)
+        else 1,
+        min_pixels=least,
+        max_pixels=most,
+        max_images=max_images,
+        token_id=getattr(model.hf_config, "image_token_id", 248056),
+    )
+
+
+def _pixel_range(stored: dict[str, Any], flag: Any, side: int) -> tuple[int, int]:
+    own = _limits(stored, rules.PREPROCESSOR_CONFIG)
+    asked = _limits(flag, "--mm-processor-kwargs")
+    usual = min(own.get("max_pixels", rules.DEFAULT_MAX_PIXELS), rules.DEFAULT_MAX_PIXELS)
+    most = asked.get("max_pixels", max(usual, asked.get("min_pixels", 0)))
+    if most < side**2:
+        raise ValueError(f"max_pixels is {most}, but one token takes {side**2}.")
+    return min(most, asked.get("min_pixels", own.get("min_pixels", side**2))), most
+
+
+def _limits(options: Any, source: str) -> dict[str, int]:
+    try:
+        return rules.pixel_limits(options)
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}.") from None
+
+
+def _per_channel(value: Any) -> tuple[float, ...]:
+    return tuple(map(float, value if isinstance(value, list) else [value] * 3))
+
+
+def _preprocessor_config(model: Any) -> dict[str, Any]:
+    nested = _read_json(model, rules.PROCESSOR_CONFIG).get("image_processor")
+    if stored := nested or _read_json(model, rules.PREPROCESSOR_CONFIG):
+        return dict(stored)
+    raise _TextOnly(f"the checkpoint has no {rules.PREPROCESSOR_CONFIG}")
+
+
+def _read_json(model: Any, name: str) -> Any:
+    try:
+        path = cached_file(model.model, name, revision=model.revision)
+    except OSError:
+        return {}
+    try:
+        return json.loads(Path(path).read_bytes()) if path else {}
+    except ValueError as error:
+        raise _TextOnly(f"the checkpoint's {name} isn't JSON ({error})") from None
+
+
+def _weight_names(config: EngineConfig) -> Iterator[str]:
+    model, loader = config.model_config, DefaultModelLoader(config.load_config)
+    try:
+        _, paths, _ = loader._prepare_weights(model.model, model.revision, fall_back_to_pt=False)
+        for path in paths:
+            file: Any = safe_open(path, framework="np")
+            yield from file.keys()
+    except (RuntimeError, SafetensorError):  # The worker reads the same files, and says more.
+        return
