@@ -202,6 +202,13 @@ def has_flag(vllm: Installation, flag: str) -> bool:
     return b"FrontendArgs" in source and bool(re.search(rf"^\s+{field}\s*:".encode(), source, re.M))
 
 
+def has_route(vllm: Installation, path: str) -> bool:
+    """Whether a file under `entrypoints/` gives the server a POST route of this path."""
+    adds = re.compile(rf"""(post|route)\(\s*(path=)?["']{re.escape(path)}["']""".encode())
+    files = (file for file in vllm.files.walk(f"{vllm.path}/entrypoints") if file.endswith(".py"))
+    return any(adds.search(vllm.read(posixpath.relpath(file, vllm.path))) for file in files)
+
+
 def binds_everywhere(vllm: Installation) -> list[tuple[str, str]]:
     """Each function of the server that ignores --host, with the address that it binds."""
     file = "entrypoints/openai/api_server.py"

@@ -52,6 +52,7 @@ APP_STATE = Place(
     (f"{_OPENAI}/api_server.py", "entrypoints/launchers/api_server/app_state.py"),
     may_move=True,
 )
+APP = Place("build_app", (f"{_OPENAI}/api_server.py", "entrypoints/launchers/app.py"))
 SERVER_FLAGS = Place(
     "make_arg_parser",
     tuple(f"entrypoints/{folder}/cli_args.py" for folder in ("openai", "launchers", "common")),

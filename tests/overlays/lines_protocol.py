@@ -1,28 +1,26 @@
-"""A second protocol, with a line for each event. Tests add it to a tree as middleware."""
+"""The smallest other protocol, with a line for each event. Tests hook it into a tree's app."""
 
 import json
 
-from fastapi.responses import JSONResponse, StreamingResponse
-from vllm._overlays.chat_api.events import Chunk, chat_events
+from vllm._overlays.chat_api import bridge
+from vllm._overlays.chat_api.routes import Protocol
 
 
-async def serve(request, call_next):
-    if request.url.path != "/lines":
-        return await call_next(request)
-    from vllm.entrypoints.openai import api_server
-
-    kind = getattr(api_server, "ChatCompletionRequest", None)
-    if kind is None:
-        from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest as kind
-
-    chat = kind(**await request.json())
-    answer = await chat_events(request.app.state.openai_serving_chat, chat, None)
-    if isinstance(answer, Chunk):
-        return StreamingResponse(iter([lines(answer)]))
-    if hasattr(answer, "model_dump"):
-        return JSONResponse(answer.model_dump(), status_code=400)
-    return StreamingResponse(lines(chunk) async for chunk in answer)
+async def serve(body, raw_request):
+    events = await bridge.answer(body, raw_request)
+    return (json.dumps([type(event).__name__, vars(event)]) + "\n" async for event in events)
 
 
-def lines(chunk):
-    return "".join(json.dumps([type(event).__name__, vars(event)]) + "\n" for event in chunk.events)
+async def count(body, raw_request):
+    return {"tokens": await bridge.count_tokens(body, raw_request)}
+
+
+def error_body(failure):
+    return {"why": failure.message, "is_too_long": failure.is_too_long}
+
+
+LINES = Protocol({"/lines": serve, "/lines/count": count}, error_body)
+
+
+def with_lines(build_app):
+    return lambda *args, **options: LINES.add_to(build_app(*args, **options))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from overlays.api.chat_api.payload.response_reader import ResponseReader
 from overlays.api.chat_api.payload.usage import TokenCounter
 from overlays.api.chat_api.payload.v064_plus.anthropic import one_event_each
 from overlays.lib.qwen3_output.payload import Parser
+from patcher.tree.layout import APP
 from tests.overlays.conversations import REPLIES, TOOLS, user
 from tests.overlays.parser.parsing import CASES, chunks, comparable
 from tests.servers import PARSERS, started
@@ -150,14 +152,14 @@ def serving_lines(root, folder, *flags):
     root = copy_root(root, folder / "root")
     overlays = next(root.rglob("vllm/_overlays"))
     shutil.copy(Path(__file__).with_name("lines_protocol.py"), overlays.parent)
-    middleware = "--middleware", "vllm.lines_protocol.serve"
-    return started(folder, root, *flags, *middleware, replies=REPLIES)
+    app = next(filter(Path.exists, (overlays.parent / file for file in reversed(APP.usual))))
+    hook = "from vllm.lines_protocol import with_lines\n@with_lines\n"
+    app.write_text(re.sub(r"(?m)^(?=(@.*\n)*def build_app)", hook, app.read_text(), count=1))
+    return started(folder, root, *flags, replies=REPLIES)
 
 
 def ask(server, question, *, stream, **fields):
     body = {"model": "llm", "messages": [user(question)], "stream": stream, **fields}
-    if stream:
-        body["stream_options"] = {"include_usage": True}
     response = server.http.post("/lines", json=body)
     assert response.status_code == 200, response.text
     return assemble(map(json.loads, response.text.splitlines()))
@@ -173,7 +175,14 @@ def check_another_protocol(root, folder):
         assert whole["Usage"]["completion_tokens"] == usage["completion_tokens"]
         assert whole["Usage"]["reasoning_tokens"] == len("Both.\n")
         refused = server.http.post("/lines", json={"model": "other", "messages": [user("?")]})
-        assert "does not exist" in refused.text
+        assert (refused.status_code, "does not exist" in refused.json()["why"]) == (404, True)
+
+        chat = {"model": "llm", "messages": [user("[two calls]")], "tools": TOOLS}
+        counted = server.http.post("/lines/count", json=chat).json()
+        assert counted == {"tokens": usage["prompt_tokens"]}
+        assert ask(server, "[two calls]", tools=TOOLS, stream=False, max_tokens=10**6) == whole
+        long = {"model": "llm", "messages": [user("a" * 40_000)], "max_tokens": 9}
+        assert server.http.post("/lines", json=long).json()["is_too_long"]
 
 
 def test_another_protocol_is_served_on_0_6_3(roots, tree, tmp_path):

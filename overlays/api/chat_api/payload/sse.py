@@ -18,3 +18,8 @@ def load(line: str) -> Json | str:
 
 def dump(body: Json | str) -> str:
     return body if isinstance(body, str) else f"data: {_encode(body)}\n\n"
+
+
+def named(body: Json) -> str:
+    """With an `event:` line, as Anthropic's API and the Responses API have it."""
+    return f"event: {body['type']}\ndata: {_encode(body)}\n\n"

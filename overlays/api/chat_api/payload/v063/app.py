@@ -14,8 +14,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.middleware import Middleware
 from fastapi.responses import JSONResponse
 
+from ..plain_words import in_plain_words
 from .body_limits import BodyLimits
-from .errors import in_plain_words, respond
+from .errors import respond
 
 _RAW_ERRORS = re.compile(rb"""['"]loc\\?['"]:|validation errors? for""")
 

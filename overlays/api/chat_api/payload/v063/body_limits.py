@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 _MAX_BODY = 64 * 2**20
 # Bytes. Escaped Chinese, the longest spelling of real text, takes about 16 for a token.
 _TEXT_PER_TOKEN, _LEAST_TEXT = 32, 8 * 2**20
-_DATA_URL = re.compile(rb'"data:[^",]{0,200};base64,[^"]*')
+# Media: a data: URL, or Anthropic's `data` field.
+_MEDIA = re.compile(rb'"data:[^",]{0,200};base64,[^"]*|"data": ?"[\w+/=]*')
 
 
 class BodyLimits:
@@ -79,7 +80,7 @@ def _check_size(size: int) -> None:
 
 
 def _check_text(body: bytes, context_length: int) -> None:
-    size = len(body) - sum(url.end() - url.start() for url in _DATA_URL.finditer(body))
+    size = len(body) - sum(found.end() - found.start() for found in _MEDIA.finditer(body))
     most = max(_LEAST_TEXT, _TEXT_PER_TOKEN * context_length)
     if size > most:
         raise _Refusal(

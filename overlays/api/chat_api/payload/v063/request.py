@@ -11,9 +11,9 @@ from pydantic import BaseModel, Field, ValidationError, field_validator, model_v
 from vllm.entrypoints.openai import protocol
 
 from ..history import check_parts, checked_messages
+from ..plain_words import in_plain_words
 from ..request_fields import ThinkingConfig, ThinkingFields, read_allowed_tools
 from .chat_utils import current_request
-from .errors import in_plain_words
 from .unknown_fields import ignore
 
 _MAX_PROMPTS = 2048

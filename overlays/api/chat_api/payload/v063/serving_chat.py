@@ -70,6 +70,8 @@ by_engine: weakref.WeakValueDictionary[Any, ServingChat] = weakref.WeakValueDict
 
 
 class ServingChat(ServingBase, OpenAIServingChat):
+    chat_request_class = ChatRequest
+
     def __init__(self, *args: Any, settings: Settings, **options: Any) -> None:
         super().__init__(*args, **options)
         self._settings = settings
@@ -104,6 +106,11 @@ class ServingChat(ServingBase, OpenAIServingChat):
             return protocol.TokenizeResponse(
                 tokens=tokens, count=len(tokens), max_model_len=self.max_model_len
             )
+
+    async def count_prompt_tokens(self, request: ChatRequest) -> Any:
+        """The number, or an ErrorResponse."""
+        answer = await self.tokenize(request)
+        return answer.count if isinstance(answer, protocol.TokenizeResponse) else answer
 
     def _prepare(self, request: ChatRequest, tokenizer: Any) -> None:
         validate_request(request)

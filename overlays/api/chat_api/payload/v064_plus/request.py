@@ -17,6 +17,12 @@ _BOOKKEEPING = (
     *("prompt_cache_key", "prompt_cache_retention"),
 )
 _UPSTREAM = ("reasoning_effort", "thinking_token_budget")  # Some releases have these as well.
+_extended: Any = None
+
+
+def chat_request_class() -> Any:
+    """The release's own, wherever it keeps it."""
+    return _extended
 
 
 def extend_chat_request(base: Any) -> Any:
@@ -34,7 +40,8 @@ def extend_chat_request(base: Any) -> Any:
             request.messages = _without_surrogates(checked_messages(request.messages))
             return request
 
-    Request.__name__ = base.__name__
+    global _extended
+    Request.__name__, _extended = base.__name__, Request
     return Request
 
 

@@ -16,6 +16,8 @@ from ..settings import Settings, read_settings
 from . import anthropic
 from .abort import abort_on_exit
 from .context import ChatContext
+from .counting import count_prompt_tokens
+from .request import chat_request_class
 
 _Function = Callable[..., Any]
 _settings = Settings()  # Until a server starts. vLLM's batch runner never starts one.
@@ -37,6 +39,8 @@ def with_chat_layer(handler: Any) -> Any:
     stream, whole = handler.chat_completion_stream_generator, handler.chat_completion_full_generator
     handler.chat_completion_stream_generator = _rendering_stream(stream)
     handler.chat_completion_full_generator = _rendering_response(whole)
+    handler.chat_request_class = property(lambda _: chat_request_class())
+    handler.count_prompt_tokens = count_prompt_tokens
     return handler
 
 
