@@ -176,6 +176,9 @@ ACCEPTED = [
 CONFIGS = {
     "attention_bias": True,
     "hidden_act": "gelu",
+    "attn_output_gate": False,
+    "output_gate_type": "sigmoid",
+    "norm_topk_prob": False,
     "layer_types": ["linear_attention"] * 4,
     "moe_intermediate_size": 63,
     "quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": 1},

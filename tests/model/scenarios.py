@@ -55,12 +55,13 @@ class Trial:
         seen["cached"] = [answer and answer["cached"] for answer in seen["answers"]]
         return seen
 
-    def expected(self, tokens, start):
-        return log_softmax(self.reference.logits(self.model, tokens, start))
+    def expected(self, tokens, start, images=()):
+        return log_softmax(self.reference.logits(self.model, tokens, start, images))
 
     def check(self, request, choice):
         tokens = choice["tokens"]
-        expected = self.expected(request["prompt"] + tokens[:-1], len(request["prompt"]))
+        asked = request["prompt"]
+        expected = self.expected(asked + tokens[:-1], len(asked), request.get("images"))
         if not request.get("temperature"):
             assert tokens == expected.argmax(1).tolist(), "greedy tokens differ"
         error = np.abs(expected[range(len(tokens)), tokens] - choice["logprobs"]).max()

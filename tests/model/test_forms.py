@@ -49,7 +49,7 @@ def test_each_form_in_turn_gives_transformers_answers(start):
         OPERATIONS
         + "result = [(name, form) for name in OPERATIONS for form in OPERATIONS[name].forms]"
     )
-    fast = [(name, form) for name, form in forms if form != "plain"]
+    fast = [(name, form) for name, form in forms if form != "plain" and name != "image_attention"]
     assert len(fast) > 20
     for name, form in fast:
         trial.engine.evaluate(f"""{OPERATIONS}
@@ -88,7 +88,7 @@ def test_every_form_passes_its_trial_and_the_fastest_is_used(try_forms, dtype):
         OPERATIONS + "result = {name: list(one.forms)[-1] for name, one in OPERATIONS.items()}"
     )
     assert "is not used" not in log
-    assert in_use == last
+    assert in_use == {**last, "image_attention": "plain"}  # This model has no tower.
     assert re.search(r"Tried rms_norm: plain \S+ ms, vendor \S+ ms", log)
     [pins] = re.findall(r"which you can pin: PATCHER_FORMS=(\S+)", log)
     assert dict(entry.split("=") for entry in pins.split(",")) == in_use
@@ -197,7 +197,7 @@ patch(choice, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
     assert log.count("Tried") == 2
     assert "no time left to try rms_norm" in log
     assert in_use["rms_norm"] == "plain"
-    assert try_forms()[2].count("Tried") == len(in_use) - 2
+    assert try_forms()[2].count("Tried") == len(in_use) - 3
 
 
 def test_a_pinned_operation_is_not_tried(try_forms):

@@ -1,4 +1,4 @@
-"""Where the model is meant to be extended: Linear, the platform package and inputs_embeds."""
+"""Where the model is meant to be extended: Linear and the platform package."""
 
 import re
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.model.scenarios import CROWDED, prompt, speculating
+from tests.model.scenarios import prompt, speculating
 
 PAYLOAD = "vllm._overlays.qwen3_5_model"
 MODELS = Path(__file__).parents[2] / "overlays/models"
@@ -28,15 +28,6 @@ from {PAYLOAD}.model.delta_step import delta_step
 delta_step.cache_clear()
 undo.callback(delta_step.cache_clear)
 patch(platform, "DEFAULT_DTYPE", torch.float32)
-"""
-# As for an image: the prompt holds placeholders, and the model is given other embeddings.
-EMBEDS = """
-import torch
-model, forward = runner.model, runner.model.forward
-def with_embeds(step, caches):
-    ids = [{tokens}[p.start + n] for p in step.prefills for n in range(len(p.token_ids))]
-    return forward(step, caches, model.embedding(torch.tensor(ids)) if ids else None)
-model.forward = with_embeds
 """
 
 
@@ -81,20 +72,3 @@ def test_only_the_platform_names_a_cards_kernels():
     kernels = re.compile(r"_custom_ops|vllm\.attention|ixformer|broadcast_tensor_dict|\.float16")
     files = [file for file in MODELS.glob("*/payload/**/*.py") if kernels.search(file.read_text())]
     assert {file.parent for file in files} == {MODELS / "qwen3_5_model/payload/platform"}
-
-
-def test_inputs_embeds_replace_the_prefills_tokens_for_the_model_and_the_head(start):
-    """The second request's chunks share their steps with the first one's decodes."""
-    tokens, options = prompt(150, 0), {**CROWDED, "enable_prefix_caching": False, **speculating(2)}
-
-    def requests(ids):
-        return [
-            {"prompt": ids[:20], "max_tokens": 16},
-            {"prompt": ids, "arrive": 2, "max_tokens": 9},
-        ]
-
-    trial = start("dense", {"letters": ""}, **options)
-    expected = trial.run(*requests(tokens))
-    assert expected["mixed"]
-    trial.engine.evaluate(EMBEDS.format(tokens=tokens))
-    assert_same(trial.engine.run(requests([0] * len(tokens))), expected)

@@ -2,11 +2,13 @@
 
 import contextlib
 import gc
+import hashlib
 import itertools
 import os
 from unittest import mock
 
 import calls
+import pictures
 
 engine, names = None, map(str, itertools.count())
 undo = contextlib.ExitStack()
@@ -26,7 +28,7 @@ def start(model, environment=(), before="", **arguments):
 
 
 def run(requests):
-    """Each has a `prompt`, sampling parameters, and maybe steps to `arrive` and `abort` at."""
+    """Each has a `prompt` and sampling parameters, and may have `images`, `arrive` and `abort`."""
     from vllm import SamplingParams
 
     results, seen = {}, {"mixed": 0, "recomputed": 0, "swapped": 0, "rounds": [], "drafts": []}
@@ -37,6 +39,8 @@ def run(requests):
             for name, (arrive, abort) in times.items():
                 if step == arrive:
                     prompt = {"prompt_token_ids": requests[name].pop("prompt")}
+                    if images := requests[name].pop("images", None):
+                        prompt["multi_modal_data"] = {"image": [_image(*one) for one in images]}
                     defaults = {"temperature": 0, "logprobs": 0, "ignore_eos": True}
                     engine.add_request(
                         name, prompt, SamplingParams(**{**defaults, **requests[name]})
@@ -51,6 +55,12 @@ def run(requests):
             assert step < 5000, "the engine makes no progress"
             results.update({output.request_id: _plain(output) for output in engine.step()})
     return {"answers": [results.get(name) for name in requests], **seen}
+
+
+def _image(start, *picture):
+    from vllm._overlays.qwen3_5_model.images import Image
+
+    return Image(start, pictures.pixels(*picture), hashlib.sha256(repr(picture).encode()).digest())
 
 
 @contextlib.contextmanager

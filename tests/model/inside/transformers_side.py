@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import calls
+import pictures
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
@@ -35,19 +36,36 @@ EXPERTS = {
     "shared_expert_intermediate_size": 48,
 }
 VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+# Three heads, and a width that no number of ranks divides, need padding.
+SEEING = {"depth": 2, "hidden_size": 72, "intermediate_size": 50, "num_heads": 3}
+PLACEHOLDER = 264
+PREPROCESSOR = {
+    "size": {"shortest_edge": 1024, "longest_edge": 1 << 24},
+    "patch_size": 16,
+    "temporal_patch_size": 2,
+    "merge_size": 2,
+    "image_mean": [0.4, 0.5, 0.6],
+    "image_std": [0.3, 0.5, 0.2],
+}
 
 
-def save(folder, architecture, letters="", single_experts=False, seed=0, **changes):
-    """With `letters`, only those are likely, so that a random head is often right."""
+def save(folder, architecture, letters="", single_experts=False, seed=0, sees=False, **changes):
+    """With `letters`, only those are likely, so that a random head is often right.
+
+    With `sees`, the checkpoint has all that a server needs to take images.
+    """
     family = architecture.partition("For")[0]
     fields = {**SIZES, **(EXPERTS if "Moe" in family else DENSE), **changes}
     config = text = getattr(transformers, f"{family}TextConfig")(**fields)
     if architecture.endswith("Generation"):
         config = getattr(transformers, f"{family}Config")(
             text_config=text.to_dict(),
-            vision_config={**VISION, "out_hidden_size": text.hidden_size},
+            vision_config={**(SEEING if sees else VISION), "out_hidden_size": text.hidden_size},
             tie_word_embeddings=text.tie_word_embeddings,
         )
+    if sees:
+        config.image_token_id = PLACEHOLDER
+        Path(folder, "preprocessor_config.json").write_text(json.dumps(PREPROCESSOR))
     model = getattr(transformers, architecture)(config)
     head = _head(text)
     torch.manual_seed(seed)
@@ -56,6 +74,8 @@ def save(folder, architecture, letters="", single_experts=False, seed=0, **chang
     if letters:
         rows = 4 * model.lm_head.weight[: len(letters)]
         model.lm_head.weight.zero_()[list(letters.encode())] = rows - rows.mean(0)
+    elif sees:
+        model.lm_head.weight[PLACEHOLDER] = 0  # transformers would refuse an answer that has it.
     model.save_pretrained(folder, save_original_format=single_experts)
     tensors = {f"mtp.{name}": weight for name, weight in head.state_dict().items()}
     save_file(tensors, f"{folder}/mtp.safetensors", {"format": "pt"})
@@ -68,6 +88,10 @@ def _random(name, weight):
         return noise * 0.5 - 6
     if name.endswith("in_proj_b.weight"):
         return noise * 0.2
+    if name.endswith("patch_embed.proj.weight"):
+        return noise * weight[0].numel() ** -0.5
+    if "visual" in name and "norm" in name and name.endswith("weight"):
+        return noise * 0.2 + 1
     if weight.dim() == 1:
         return noise * 0.2 + name.endswith("linear_attn.norm.weight")
     return noise * weight.shape[-1] ** -0.5
@@ -90,9 +114,15 @@ def _model(folder):
     return getattr(transformers, architecture).from_pretrained(folder, dtype=torch.float32).eval()
 
 
-def logits(folder, tokens, start):
+def logits(folder, tokens, start, images=()):
     """The logits for each token from `start` on, and for the one after the last."""
-    return _model(folder)(torch.tensor([tokens])).logits[0, start - 1 :].tolist()
+    inputs = {"input_ids": torch.tensor([tokens])}
+    if images:
+        processor = transformers.Qwen2VLImageProcessorPil(**PREPROCESSOR)
+        arrays = [pictures.pixels(*image[1:]) for image in images]
+        inputs.update(processor(arrays, input_data_format="channels_last", return_tensors="pt"))
+        inputs.update(mm_token_type_ids=(inputs["input_ids"] == PLACEHOLDER).int())
+    return _model(folder)(**inputs).logits[0, start - 1 :].tolist()
 
 
 def drafts(folder, tokens, start, count):

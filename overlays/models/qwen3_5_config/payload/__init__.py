@@ -16,6 +16,8 @@ _DEFAULTS: dict[str, Any] = {
     "rms_norm_eps": 1e-6,
     "attention_bias": False,
     "attn_output_gate": True,
+    "output_gate_type": "swish",
+    "norm_topk_prob": True,
     "full_attention_interval": 4,
     "linear_conv_kernel_dim": 4,
     "linear_key_head_dim": 128,

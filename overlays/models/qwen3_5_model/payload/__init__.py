@@ -95,7 +95,12 @@ def scheduler_for(engine: LLMEngine, usual: Callable[..., Any]) -> Callable[...,
 
     layout = SlotLayout.of(engine.model_config, engine.scheduler_config, engine.cache_config)
     tokenizer = engine.tokenizer and engine.get_tokenizer()
-    return functools.partial(StatefulScheduler, layout=layout, tokenizer=tokenizer)
+    return functools.partial(
+        StatefulScheduler,
+        layout=layout,
+        tokenizer=tokenizer,
+        image_settings=engine.model_config.image_settings,
+    )
 
 
 def outputs_for(engine: LLMEngine, usual: Callable[..., Any]) -> Callable[..., Any]:

@@ -48,6 +48,14 @@ CONFIG = {
     "quantization_config": _UNQUANTISED,
     "attention_bias": Rule("false", hint=_AS_PUBLISHED),
     "hidden_act": Rule("silu", lambda name: name == "silu", _AS_PUBLISHED, "{name} {value!r}"),
+    "attn_output_gate": Rule("true", bool, _AS_PUBLISHED, "{name} {value!r}"),
+    "output_gate_type": Rule(
+        "swish or silu",
+        lambda name: name in ("swish", "silu", None),
+        _AS_PUBLISHED,
+        "{name} {value!r}",
+    ),
+    "norm_topk_prob": Rule("true", bool, _AS_PUBLISHED, "{name} {value!r}"),
     "layer_types": Rule(
         "full_attention, with or without linear_attention",
         lambda it: isinstance(it, list) and _LAYERS[0] in it and all(k in _LAYERS for k in it),

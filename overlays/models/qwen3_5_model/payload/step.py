@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from .images import Image
+
 ZERO_SLOT = 0  # Holds the state before any token, and is never written.
 
 
@@ -19,6 +21,8 @@ class Prefill(NamedTuple):
     src_slot: int  # Holds the state at `start`.
     saves: list[tuple[int, int]]  # Positions, the last being the end, and each one's state's slot.
     num_cached: int = 0  # Tokens whose keys and values are cached already, and may have readers.
+    images: tuple[Image, ...] = ()  # Those that have a token in this chunk.
+    rope_positions: Any = None  # From the first image on: [time, row or column; token].
 
 
 class Decode(NamedTuple):
@@ -29,6 +33,7 @@ class Decode(NamedTuple):
     block_table: Any
     src_slot: int
     dst_slot: int  # Takes the state after the newest token. Each draft's goes to the next slot.
+    lag: int = 0  # How far images have put RoPE's position behind `position`.
 
 
 class CacheOps(NamedTuple):

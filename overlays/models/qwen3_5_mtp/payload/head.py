@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 from vllm._overlays.qwen3_5_model.model.attention import Attention
@@ -56,22 +55,20 @@ class MTPHead:
             before = torch.cat([pool[prefill.src_slot, None], hidden[rows]])
             for position, slot in prefill.saves:
                 pool[slot] = before[position - prefill.start]
-            self._write_kv(embeds[rows], before[:-1], Positions.of(batch.caches, prefill))
+            self._write_kv(embeds[rows], before[:-1], Positions(batch.caches, [], [prefill]))
 
     def _recache_accepted(self, decodes: list[Decode], caches: Caches) -> None:
         """Accepted drafts were cached from the head's hidden states. Now the model's are known."""
-        size = caches.kv_cache.spec.block_size
-        accepted = [
-            (one.token_ids[-1 - age], one.src_slot - age, at, one.block_table[at // size])
-            for one in decodes
-            for age in range(1, len(one.token_ids))
-            for at in [one.position - age]
-        ]
+        accepted = [(one, age) for one in decodes for age in range(1, len(one.token_ids))]
         if accepted:
-            ids, slots, positions, blocks = np.array(accepted).T
-            tokens, src_slots = upload(caches.device, ids, slots)
+            tokens, src_slots = upload(
+                caches.device,
+                [one.token_ids[-1 - age] for one, age in accepted],
+                [one.src_slot - age for one, age in accepted],
+            )
             hidden = caches.states.hidden_state.index_select(0, src_slots)
-            self._write_kv(self._embedding(tokens), hidden, Positions(caches, positions, blocks))
+            positions = Positions(caches, [(one, one.position - age) for one, age in accepted])
+            self._write_kv(self._embedding(tokens), hidden, positions)
 
     def _write_kv(self, embeds: Tensor, hidden: Tensor, positions: Positions) -> None:
         """The head has one layer, so its keys and values need neither attention nor the MLP."""

@@ -13,15 +13,18 @@ if TYPE_CHECKING:
     from vllm.sequence import Sequence
 
     from .block_view import BlockView
+    from .prompt_images import PromptImages
     from .state_cache import PrefixStateCache
 
 _WORTH_SAVING = 64  # Tokens that a shared prefix must have beyond the nearest saved state.
 
 
 class RequestState:
-    def __init__(self, slots: list[int], blocks: BlockView, cache: PrefixStateCache) -> None:
+    def __init__(
+        self, slots: list[int], blocks: BlockView, cache: PrefixStateCache, images: PromptImages
+    ) -> None:
         self.slots = slots  # The first slot of each of the request's sequences.
-        self._blocks, self._cache = blocks, cache
+        self._blocks, self._cache, self._images = blocks, cache, images
         self.num_computed_tokens = 0  # How far the prefill has come.
         self._src_slot = ZERO_SLOT
         self._save_at: set[int] = set()
@@ -63,7 +66,8 @@ class RequestState:
         self._blocks.mark(table[cached // size : end // size], computed=True)
         src_slot, self._src_slot, self.num_computed_tokens = self._src_slot, own, end
         token_ids = seq.get_token_ids()[start:end]
-        return Prefill(token_ids, start, np.array(table), src_slot, saves, cached)
+        images = self._images.within(start, end), self._images.positions(start, end)
+        return Prefill(token_ids, start, np.array(table), src_slot, saves, cached, *images)
 
     def decode(self, seq: Sequence, states_to_copy: list[tuple[int, int]]) -> Decode:
         """If the last step crossed a block's boundary, `states_to_copy` gains the state there."""
@@ -82,7 +86,8 @@ class RequestState:
         table = self._blocks.block_table(seq)
         self.written_blocks += table[position // size :]
         self._blocks.mark(table[(previous + 1) // size : (position + 1) // size], computed=True)
-        return Decode(seq.get_token_ids()[previous + 1 :], position, np.array(table), src_slot, own)
+        token_ids = seq.get_token_ids()[previous + 1 :]
+        return Decode(token_ids, position, np.array(table), src_slot, own, self._images.lag)
 
     def _save(self, seq: Sequence, position: int) -> int | None:
         if not self._blocks.is_caching or position % self._blocks.block_size:

@@ -11,15 +11,18 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from vllm.core.interfaces import AllocStatus
 from vllm.core.scheduler import ScheduledSequenceGroup, Scheduler
 from vllm.sequence import Sequence, SequenceGroup, SequenceGroupState, SequenceStatus
 
+from ..images import ImageSettings
 from ..step import Decode, Prefill
 from .block_view import BlockView
 from .branch_points import BranchPoints
 from .pacing import Pacer
+from .prompt_images import PromptImages
 from .request_state import RequestState
 from .state_cache import PrefixStateCache, SlotLayout
 
@@ -38,12 +41,21 @@ class GroupStep(SequenceGroupState):
 
 
 class StatefulScheduler(Scheduler):
-    def __init__(self, *args: Any, layout: SlotLayout, tokenizer: Any, **options: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        layout: SlotLayout,
+        tokenizer: Any,
+        image_settings: ImageSettings | None,
+        **options: Any,
+    ) -> None:
         super().__init__(*args, **options)
         self._blocks, self._branch_points = BlockView(self.block_manager), BranchPoints(tokenizer)
         self._state_cache = PrefixStateCache(layout.saved_slots)
         self._free_slots = list(reversed(layout.running_slots))
         self._requests: dict[SequenceGroup, RequestState] = {}  # In the order of admission.
+        self._image_settings = image_settings
+        self._images: WeakKeyDictionary[SequenceGroup, PromptImages] = WeakKeyDictionary()
         budget = self.scheduler_config.max_num_batched_tokens
         self._pacer = Pacer(budget, self._blocks.block_size, layout.decode_len)
         self._blocks_to_zero: list[int] = []  # A failed step wrote these, and the next zeroes them.
@@ -53,6 +65,13 @@ class StatefulScheduler(Scheduler):
         self.block_manager.can_allocate = self._can_allocate
         # A kit's scheduler skips the prefixes whose states its own model would have saved.
         self.block_manager.get_common_computed_block_ids = lambda *args, **options: []
+
+    def add_seq_group(self, seq_group: SequenceGroup, *args: Any, **options: Any) -> None:
+        # The images are taken out, or else a kit's block manager would key all blocks by them all.
+        data = seq_group.seqs[0].inputs.pop("multi_modal_data", None)
+        if data and self._image_settings:
+            self._images[seq_group] = PromptImages(data["image"], self._image_settings.token_side)
+        super().add_seq_group(seq_group, *args, **options)
 
     def schedule(self, *args: Any, **options: Any) -> Any:
         scheduled = super().schedule(*args, **options)
@@ -158,9 +177,17 @@ class StatefulScheduler(Scheduler):
     def _allocate_and_set_running(
         self, seq_group: SequenceGroup, *args: Any, **options: Any
     ) -> None:
+        images, seq = (
+            self._images.get(seq_group, PromptImages()),
+            seq_group.get_unfinished_seqs()[0],
+        )
+        # This is when the block manager reads the tokens that it hashes.
+        keyed = images.keyed(seq.get_token_ids())
+        seq.get_token_ids = lambda: keyed
         super()._allocate_and_set_running(seq_group, *args, **options)
+        del seq.get_token_ids
         slots = [self._free_slots.pop() for _ in range(seq_group.get_max_num_running_seqs())]
-        self._requests[seq_group] = RequestState(slots, self._blocks, self._state_cache)
+        self._requests[seq_group] = RequestState(slots, self._blocks, self._state_cache, images)
 
     def _get_num_new_tokens(self, seq_group: SequenceGroup, *args: Any, **options: Any) -> int:
         """A prompt asks vLLM for one token only, so that it keeps no other request out."""

@@ -53,7 +53,6 @@ class Attention:
         queries, keys, values, gate = projected.split_with_sizes(self._heads, 1)
         queries = platform.rms_norm(queries, self._q_norm, self._epsilon)
         keys = platform.rms_norm(keys, self._k_norm, self._epsilon)
-        caches = positions.caches
-        platform.rotate(positions.on_device, queries, keys, caches.rotary_table)
-        platform.write_kv(keys, values, caches.kv_cache.layers[self._kv_layer], positions.slots)
+        platform.rotate(positions.rows, queries, keys, positions.angles)
+        platform.write_kv(keys, values, positions.kv_cache.layers[self._kv_layer], positions.slots)
         return queries, gate

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from .. import platform
 from ..step import Decode, Prefill
 from ..tensors import upload
 from .kv_cache import KVCache
+from .rotary import RotaryTable
 from .state_pool import StateIndices, StatePool
 
 
@@ -23,7 +23,7 @@ class Caches:
 
     kv_cache: KVCache
     states: StatePool
-    rotary_table: Tensor
+    rotary: RotaryTable
     device: torch.device
 
 
@@ -38,27 +38,19 @@ class ForwardBatch:
     ) -> None:
         """Each decode has a row for each offset from its position. Attention starts at `first`."""
         self.caches, kv_cache, device = caches, caches.kv_cache, caches.device
-        self.prefills: list[tuple[slice, Prefill]] = []
-        self.prefill_tables = [upload(device, prefill.block_table)[0] for prefill in prefills]
-
-        tables = [decode.block_table for decode in decodes]
         ahead = np.add.outer(offsets, np.array([one.position for one in decodes], dtype=np.int64))
-        positions, blocks = [ahead.ravel()], [np.empty_like(ahead)]
-        for column, table in enumerate(tables):
-            blocks[0][:, column] = table[ahead[:, column] // kv_cache.spec.block_size]
-        self.num_decode_tokens = row = ahead.size
+        tables = [decode.block_table for decode in decodes]
         self.decode_groups = list(platform.plan_decodes(tables, ahead, kv_cache.layers[0], first))
-
-        for prefill in prefills:
-            rows = slice(row, row + len(prefill.token_ids))
-            self.prefills.append((rows, prefill))
-            own_positions, own_blocks = _positions_and_blocks(prefill, kv_cache)
-            positions.append(own_positions)
-            blocks.append(own_blocks)
-            row = rows.stop
-
-        self.positions = Positions(caches, np.concatenate(positions), np.concatenate(blocks, None))
         self.state_indices = StateIndices(decodes, len(offsets), device)
+
+        self.num_decode_tokens = row = ahead.size
+        self.prefills: list[tuple[slice, Prefill]] = []
+        for prefill in prefills:
+            self.prefills.append((slice(row, row + len(prefill.token_ids)), prefill))
+            row += len(prefill.token_ids)
+        self.prefill_tables = [upload(device, prefill.block_table)[0] for prefill in prefills]
+        tokens = [(one, one.position + offset) for offset in offsets for one in decodes]
+        self.positions = Positions(caches, tokens, prefills)
 
     def decode_rows(self, x: Tensor) -> Tensor:
         """The decodes' rows of x. Even a slice takes time, so a step of decodes makes none."""
@@ -66,20 +58,25 @@ class ForwardBatch:
 
 
 class Positions:
-    """For some tokens: their positions, and their slots in the KV cache."""
+    """For some tokens: their angles, and their slots in the KV cache."""
 
-    def __init__(self, caches: Caches, positions: Any, blocks: Any) -> None:
-        self.caches, size = caches, caches.kv_cache.spec.block_size
-        [self.on_device] = upload(caches.device, positions)
-        [self.slots] = upload(caches.device, blocks * size + positions % size, dtype=np.int32)
-
-    @classmethod
-    def of(cls, caches: Caches, prefill: Prefill) -> Positions:
-        return cls(caches, *_positions_and_blocks(prefill, caches.kv_cache))
-
-
-def _positions_and_blocks(prefill: Prefill, kv_cache: KVCache) -> tuple[Any, Any]:
-    """Each token's position, and the block to write its keys and values to."""
-    positions = np.arange(prefill.start, prefill.start + len(prefill.token_ids))
-    blocks = prefill.block_table[positions // kv_cache.spec.block_size]
-    return positions, np.where(positions < prefill.num_cached, kv_cache.null_block, blocks)
+    def __init__(
+        self,
+        caches: Caches,
+        decoded: Sequence[tuple[Decode, int]],
+        prefills: Sequence[Prefill] = (),
+    ) -> None:
+        """The tokens are those at these indices of decodes' sequences, and then the prefills'."""
+        self.kv_cache, size = caches.kv_cache, caches.kv_cache.spec.block_size
+        positions = [np.array([at - one.lag for one, at in decoded], np.int64)]
+        slots = [np.array([one.block_table[at // size] * size + at % size for one, at in decoded])]
+        for prefill in prefills:
+            indices = np.arange(prefill.start, prefill.start + len(prefill.token_ids))
+            blocks = prefill.block_table[indices // size]
+            blocks = np.where(indices < prefill.num_cached, self.kv_cache.null_block, blocks)
+            slots.append(blocks * size + indices % size)
+            positions.append(indices if prefill.rope_positions is None else prefill.rope_positions)
+        if any(part.ndim > 1 for part in positions):
+            positions = [np.broadcast_to(part, (3, part.shape[-1])) for part in positions]
+        [self.slots] = upload(caches.device, np.concatenate(slots), dtype=np.int32)
+        self.rows, self.angles = caches.rotary.at(*upload(caches.device, np.hstack(positions)))

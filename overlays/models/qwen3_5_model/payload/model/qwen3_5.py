@@ -1,4 +1,4 @@
-"""Qwen3.5 and 3.6, dense or with experts, for text."""
+"""Qwen3.5 and 3.6, dense or with experts."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ..tensors import concat, upload
 from .decoder import Decoder
 from .embedding import VocabParallelEmbedding
 from .forward_batch import Caches, ForwardBatch
+from .image_embedding import ImageEmbedding
 from .weights import Weights
 
 
@@ -34,11 +35,9 @@ class Qwen3_5Model:
         self.embedding = VocabParallelEmbedding(config, weights)
         self.decoder = Decoder(config, weights, config.layer_types)
         self.drafter: Drafter | None = None
+        self.images: ImageEmbedding | None = None
 
-    def forward(
-        self, step: Step, caches: Caches, inputs_embeds: Tensor | None = None
-    ) -> ModelOutput:
-        """`inputs_embeds` is [token, hidden] for all the prefills, in place of their embeddings."""
+    def forward(self, step: Step, caches: Caches) -> ModelOutput:
         newest, prompts, logits_indices = upload(
             caches.device,
             [decode.token_ids[-1] for decode in step.decodes],
@@ -55,8 +54,9 @@ class Qwen3_5Model:
 
         batch = ForwardBatch(caches, step.decodes, step.prefills, range(decode_len))
         embeds = self.embedding(concat(input_ids))
-        if inputs_embeds is not None:
-            embeds[batch.num_decode_tokens :] = inputs_embeds
+        if self.images:
+            for rows, prefill in batch.prefills:
+                self.images.fill(embeds[rows], prefill)
         # The decoder overwrites its input, and a drafter reads the prefills' embeddings later.
         residual = embeds.clone() if self.drafter and step.prefills else embeds
         hidden, layer_outputs = self.decoder(residual, batch)

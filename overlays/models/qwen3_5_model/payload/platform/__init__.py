@@ -8,6 +8,7 @@ from .choice import choose_forms, pinned_forms
 from .collectives import broadcast
 from .decode_attention import plan_decodes
 from .forms import Calls, Examples, Form, operation
+from .image_attention import image_attention
 from .prefill_attention import prefill_attention
 from .products import (
     DEFAULT_DTYPE,
@@ -41,6 +42,7 @@ __all__ = [
     "fused_add_rms_norm",
     "gather_experts",
     "gather_rows",
+    "image_attention",
     "inverse_rms",
     "invert_unit_lower",
     "linear",

@@ -71,14 +71,20 @@ def _vendors_rotate(positions: Tensor, queries: Tensor, keys: Tensor, table: Ten
 
 @operation(plain=_rotate, vendor=_vendors_rotate, likely="vendor")
 def rotate(form: Form, examples: Examples) -> Calls:
-    def turned(positions: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
-        form(positions, queries, keys, examples.rotary_table)
+    def turned(positions: Tensor, queries: Tensor, keys: Tensor, table: Tensor) -> Tensor:
+        form(positions, queries, keys, table)
         return torch.cat([queries, keys], 1)
 
+    table, heads = examples.rotary_table, (examples.num_heads, examples.num_kv_heads)
     for tokens in (1, examples.length(256)):
-        heads = examples.num_heads, examples.num_kv_heads
         both = [examples.random(tokens, count, examples.config.head_dim) for count in heads]
-        yield partial(turned, examples.indices(tokens, len(examples.rotary_table)), *both)
+        yield partial(turned, examples.indices(tokens, len(table)), *both, table)
+    if examples.image_heads:  # The vision tower turns the whole of its heads.
+        both, table = (
+            examples.random(2, 4, *examples.image_heads),
+            examples.random(4, examples.image_heads[1]),
+        )
+        yield partial(turned, examples.indices(4, 4), *both, table.clamp_(-0.7, 0.7))
 
 
 def _write_kv(keys: Tensor, values: Tensor, cache: PagedCache, slots: Tensor) -> None:

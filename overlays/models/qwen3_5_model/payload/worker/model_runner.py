@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from ..core.output_processor import GroupOutput
 from ..core.scheduler import GroupStep
 from ..core.state_cache import SlotLayout
 from ..model.forward_batch import Caches
+from ..model.image_embedding import ImageEmbedding
 from ..model.kv_cache import KVCache, KVCacheSpec
 from ..model.qwen3_5 import ModelOutput, Qwen3_5Model
-from ..model.rotary import rotary_table
+from ..model.rotary import RotaryTable
 from ..model.state_pool import StatePool
+from ..model.vision import VisionTower
 from ..model.weights import Weights, open_checkpoint
 from ..step import ZERO_SLOT, Decode, Prefill, Step
 from .input_batch import InputBatch
@@ -69,6 +72,7 @@ class ModelRunner:
         self.model = Qwen3_5Model(config, weights)
         if head_weights:
             self.model.drafter = self._mtp.drafter(config, head_weights, self.model.embedding)
+        self.model.images = images = self._load_images(weights)
         self._sampler = DraftSampler(device)
         try:
             states = StatePool(config, layout.saved_slots.stop, spec.dtype, device)
@@ -77,11 +81,12 @@ class ModelRunner:
             raise ValueError(message) from None
         kv_cache = KVCache(spec, 1, 0, device)  # Until profiling has sized the real one.
         length = self._model_config.max_model_len + layout.decode_len
-        table = rotary_table(config, length).to(device, spec.dtype)
-        self.caches = Caches(kv_cache, states, table, device)
+        rotary = RotaryTable(config, length, spec.dtype, device)
+        self.caches = Caches(kv_cache, states, rotary, device)
         sizes = self._num_heads, spec.num_kv_heads, spec.block_size
-        examples = platform.Examples(config, *sizes, table, list(weights.by_shape.values()))
-        platform.choose_forms(pins, examples)
+        tensors = rotary.table, list(weights.by_shape.values())
+        image_heads = images.tower.head_shape if images else None
+        platform.choose_forms(pins, platform.Examples(config, *sizes, *tensors, image_heads))
         logger.info(
             "Qwen3.5: recurrent states take %.0f MiB, for %d sequences and %d saved prefixes. "
             "The KV cache has %d layers.",
@@ -90,10 +95,14 @@ class ModelRunner:
 
     @torch.inference_mode()
     def profile_run(self) -> None:
-        """Run the largest step, beside the room that attention takes at the longest context."""
+        """Run the largest image and step, beside the room that attention and kept images take."""
         spec, window = self.kv_spec, self._model_config.max_model_len
         room = platform.attention_bytes(spec.token_bytes, spec.dtype, window)
-        reserved = torch.empty(room, dtype=torch.uint8, device=self.caches.device)
+        reserved = [torch.empty(room, dtype=torch.uint8, device=self.caches.device)]
+        if images := self.model.images:
+            size = images.capacity, self._config.hidden_size
+            reserved.append(torch.empty(size, dtype=spec.dtype, device=self.caches.device))
+            images.tower.profile(images.max_tokens)
         batch = InputBatch(self._largest_request(), self.layout.decode_len)
         self.sample(batch, self.run_step(batch.step))
         del reserved
@@ -114,6 +123,16 @@ class ModelRunner:
         for group, failure in found.failures.items():
             outputs[group] = GroupOutput(failure=failure)
         return outputs
+
+    def _load_images(self, weights: Weights) -> ImageEmbedding | None:
+        model_config: Any = self._model_config
+        if not (settings := model_config.image_settings):
+            return None
+        # The forms are chosen for the text's weights, which every step uses.
+        own = replace(weights / "visual", by_shape={})
+        tower = VisionTower(model_config.hf_config.vision_config, settings, own)
+        most = min(settings.max_pixels // settings.token_side**2, model_config.max_model_len)
+        return ImageEmbedding(tower, most)
 
     def _open(self, source: str, revision: str | None = None) -> Weights:
         dtype, device = self.kv_spec.dtype, self._device_config.device
