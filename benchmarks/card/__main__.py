@@ -12,7 +12,7 @@ import click
 import msgspec
 
 from patcher.cli.common import FILE, PATH, console, json_option, terminable
-from patcher.doctor.prices import read_prices
+from patcher.doctor.prices import read_origin, read_prices
 from patcher.errors import BadInput
 
 from .estimate import Phase, Share, estimate, tokens_a_step
@@ -20,7 +20,7 @@ from .pricing import Card
 from .recording import record
 from .trace import RANKS, Workload
 
-_COUNT = click.IntRange(min=1)
+_COUNT, _SIDE = click.IntRange(min=1), click.IntRange(32, 4096)
 
 
 @click.command(help=__doc__.splitlines()[0], context_settings={"show_default": True})
@@ -34,6 +34,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--chunk", type=click.IntRange(min=512), default=8192, help="Tokens in a step.")
 @click.option("--sampled", is_flag=True, help="Sample with top-k and top-p. Default: greedy.")
 @click.option("--scattered", is_flag=True, help="Shuffle the KV cache's blocks, as long use does.")
+@click.option("--image", type=(_SIDE, _SIDE), metavar="W H", help="Its tokens are in --context.")
 @click.option("--ipc/--no-ipc", default=True, help="Whether the launch has ENABLE_CUSTOM_IPC=1.")
 @click.option("--prices", type=FILE, help="What `patcher doctor` measured, in place of the sheet.")
 @click.option("--top", type=_COUNT, default=10, help="How many of the largest costs to list.")
@@ -55,18 +56,22 @@ def main(
             raise BadInput("--drafts and --acceptance each need the other, with a number", hint)
         if workload.cached > workload.context:
             raise BadInput(f"--cached is {workload.cached}, but --context only {workload.context}")
+        if (taken := math.prod(workload.image_grid)) > workload.context:
+            raise BadInput(f"--image takes {taken} tokens, but --context is {workload.context}")
+        if 0 < workload.cached < taken:
+            raise BadInput(f"--cached ends within the image, which takes {taken} tokens")
         card = Card(read_prices(prices) if prices else {}, ipc=ipc)
         plain = msgspec.structs.replace(workload, drafts=0)
         traces = record(root, config, [workload, plain][: 1 + bool(workload.drafts)], out.line)
 
         figures = estimate(traces[0], workload, card, acceptance or 0, top)
-        source = str(prices or "others' published measurements")
-        notice = f"An estimate for {RANKS} BI-V100 cards in fp16, priced from {source}."
+        source = f"{prices}. {read_origin(prices)}" if prices else "others' published measurements."
+        notice = f"An estimate for {RANKS} BI-V100 cards in fp16, priced from {source}".rstrip()
         out.result = {"estimate": notice, "workload": {**load, "ipc": ipc}}
         out.result |= msgspec.to_builtins(figures)
         rate = figures.decode_tokens_per_second
         lines = [
-            f"{notice} Nothing ran on a card.",
+            f"{notice} The model didn't run on a card.",
             f"Decode       {rate:.1f} tokens/s, for {workload.sequences} x {workload.context:,}",
             f"First token  {figures.first_token_seconds:.2f} s",
         ]

@@ -30,12 +30,18 @@ def record(
 ) -> list[Trace]:
     """One trace for each workload. `variables` are added to the engine's environment."""
     fields = _read_config(config, max(workload.context for workload in workloads))
+    has_image = any(workload.image for workload in workloads)
+    if has_image and "vision_config" not in fields:
+        raise BadInput(f"{config}: --image needs a vision_config, and there is none")
     with tempfile.TemporaryDirectory(prefix="patcher-") as name:
         folder = Path(name)
         stage = set_stage(folder, root, "meta", [])
         _refuse_if_unfit(stage, root, workloads)
         (folder / "model").mkdir()
         (folder / "model/config.json").write_text(json.dumps(fields))
+        if has_image:
+            limits = {"min_pixels": 1024, "max_pixels": 4096**2}
+            (folder / "model/preprocessor_config.json").write_text(json.dumps(limits))
         (folder / "workloads.json").write_bytes(msgspec.json.encode(workloads))
         with stage.lifeline():
             run = subprocess.run(
@@ -91,6 +97,9 @@ def _refuse_if_unfit(stage: Stage, root: Path, workloads: Sequence[Workload]) ->
         raise DoesNotFit(
             f"{root}: expected the BI-V100's vLLM 0.6.3, whose engine can be rehearsed"
         )
+    if any(one.image for one in workloads) and not stage.knows("--language-model-only"):
+        hint = "Run `patcher apply --with qwen3-5-model` on it first."
+        raise DoesNotFit(f"{root}: --image needs our model", hint)
     if any(workload.drafts for workload in workloads) and not stage.knows("--speculative-config"):
         raise DoesNotFit(
             f"{root}: --drafts needs MTP, and this tree has no --speculative-config",

@@ -5,6 +5,7 @@ import math
 from msgspec import Struct
 
 RANKS = 4
+TOKEN_SIDE = 32  # The side of the square of pixels that makes one token.
 
 
 class Workload(Struct, frozen=True):
@@ -15,6 +16,13 @@ class Workload(Struct, frozen=True):
     chunk: int = 8192  # --max-num-batched-tokens
     sampled: bool = False
     scattered: bool = False
+    image: tuple[int, int] | None = None  # Width and height of one that begins the first prompt.
+
+    @property
+    def image_grid(self) -> tuple[int, int]:
+        """The image's rows and columns of tokens."""
+        width, height = self.image or (0, 0)
+        return round(height / TOKEN_SIDE), round(width / TOKEN_SIDE)
 
 
 class Operand(Struct, frozen=True, array_like=True):

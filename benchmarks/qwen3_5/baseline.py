@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import copy
+import functools
+import io
 import sys
 from typing import Any
 
 import torch
 import transformers
+from PIL import Image
 
 from . import checkpoints
 from .measuring import (
     COMPARED,
     DEVICE,
+    IMAGE_TOKEN,
     LONG,
     ON_GPU,
     PROMPT,
+    QUESTION,
     STEPS,
     TASKS,
     WORK,
     error,
     launches,
     report,
+    screenshot,
     seconds,
     take_turns,
     tokens,
@@ -50,8 +56,9 @@ class Generation:
 
 
 class Tasks:
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, seeing: Any) -> None:
+        self._model, self._seeing = model, seeing
+        self._processor = transformers.Qwen2VLImageProcessorPil(**checkpoints.PREPROCESSOR)
         self._prefilled = {
             f"decode {count}": Generation(model, [tokens(PROMPT, seed) for seed in range(count)])
             for count in (1, 8)
@@ -60,14 +67,25 @@ class Tasks:
             generation.step()
 
     def pace(self, task: str, experts: str) -> float:
-        """Tokens a second, or 0 if it doesn't fit: one way copies an expert for each token."""
+        """Tokens or images a second, or 0 if it doesn't fit: one way copies an expert for each token."""
         self._model.set_experts_implementation(experts)
+        if task == "image":
+            return 1 / seconds(functools.partial(self._look, screenshot()))
         if task != "prefill":
             return int(task.split()[1]) * STEPS / self._prefilled[task].fork().decode()
         try:
             return PROMPT / seconds(Generation(self._model, [tokens(PROMPT, 0)]).step)
         except torch.OutOfMemoryError:
             return 0
+
+    def _look(self, file: bytes) -> None:
+        """From the file to the first token."""
+        inputs = self._processor([Image.open(io.BytesIO(file))], return_tensors="pt").to(DEVICE)
+        text = [IMAGE_TOKEN] * (len(inputs["pixel_values"]) // 4) + tokens(QUESTION, 0)
+        ids = torch.tensor([text], device=DEVICE)
+        kinds = (ids == IMAGE_TOKEN).int()
+        output = self._seeing(ids, mm_token_type_ids=kinds, logits_to_keep=1, **inputs)
+        output.logits.argmax(-1).tolist()
 
     def best_way(self, task: str) -> str:
         ways = ("batched_mm", "grouped_mm", "eager")
@@ -90,8 +108,9 @@ def main() -> None:
     torch.set_grad_enabled(False)
     torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN would plan anew at each token.
     model = checkpoints.build(sys.argv[4], ranks=int(sys.argv[5]))
-    tasks = Tasks(model)
+    tasks = Tasks(model, checkpoints.with_tower(model, sys.argv[4]))
     ways = {task: tasks.best_way(task) for task in TASKS}
+    ways["image"] = ways["prefill"]
     model.set_experts_implementation(ways["prefill"])
     exact = long_logits(copy.deepcopy(model).float())
     torch.save(exact.cpu(), WORK / "exact.pt")

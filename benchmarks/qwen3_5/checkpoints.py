@@ -1,8 +1,11 @@
-"""Two checkpoints with the same random layers: a plain one, and one whose text is known."""
+"""Checkpoints with the same random layers: plain, with a text that is known, and with a tower."""
 
 from __future__ import annotations
 
+import copy
 import json
+import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +13,15 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from .measuring import ACCEPTANCES, DEVICE, DTYPE, WORK
+from .measuring import ACCEPTANCES, DEVICE, DTYPE, IMAGE_TOKEN, WORK
 
 _LAYERS = 8
+PREPROCESSOR = {
+    "size": {"shortest_edge": 1 << 16, "longest_edge": 1 << 24},
+    "patch_size": 16,
+    "image_mean": [0.5] * 3,
+    "image_std": [0.5] * 3,
+}
 _SHARDED = (
     *("num_attention_heads", "num_key_value_heads", "vocab_size"),
     *("linear_num_key_heads", "linear_num_value_heads"),
@@ -49,6 +58,24 @@ def build(config_file: str, ranks: int) -> Any:
         (folder / "layers.safetensors").symlink_to(WORK / "layers")
         save_file(own, folder / "own.safetensors")
     return model
+
+
+def with_tower(model: Any, config_file: str) -> Any:
+    """The same model behind a vision tower of the real shape. It is saved as "seeing"."""
+    fields = json.loads(Path(config_file).read_text())
+    fields["text_config"] = json.loads((WORK / "random/config.json").read_text())
+    fields["image_token_id"] = IMAGE_TOKEN
+    with torch.device(DEVICE):
+        config = transformers.Qwen3_5MoeConfig(**copy.deepcopy(fields))
+        seeing = transformers.AutoModelForImageTextToText.from_config(config, dtype=model.dtype)
+    seeing.model.language_model, seeing.lm_head = model.model, model.lm_head
+
+    folder = shutil.copytree(WORK / "random", WORK / "seeing", symlinks=True, copy_function=os.link)
+    (folder / "config.json").unlink()
+    (folder / "config.json").write_text(json.dumps(fields))
+    (folder / "preprocessor_config.json").write_text(json.dumps(PREPROCESSOR))
+    save_file(seeing.model.visual.state_dict(prefix="model.visual."), folder / "tower.safetensors")
+    return seeing.eval()
 
 
 def _cycling(model: Any) -> dict[str, Any]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
+import os
 import random
 import statistics
 import sys
@@ -14,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 
 WORK, DEVICE, SCALE = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 ON_GPU = DEVICE == "cuda"
@@ -21,6 +24,7 @@ DTYPE = "float16" if ON_GPU else "float32"
 PROMPT, LONG, LONGEST = 4096 // SCALE, 32768 // SCALE, 235_000 // SCALE
 STEPS = max(2, 16 // SCALE)  # In one timed run of decoding.
 TASKS = ("prefill", "decode 1", "decode 8")
+IMAGE_TOKEN, QUESTION = 0, 60  # A question follows the image.
 COMPARED = 32  # Tokens after the long prompt whose logits are compared.
 # The cycling checkpoint has a region of tokens for each of these chances that a draft is right.
 ACCEPTANCES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
@@ -31,7 +35,15 @@ def vocabulary_size() -> int:
 
 
 def tokens(count: int, seed: object) -> list[int]:
-    return random.Random(str(seed)).choices(range(vocabulary_size()), k=count)
+    return random.Random(str(seed)).choices(range(IMAGE_TOKEN + 1, vocabulary_size()), k=count)
+
+
+def screenshot() -> bytes:
+    """A PNG that no cache has seen."""
+    size = 1920 // min(SCALE, 6), 1080 // min(SCALE, 6)
+    blocks, file = Image.frombytes("RGB", (240, 135), os.urandom(240 * 135 * 3)), io.BytesIO()
+    blocks.resize(size, Image.Resampling.NEAREST).save(file, "PNG")
+    return file.getvalue()
 
 
 def seconds(action: Callable[[], Any]) -> float:

@@ -23,6 +23,7 @@ from .measuring import (
     tokens,
     vocabulary_size,
 )
+from .screenshots import image_figures
 from .server import Server, fresh
 
 
@@ -105,6 +106,7 @@ def main() -> None:
     with rival("baseline") as theirs:  # It writes the checkpoints first.
         server = Server("random")
         figures["over baseline"] = speed(server, theirs)
+        figures["image"] = image_figures(server, theirs)
     if (WORK / "earlier.asked").exists():
         with rival("earlier") as theirs:
             figures["over earlier"] = speed(server, theirs)

@@ -41,12 +41,15 @@ class Server:
         )
         self.engine = LLMEngine.from_engine_args(arguments)
 
-    def add(self, prompt: list[int], count: int, **options: Any) -> str:
+    def add(self, prompt: list[int], count: int, images: Any = (), **options: Any) -> str:
         name, delta = str(next(_NUMBERS)), RequestOutputKind.DELTA
         params = SamplingParams(
             max_tokens=count, temperature=0, ignore_eos=True, output_kind=delta, **options
         )
-        self.engine.add_request(name, {"prompt_token_ids": prompt}, params)
+        inputs: dict[str, Any] = {"prompt_token_ids": prompt}
+        if images:
+            inputs["multi_modal_data"] = {"image": images}
+        self.engine.add_request(name, inputs, params)
         return name
 
     def step(self) -> int:
@@ -58,8 +61,8 @@ class Server:
         while self.engine.has_unfinished_requests():
             self.step()
 
-    def first_token(self, prompt: list[int]) -> float:
-        start, name = time.perf_counter(), self.add(prompt, 2)
+    def first_token(self, prompt: list[int], images: Any = ()) -> float:
+        start, name = time.perf_counter(), self.add(prompt, 2, images)
         while not self.step():
             pass
         elapsed = time.perf_counter() - start

@@ -84,16 +84,26 @@ GUESSES = frozenset(
 class _File(msgspec.Struct):
     format: int
     prices: dict[str, object]
+    origin: str = ""
 
 
 def read_prices(path: Path) -> Mapping[str, float]:
     """The prices that a file holds, by name. `Prices(**those)` fills in the rest."""
+    file, prices = _read(path)
+    return {name: getattr(prices, name) for name in file.prices}
+
+
+def read_origin(path: Path) -> str:
+    """Where the file says that its prices were measured."""
+    return _read(path)[0].origin
+
+
+def _read(path: Path) -> tuple[_File, Prices]:
     hint = "Give the file that `patcher doctor` writes."
     try:
         file = msgspec.json.decode(read_text(path), type=_File)
         if file.format != FORMAT:
             raise BadInput(f"{path}: expected format {FORMAT}, found {file.format}", hint)
-        prices = msgspec.convert(file.prices, Prices)
+        return file, msgspec.convert(file.prices, Prices)
     except msgspec.DecodeError as error:
         raise BadInput(f"{path}: not a file of prices: {error}", hint) from None
-    return {name: getattr(prices, name) for name in file.prices}

@@ -23,6 +23,7 @@ _WORKLOADS = {
     "235,000": Workload(235_000),
     "8 x 2,048": Workload(2048, sequences=8),
     "2,048 with 2 drafts": Workload(2048, drafts=2),
+    "2,100 with a screenshot": Workload(2100, image=(1920, 1080)),
 }
 
 

@@ -29,6 +29,17 @@ TEXT = {
     "mtp_num_hidden_layers": 1,
     "tie_word_embeddings": False,
 }
+VISION = {
+    "depth": 27,
+    "hidden_size": 1152,
+    "intermediate_size": 4304,
+    "num_heads": 16,
+    "num_position_embeddings": 2304,
+    "out_hidden_size": 2048,
+    "patch_size": 16,
+    "spatial_merge_size": 2,
+    "temporal_patch_size": 2,
+}
 
 
 def write_config(folder, layers=40, **changes):
@@ -38,6 +49,7 @@ def write_config(folder, layers=40, **changes):
         "model_type": "qwen3_5_moe",
         "tie_word_embeddings": False,
         "text_config": TEXT | depth | changes,
+        "vision_config": VISION,
     }
     path = folder / "config.json"
     path.write_text(json.dumps(config))

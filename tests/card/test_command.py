@@ -22,10 +22,11 @@ def card(tmp_path):
 
 def test_json_has_the_figures_and_what_they_rest_on(card, roots, tmp_path):
     prices = tmp_path / "prices.json"
-    prices.write_text(json.dumps({"format": 1, "prices": {"view_us": 900}, "cards": []}))
+    prices.write_text(json.dumps({"format": 1, "prices": {"view_us": 900}, "origin": "An H200."}))
     options = "--drafts", 2, "--acceptance", 0.5, "--sequences", 2, "--prices", prices
     found = json.loads(card(roots(patched=True), *options, "--json").stdout)
     assert found["estimate"].startswith("An estimate")
+    assert found["estimate"].endswith("An H200.")
     decode, mtp = found["decode"], found["mtp"]
     assert found["decode_tokens_per_second"] == pytest.approx(3500 / decode["milliseconds"], 0.01)
     assert found["first_token_seconds"] > 0
@@ -42,6 +43,17 @@ def test_text_calls_itself_an_estimate(card, roots):
     text = card(roots(patched=True), *options).stdout
     assert text.startswith("An estimate for 4 BI-V100 cards")
     assert "Resting on guesses" in text
+
+
+def test_an_image_is_priced_unless_it_is_cached(card, roots):
+    def collectives(*options):
+        found = json.loads(
+            card(roots(patched=True), "--image", 640, 480, *options, "--json").stdout
+        )
+        return found["prefill"]["collectives"]
+
+    assert collectives() - collectives("--cached", 512) == 2 * 27 + 1
+    assert "takes 2040 tokens" in card(roots(), "--image", 1920, 1080, status=2).stderr
 
 
 def test_a_tree_without_the_model_does_not_fit(card, roots):

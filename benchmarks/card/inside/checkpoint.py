@@ -12,7 +12,10 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 def pretend_weights(model: Path) -> None:
-    shapes = _shapes(json.loads((model / "config.json").read_text()))
+    config = json.loads((model / "config.json").read_text())
+    shapes = _shapes(config)
+    if (model / "preprocessor_config.json").exists():
+        shapes |= _under("model.visual", _tower(config["vision_config"]))
     (model / "model.safetensors").touch()
     for module in (safetensors, safetensors.torch):
         vars(module).update(safe_open=lambda *args, **options: _File(shapes))
@@ -62,6 +65,31 @@ def _shapes(config: dict[str, Any]) -> Shapes:
     body = {"embed_tokens.weight": embedding, **_stack(text, text["layer_types"])}
     prefix = "model" if text is config else "model.language_model"
     return {"lm_head.weight": embedding, **_under(prefix, body), **_under("mtp", head)}
+
+
+def _tower(vision: dict[str, Any]) -> Shapes:
+    hidden, width, patch = vision["hidden_size"], vision["intermediate_size"], vision["patch_size"]
+    merged = hidden * vision["spatial_merge_size"] ** 2
+    layers: Shapes = {
+        "patch_embed.proj": (hidden, 3, vision["temporal_patch_size"], patch, patch),
+        "merger.norm": (hidden,),
+        "merger.linear_fc1": (merged, merged),
+        "merger.linear_fc2": (vision["out_hidden_size"], merged),
+    }
+    block: Shapes = {
+        "norm1": (hidden,),
+        "norm2": (hidden,),
+        "attn.qkv": (3 * hidden, hidden),
+        "attn.proj": (hidden, hidden),
+        "mlp.linear_fc1": (width, hidden),
+        "mlp.linear_fc2": (hidden, width),
+    }
+    for number in range(vision["depth"]):
+        layers |= _under(f"blocks.{number}", block)
+    shapes: Shapes = {"pos_embed.weight": (vision["num_position_embeddings"], hidden)}
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    return shapes
 
 
 def _under(prefix: str, shapes: Shapes) -> Shapes:

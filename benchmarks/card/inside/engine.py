@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from vllm import EngineArgs, LLMEngine, SamplingParams
 from vllm.distributed.device_communicators.shm_broadcast import MessageQueue
@@ -15,7 +16,7 @@ from vllm.executor.gpu_executor import GPUExecutor
 from vllm.model_executor.models import registry
 from vllm.utils import Device
 
-from ..trace import RANKS, Step, Trace, Workload
+from ..trace import RANKS, TOKEN_SIDE, Step, Trace, Workload
 from .recorder import Recorder
 
 _SAMPLED, _GREEDY = {"temperature": 1.0, "top_p": 0.95, "top_k": 20}, {"temperature": 0.0}
@@ -32,7 +33,10 @@ def trace(model: Path, workload: Workload, recorder: Recorder) -> Trace:
     params = SamplingParams(max_tokens=None, ignore_eos=True, **sampling)
 
     def add(name: str, prompt: list[int]) -> None:
-        engine.add_request(name, {"prompt_token_ids": prompt}, params)
+        inputs: dict[str, Any] = {"prompt_token_ids": prompt}
+        if workload.image and name in ("earlier", "first"):
+            inputs["multi_modal_data"] = {"image": [_image(*workload.image_grid)]}
+        engine.add_request(name, inputs, params)
 
     def step() -> tuple[Step, int]:
         """The step, and how many requests got a token in it."""
@@ -66,6 +70,12 @@ def trace(model: Path, workload: Workload, recorder: Recorder) -> Trace:
         pass
     step()  # A batch's first decode builds what later ones reuse.
     return Trace(prefill, [step()[0] for _ in range(_DECODE_STEPS)])
+
+
+def _image(rows: int, columns: int) -> Any:
+    from vllm._overlays.qwen3_5_model.images import Image  # A kit's tree lacks it.
+
+    return Image(0, np.zeros((rows * TOKEN_SIDE, columns * TOKEN_SIDE, 3), np.uint8), bytes(32))
 
 
 class _RankZero(GPUExecutor):  # type: ignore[misc]

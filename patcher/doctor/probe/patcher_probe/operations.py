@@ -54,7 +54,13 @@ def _copies(x: Inputs) -> tuple[Tensor, ...]:
 
 def _casts(x: Inputs) -> tuple[Tensor, ...]:
     half, ids = x(*SHAPE), x.ids(4096, 512)
-    return half.float(), half.float().half(), ids.int().long(), ids.float().long()
+    return (
+        half.float(),
+        half.float().half(),
+        ids.int().long(),
+        ids.float().long(),
+        ids.byte().float(),
+    )
 
 
 def _sampling_noise(x: Inputs) -> Tensor:
@@ -84,6 +90,7 @@ OPERATIONS = (
     Op("casts", HALF, _casts),
     Op("sigmoid", BOTH, lambda x: (x(*SHAPE, scale=4).sigmoid(), x(*SHAPE).sigmoid_())),
     Op("silu", BOTH, lambda x: (F.silu(x(*SHAPE, scale=4)), F.silu(x(*SHAPE), inplace=True))),
+    Op("gelu", BOTH, lambda x: (F.gelu(x(*SHAPE)), F.gelu(x(*SHAPE), approximate="tanh"))),
     Op("softplus", BOTH, lambda x: F.softplus(x(*SHAPE, scale=10))),
     Op("exp and log", BOTH, lambda x: (x(*SHAPE).exp(), x(*SHAPE).exp_(), x.positive(512).log())),
     Op("rsqrt", BOTH, lambda x: (x.positive(*SHAPE).rsqrt(), x.positive(*SHAPE).rsqrt_())),

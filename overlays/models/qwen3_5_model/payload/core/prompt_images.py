@@ -12,8 +12,10 @@ from ..images import Image
 
 class PromptImages:
     def __init__(self, images: Sequence[Image] = (), token_side: int = 1) -> None:
-        # Each image, with its height and width in tokens.
-        self._images = [(one, *(n // token_side for n in one.pixels.shape[:2])) for one in images]
+        self._images = [  # Each with its height and width in tokens.
+            (image, image.pixels.shape[0] // token_side, image.pixels.shape[1] // token_side)
+            for image in images
+        ]
         # How far the position of a token after the last image is behind its index.
         self.lag: int = sum(
             rows * columns - max(rows, columns) for _, rows, columns in self._images
