@@ -67,7 +67,7 @@ class Tasks:
             generation.step()
 
     def pace(self, task: str, experts: str) -> float:
-        """Tokens or images a second, or 0 if it doesn't fit: one way copies an expert for each token."""
+        """Tokens or images a second. 0 if it doesn't fit: one way copies experts for each token."""
         self._model.set_experts_implementation(experts)
         if task == "image":
             return 1 / seconds(functools.partial(self._look, screenshot()))

@@ -7,7 +7,7 @@ import pytest
 
 from tests.model.reference import RemoteError
 from tests.model.scenarios import CROWDED, SCENARIOS, Trial, prompt, speculating
-from tests.support import VLLM, copy_root, write
+from tests.support import REPOSITORY, VLLM, copy_root, write
 
 PLATFORM = "vllm._overlays.qwen3_5_model.platform"
 OPERATIONS = f"from {PLATFORM}.forms import OPERATIONS\n"
@@ -235,3 +235,14 @@ def rms_norm(out, *args):
         own.start(checkpoints("moe"), environment={"PATCHER_FORMS": ""}, tensor_parallel_size=2)
         assert "rms_norm=vendor is not used: on rank 1 it is off" in own.log.read_text()
         Trial(own, reference, checkpoints("moe")).run({"prompt": prompt(70, 0)})
+
+
+def test_the_manual_lists_each_operations_forms_and_the_likely_one(start):
+    look = "result = {name: [sorted(one.forms), one.likely] for name, one in OPERATIONS.items()}"
+    page = (REPOSITORY / "docs/forms.md").read_text().partition("## The operations")[2]
+    listed = {}
+    for names, forms in re.findall(r"(?m)^\| (`.*?) \| (.*?) \|", page.partition("\n## ")[0]):
+        [likely] = re.findall(r"\*\*`(\w+)", forms) or ["plain"]
+        own = [sorted(["plain", *re.findall(r"`(\w+)`", forms)]), likely]
+        listed.update(dict.fromkeys(re.findall(r"`(\w+)`", names), own))
+    assert listed == start("dense").engine.evaluate(OPERATIONS + look)

@@ -77,14 +77,14 @@ def rotate(form: Form, examples: Examples) -> Calls:
 
     table, heads = examples.rotary_table, (examples.num_heads, examples.num_kv_heads)
     for tokens in (1, examples.length(256)):
-        both = [examples.random(tokens, count, examples.config.head_dim) for count in heads]
-        yield partial(turned, examples.indices(tokens, len(table)), *both, table)
-    if examples.image_heads:  # The vision tower turns the whole of its heads.
-        both, table = (
-            examples.random(2, 4, *examples.image_heads),
-            examples.random(4, examples.image_heads[1]),
+        queries, keys = (
+            examples.random(tokens, count, examples.config.head_dim) for count in heads
         )
-        yield partial(turned, examples.indices(4, 4), *both, table.clamp_(-0.7, 0.7))
+        yield partial(turned, examples.indices(tokens, len(table)), queries, keys, table)
+    if examples.image_heads:  # The vision tower turns the whole of its heads.
+        queries, keys = examples.random(2, 4, *examples.image_heads)
+        table = examples.random(4, queries.shape[2]).clamp_(-0.7, 0.7)
+        yield partial(turned, examples.indices(4, 4), queries, keys, table)
 
 
 def _write_kv(keys: Tensor, values: Tensor, cache: PagedCache, slots: Tensor) -> None:
