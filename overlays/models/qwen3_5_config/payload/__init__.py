@@ -26,6 +26,19 @@ _DEFAULTS: dict[str, Any] = {
     "linear_num_value_heads": 32,
     "tie_word_embeddings": False,
 }
+_VISION_DEFAULTS: dict[str, Any] = {
+    "depth": 27,
+    "hidden_size": 1152,
+    "hidden_act": "gelu_pytorch_tanh",
+    "intermediate_size": 4304,
+    "num_heads": 16,
+    "in_channels": 3,
+    "patch_size": 16,
+    "spatial_merge_size": 2,
+    "temporal_patch_size": 2,
+    "out_hidden_size": 3584,
+    "num_position_embeddings": 2304,
+}
 _ROPE_BASICS = ("rope_theta", "partial_rotary_factor", "mrope_section", "mrope_interleaved")
 
 
@@ -90,7 +103,7 @@ class Qwen3_5Config(PretrainedConfig):
             text_config = self.text_class(**text_config)
         self.text_config = text_config
         if isinstance(vision_config, dict):
-            vision_config = PretrainedConfig(**vision_config)
+            vision_config = PretrainedConfig(**{**_VISION_DEFAULTS, **vision_config})
         self.vision_config = vision_config
 
         # The base class sets these on every config, so __getattr__ would never be asked for them.
