@@ -16,7 +16,7 @@ _TOKENIZER = (
     *("special_tokens_map.json", "added_tokens.json"),
 )
 IMAGE_PROCESSOR = "preprocessor_config.json"
-PROCESSORS = (IMAGE_PROCESSOR, "video_preprocessor_config.json")
+PROCESSORS = (IMAGE_PROCESSOR, "processor_config.json", "video_preprocessor_config.json")
 _LFS_POINTER = "version https://git-lfs"
 
 

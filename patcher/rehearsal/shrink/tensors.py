@@ -1,5 +1,8 @@
 """The tensors of a Qwen3.5 checkpoint: their names, their shapes, and random values for them."""
 
+import math
+import re
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +20,8 @@ from patcher.rehearsal.shrink.config import (
 )
 
 Shapes = dict[str, tuple[int, ...]]
+# The other norms scale by 1 + weight.
+_PLAIN_NORM = re.compile(r"(linear_attn\.norm|visual\..*norm\d?)\.weight$")
 
 
 def shapes_of(model: Architecture) -> Shapes:
@@ -41,7 +46,9 @@ def random_tensors(shapes: Shapes) -> dict[str, NDArray[np.float32]]:
         values *= shape[-1] ** -0.5 if shape[1:] else 0.1
         if name.endswith("A_log"):
             values -= 3
-        elif name.endswith("linear_attn.norm.weight"):  # The other norms scale by 1 + weight.
+        elif name.endswith("patch_embed.proj.weight"):  # It sums over four axes.
+            values *= math.prod(shape[1:-1]) ** -0.5
+        elif _PLAIN_NORM.search(name):
             values += 1
         tensors[name] = values
     return tensors
@@ -129,7 +136,6 @@ def _mtp_head(model: Architecture) -> Shapes:
 
 
 def _vision_tower(vision: Vision) -> Shapes:
-    """The vision tower's tensors, which a text model must skip when it loads."""
     width, patch = vision.width, vision.patch_size
     merged = width * vision.spatial_merge_size**2
     volume = (vision.in_channels, vision.temporal_patch_size, patch, patch)

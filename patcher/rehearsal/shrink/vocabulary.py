@@ -35,7 +35,7 @@ def _mended(config: dict[str, Any]) -> dict[str, Any]:
     ids = _TOKENIZER.added
     mended = dict(config)
     for key, token in {**_ROLES, **_VISION}.items():
-        if config.get(key) is not None:
+        if config.get(key) is not None or (key in _VISION and config.get("vision_config")):
             mended[key] = ids[token]
     if isinstance(config.get("eos_token_id"), list):
         mended["eos_token_id"] = [ids[END_OF_TURN], ids[END_OF_TEXT]]
