@@ -17,6 +17,10 @@ _OURS = (
     *("--reasoning-parser", "--default-chat-template-kwargs"),
     *("--generation-config", "--override-generation-config"),
 )
+_WITH_OUR_MODEL = (
+    *("--speculative-config", "--language-model-only"),
+    *("--allowed-media-domains", "--mm-processor-cache-gb"),
+)
 _HELP = Flag(("--help", "-h"), "store_true")
 _CONFIG = Flag(("--config",))
 
@@ -130,7 +134,7 @@ class _Judge:
         self.options.given[name] = Unknowable(f"{name} was refused")
         hint = nearest(name, (name for flag in self._flags.values() for name in flag.names))
         hint = "`patcher apply` adds it." if name in _OURS else hint
-        if name == "--speculative-config":
+        if name in _WITH_OUR_MODEL:
             hint = (
                 "`patcher apply` adds it with our Qwen3.5 model, on vLLM 0.6.3. Where the tree has "
                 "a model of its own, run `patcher apply --with qwen3-5-model`."

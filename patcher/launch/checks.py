@@ -19,6 +19,7 @@ from patcher.launch.places import Places
 from patcher.launch.settings import check_settings
 from patcher.launch.speculation import check_speculation
 from patcher.launch.traps import check_traps
+from patcher.launch.vision import check_vision
 from patcher.launch.weights import check_weights
 from patcher.patching.detect import System, detect
 from patcher.targets import Target
@@ -46,6 +47,7 @@ def check_launch(
         check_hazards(context, traps)
         settings, weights = check_settings(context), check_weights(context)
         check_speculation(context, settings, weights)
+        check_vision(context, settings, weights)
         return [
             *(accepted, check_parsers(context), settings, traps),
             *(check_architecture(context), check_template(context), weights),

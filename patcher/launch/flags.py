@@ -1,13 +1,17 @@
 """A server's flags, and the values that each takes."""
 
 import json
+from argparse import ArgumentTypeError
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from patcher.launch.findings import listed
+from patcher.payloads import load_payload
+from patcher.tree.abilities import OUR_MODEL
 from patcher.tree.modules import Unknowable
 
+image_rules = load_payload(OUR_MODEL, "image_rules")
 _SWITCHES = {"store_true", "store_false", "store_const", "count", "BooleanOptionalAction"}
 OWN_CODE = "own code"  # In place of a type that only the tree's code can read.
 
@@ -29,6 +33,7 @@ _TYPES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "float": ("a number", float),
     "json.loads": ("JSON", json.loads),
     "read_speculative_config": ("JSON", json.loads),
+    "read_mm_limits": (image_rules.MM_LIMITS, image_rules.read_mm_limits),
     "nullable_str": ("text", _optional),
     "optional_type(str)": ("text", _optional),
     "human_readable_int": ("a whole number", _digits),
@@ -71,7 +76,7 @@ class Flag:
         kind, read = _TYPES[self.type]
         try:
             value = read(text)
-        except (ValueError, RecursionError):
+        except (ArgumentTypeError, ValueError, RecursionError):
             raise Refused(kind) from None
         if isinstance(self.choices, Unknowable):
             raise self.choices

@@ -12,17 +12,34 @@ from patcher.api import (
     Unfit,
     abilities,
     decorate,
+    layout,
 )
 
 OURS = "vllm._overlays.qwen3_5_model"
 CREATE_OUTPUTS = "SequenceGroupOutputProcessor.create_output_processor"
 QWEN3_5_CLASS = re.compile(r"Qwen3_[56]\w*For(CausalLM|ConditionalGeneration)")
 
+LANGUAGE_MODEL_ONLY = [
+    Insert(
+        "language_model_only: bool = False", before="def __post_init__(): ...", within="EngineArgs"
+    ),
+    Insert(
+        "parser.add_argument(\n"
+        '    "--language-model-only",\n'
+        '    action="store_true",\n'
+        '    help="Leave Qwen3.5\'s vision tower unloaded, and refuse images.",\n'
+        ")",
+        before="return parser",
+        within="EngineArgs.add_cli_args",
+    ),
+]
 HOOKS: Edits = {
     "config.py": decorate(f"{OURS}.unless_qwen3_5", to="ModelConfig._init_multimodal_config"),
-    "engine/arg_utils.py": decorate(
-        f"{OURS}.settled_for_qwen3_5", to="EngineArgs.create_engine_config"
-    ),
+    layout.ENGINE_FLAGS: [
+        *decorate(f"{OURS}.settled_for_qwen3_5", to="EngineArgs.create_engine_config"),
+        AddImport(f"from {OURS}.image_rules import read_mm_limits"),
+        Replace("nullable_kvs", "read_mm_limits", within="EngineArgs.add_cli_args"),
+    ],
     "executor/gpu_executor.py": decorate(
         f"{OURS}.or_qwen3_5_worker", to="GPUExecutor._get_worker_module_and_class"
     ),
@@ -78,7 +95,10 @@ def hooks_for(vllm: Installation, names: list[str]) -> Edits:
         Insert(f"register_qwen3_5({arguments})", after="ModelRegistry = ..."),
     ]
     configs = OUR_CONFIGS if abilities.qwen3_5_configs(vllm) else {}
-    return {abilities.MODEL_REGISTRY: registration, **HOOKS, **configs}
+    hooks = {abilities.MODEL_REGISTRY: registration, **HOOKS, **configs}
+    if not abilities.has_flag(vllm, "--language-model-only"):
+        hooks[layout.ENGINE_FLAGS] = [*hooks[layout.ENGINE_FLAGS], *LANGUAGE_MODEL_ONLY]
+    return hooks
 
 
 def edits(vllm: Installation) -> Edits:

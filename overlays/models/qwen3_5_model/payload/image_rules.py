@@ -5,6 +5,8 @@ patcher's launch checks read this too, so it imports no vLLM or torch.
 
 from __future__ import annotations
 
+import json
+from argparse import ArgumentTypeError
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,6 +17,7 @@ TOWER = "visual."
 DEFAULT_MAX_PIXELS = 2048 * 32 * 32
 # Agents resend every screenshot, and recover from a full context but not from this limit.
 DEFAULT_MAX_IMAGES = 999
+MM_LIMITS = """counts of 0 or more, as in image=4 or '{"image": 4}'"""
 _EDGES = {"shortest_edge": "min_pixels", "longest_edge": "max_pixels"}
 
 
@@ -38,12 +41,29 @@ def pixel_limits(options: Any) -> dict[str, int]:
     return limits
 
 
-def max_images(limits: Mapping[str, int] | None) -> int:
-    """From --limit-mm-per-prompt."""
-    count = (limits or {}).get("image", DEFAULT_MAX_IMAGES)
-    if count < 0:
-        raise ValueError(f"image must be 0 or more, not {count}")
-    return count
+def server_pixel_range(stored: dict[str, int], asked: dict[str, int], side: int) -> tuple[int, int]:
+    """From the limits of the checkpoint and of the flag. `side` is a token's, in pixels."""
+    usual = min(stored.get("max_pixels", DEFAULT_MAX_PIXELS), DEFAULT_MAX_PIXELS)
+    most = asked.get("max_pixels", max(usual, asked.get("min_pixels", 0)))
+    if most < side**2:
+        raise ValueError(f"max_pixels is {most}, but one token takes {side**2}")
+    return min(most, asked.get("min_pixels", stored.get("min_pixels", side**2))), most
+
+
+def read_mm_limits(text: str) -> dict[str, int] | None:
+    """--limit-mm-per-prompt, in 0.6.3's spelling or in current vLLM's."""
+    try:
+        limits = json.loads(text) if text.lstrip().startswith("{") else _pairs(text)
+        if all(type(count) is int and count >= 0 for count in limits.values()):
+            return limits or None
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"expected {MM_LIMITS}, not {text!r}")
+
+
+def _pairs(text: str) -> dict[str, int]:
+    pairs = (item.split("=") for item in text.lower().split(",") if text)
+    return {kind.strip(): int(count) for kind, count in pairs}
 
 
 def has_tower(weight_names: Iterable[str]) -> bool:

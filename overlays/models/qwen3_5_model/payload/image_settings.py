@@ -44,8 +44,8 @@ def settle_images(arguments: EngineArgs, config: EngineConfig) -> None:
 
 def _read_settings(arguments: EngineArgs, config: EngineConfig) -> ImageSettings:
     model = config.model_config
-    max_images = rules.max_images(arguments.limit_mm_per_prompt)
-    if getattr(arguments, "language_model_only", False):
+    max_images = (arguments.limit_mm_per_prompt or {}).get("image", rules.DEFAULT_MAX_IMAGES)
+    if arguments.language_model_only:
         raise _TextOnly("it was started with --language-model-only")
     if not max_images:
         raise _TextOnly("it was started with --limit-mm-per-prompt image=0")
@@ -57,7 +57,8 @@ def _read_settings(arguments: EngineArgs, config: EngineConfig) -> ImageSettings
         raise _TextOnly("the checkpoint has no weights of a vision tower")
 
     side = tower.patch_size * tower.spatial_merge_size
-    least, most = _pixel_range(stored, arguments.mm_processor_kwargs or {}, side)
+    asked = _limits(arguments.mm_processor_kwargs or {}, "--mm-processor-kwargs")
+    least, most = rules.server_pixel_range(_limits(stored, rules.PREPROCESSOR_CONFIG), asked, side)
     is_normalised = stored.get("do_normalize", True)
     return ImageSettings(
         patch_size=tower.patch_size,
@@ -73,16 +74,6 @@ def _read_settings(arguments: EngineArgs, config: EngineConfig) -> ImageSettings
         max_images=max_images,
         token_id=getattr(model.hf_config, "image_token_id", 248056),
     )
-
-
-def _pixel_range(stored: dict[str, Any], flag: Any, side: int) -> tuple[int, int]:
-    own = _limits(stored, rules.PREPROCESSOR_CONFIG)
-    asked = _limits(flag, "--mm-processor-kwargs")
-    usual = min(own.get("max_pixels", rules.DEFAULT_MAX_PIXELS), rules.DEFAULT_MAX_PIXELS)
-    most = asked.get("max_pixels", max(usual, asked.get("min_pixels", 0)))
-    if most < side**2:
-        raise ValueError(f"max_pixels is {most}, but one token takes {side**2}.")
-    return min(most, asked.get("min_pixels", own.get("min_pixels", side**2))), most
 
 
 def _limits(options: Any, source: str) -> dict[str, int]:

@@ -1,0 +1,81 @@
+"""Whether our model would take images, and whether the flags about them would let it start."""
+
+from typing import Any
+
+from patcher.launch.context import LaunchContext
+from patcher.launch.findings import Fault, Irrelevant, LaunchCheck, Risk, quoted
+from patcher.launch.flags import image_rules
+from patcher.launch.model import read_json
+from patcher.launch.weights import tensor_shapes
+from patcher.tree.modules import Unknowable
+
+_LIMIT, _TEXT_ONLY = "--limit-mm-per-prompt", "--language-model-only"
+_PIXELS, _HOSTS = "--mm-processor-kwargs", "--allowed-media-domains"
+_SO_NO_IMAGES = f"Without it, each image gets a 400. Download it, or pass {_TEXT_ONLY}."
+
+
+def check_vision(context: LaunchContext, settings: LaunchCheck, files: LaunchCheck) -> None:
+    if not context.has_our_model:
+        return
+    rules = {_PIXELS: _pixels, _HOSTS: _hosts}
+    given = {flag: rule for flag, rule in rules.items() if flag in context.options.given}
+    settings.run(context.source, given, context)
+    if context.given_model:
+        files.run(context.source, {"the vision tower": _tower}, context)
+
+
+def _pixels(context: LaunchContext) -> None:
+    if not _wants_images(context):
+        raise Irrelevant
+    tower, value = _vision_config(context), context.options[_PIXELS]
+    side = tower.get("patch_size", 16) * tower.get("spatial_merge_size", 2)
+    try:
+        image_rules.server_pixel_range({}, image_rules.pixel_limits(value or {}), side)
+    except ValueError as error:
+        found, hint = f"that {error}", """Write it as '{"max_pixels": 1048576}'."""
+        raise Fault(context.source, _PIXELS, "limits in pixels", found, hint) from None
+
+
+def _hosts(context: LaunchContext) -> None:
+    for host in context.options[_HOSTS]:
+        if set(host) & set("/*,") or host.count(":") == 1:
+            hint = "No link would match it. Write each host alone, with spaces between them."
+            raise Risk(context.source, _HOSTS, "a host's name or address", quoted(host), hint)
+
+
+def _tower(context: LaunchContext) -> None:
+    if not _wants_images(context):
+        raise Irrelevant
+    folder = context.model.folder
+    if not _has_preprocessor(context):
+        name = image_rules.PREPROCESSOR_CONFIG
+        raise Risk(str(folder), "", f"a readable {name}", "none", _SO_NO_IMAGES)
+    try:
+        names = tensor_shapes(folder)
+    except Fault:  # Another check says why.
+        raise Unknowable("the model's weights can't be read") from None
+    if not image_rules.has_tower(names):
+        raise Risk(str(folder), "", "the weights of the vision tower", "none", _SO_NO_IMAGES)
+
+
+def _wants_images(context: LaunchContext) -> bool:
+    options = context.options
+    limits = options[_LIMIT] if _LIMIT in options.given else None
+    is_off = _TEXT_ONLY in options.given or (limits or {}).get("image") == 0
+    return not is_off and context.runs_our_model and bool(_vision_config(context))
+
+
+def _vision_config(context: LaunchContext) -> dict[str, Any]:
+    config = context.model.config.get("vision_config")
+    return config if isinstance(config, dict) else {}
+
+
+def _has_preprocessor(context: LaunchContext) -> bool:
+    def read(name: str) -> dict[str, Any]:
+        try:
+            return read_json(context.model.folder / name)
+        except Fault:
+            return {}
+
+    nested = read(image_rules.PROCESSOR_CONFIG).get("image_processor")
+    return bool(nested or read(image_rules.PREPROCESSOR_CONFIG))
