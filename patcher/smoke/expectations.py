@@ -13,6 +13,8 @@ from patcher.smoke.answers import Answer, Choice
 from patcher.smoke.prose import find_flaw
 from patcher.smoke.suite import Expect, ExpectedCall, listed
 
+_ROUNDING = 0.05  # Half precision moves a log-probability by about this much.
+
 
 def judge_status(expect: Expect, response: Response) -> None:
     if expect.status == "4xx":
@@ -62,6 +64,22 @@ def judge_answer(expect: Expect, answer: Answer, before: Answer | None) -> None:
         if same is not None and same != (earlier == now):
             relation = f"the same {what} as" if same else f"other {what} than"
             raise Fault(f"{relation} the step before: {earlier}", now)
+    if expect.same_logprobs is not None:
+        _judge_logprobs(expect.same_logprobs, before, answer)
+
+
+def _judge_logprobs(same: bool, before: Answer, answer: Answer) -> None:
+    earlier, now = (
+        [p for choice in it.choices for p in choice.logprobs] for it in (before, answer)
+    )
+    if not (earlier and now):
+        raise Fault("logprobs in this step and the one before", _text(answer))
+    gaps = (abs(old - new) for old, new in zip(earlier, now, strict=False))
+    is_close = len(earlier) == len(now) and max(gaps) <= _ROUNDING
+    if same != (is_close and _text(before) == _text(answer)):
+        relation = "the same text and logprobs as" if same else "other text or logprobs than"
+        came = f"{_text(answer)} {now}"
+        raise Fault(f"{relation} the step before: {_text(before)} {earlier}", came)
 
 
 def _judge_choice(expect: Expect, choice: Choice) -> None:

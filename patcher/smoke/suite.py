@@ -19,6 +19,7 @@ Feature = Literal[
 ]
 
 FILLER, NULL, WINDOW, WORD = "{{filler}}", "{{null}}", "{{window}}", "{{word}}"
+_LOOK_BACK = {"same_text", "same_usage", "same_logprobs"}
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -44,6 +45,7 @@ class Expect(_Table, frozen=True):
     counted: tuple[Literal["cached_tokens", "reasoning_tokens"], ...] = ()
     same_text: bool | None = None  # As the step before.
     same_usage: bool | None = None
+    same_logprobs: bool | None = None
     prose: bool = True
 
     def __post_init__(self) -> None:
@@ -132,11 +134,11 @@ class Check(_Table, frozen=True):
         if bool(self.filler) != any(step.mentions(FILLER) for step in self.steps):
             raise ValueError(f"`filler` and {FILLER} in a step need each other")
         for before, step in zip((None, *self.steps), self.steps, strict=False):
-            looks_back = step.continues or changed(step.expect) & {"same_text", "same_usage"}
+            looks_back = step.continues or changed(step.expect) & _LOOK_BACK
             if looks_back and not (before and _gives_one_answer(before)):
                 raise ValueError(
-                    "`tool_result`, `follows`, `same_text` and `same_usage` need a step"
-                    " before them that gives one answer"
+                    "`tool_result`, `follows`, `same_text`, `same_usage` and `same_logprobs`"
+                    " need a step before them that gives one answer"
                 )
             if step.continues and before and (before.prompt, step.prompt) != (None, None):
                 raise ValueError("a conversation can't go on from or with a `prompt`")

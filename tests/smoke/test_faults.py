@@ -6,6 +6,7 @@ import json
 import pytest
 
 from patcher.extensions import SUITES, built_in
+from patcher.smoke.features import RED_SQUARE
 from patcher.smoke.loading import load_suite
 from tests.smoke.smoking import answers, ignores, outcomes, says, smoke
 
@@ -49,6 +50,14 @@ def drops_images(body):
     for message in body["messages"]:
         if isinstance(message["content"], list):
             message["content"] = [part for part in message["content"] if "text" in part]
+
+
+def sees_only_red(body):
+    """As from a prefix cache that tells images apart by their size alone."""
+    for message in body["messages"]:
+        for part in message["content"]:
+            if isinstance(part, dict) and "image_url" in part:
+                part["image_url"]["url"] = RED_SQUARE
 
 
 def leaks_reasoning(choice):
@@ -158,6 +167,8 @@ FAULTS = [
     fault("dropped-prefill", "lantern", choice=in_text(lambda t: t.replace("lantern", "the"))),
     fault("image", "add to prompt_tokens", request=drops_images),
     fault("image", "red", choice=in_text(lambda text: text.replace("red", "blue"))),
+    fault("image-content", "other text or logprobs", request=sees_only_red),
+    fault("image-content", "logprobs", request=ignores("logprobs")),
     accepted("bad-length", "100000000"),
     accepted("bad-image", "image_url"),
     accepted("bad-template", "Be brief"),

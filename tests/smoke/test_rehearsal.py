@@ -8,7 +8,13 @@ def test_the_patched_tree_passes(roots, tree):
     root = roots(tree, patched=True)
     found = outcomes(patcher_json("smoke", "--rehearse", "--root", root, "--api-key", "any"))
     skipped = [name for name, status in found.items() if status == "skipped"]
-    assert skipped == ["image", "log-kernel-gdn", "log-kernel-moe", "log-kernel-fa2"]
+    assert skipped == [
+        "image",
+        "image-content",
+        "log-kernel-gdn",
+        "log-kernel-moe",
+        "log-kernel-fa2",
+    ]
     assert (found["tools"], found["json-schema"]) == ("scripted", "passed")
 
 
