@@ -166,12 +166,21 @@ REFUSED = {
     "--kv-cache-dtype fp8": "expected auto",
     "--cpu-offload-gb 1": "--cpu-offload-gb: expected 0",
     "--load-format dummy": "auto or safetensors",
+    "--limit-mm-per-prompt image=-1": "counts of 0 or more",
+    """--limit-mm-per-prompt '{"image": "all"}'""": "counts of 0 or more",
+    """--mm-processor-kwargs '{"max_pixels": 1000}'""": "one token takes 1024",
+    """--mm-processor-kwargs '{"max_pixels": "1e6"}'""": "a whole number",
+    """--mm-processor-kwargs '{"min_pixels": 9000, "size": {"longest_edge": 4096}}'""": "above",
 }
 ACCEPTED = [
     mtp(method="qwen3_next_mtp", num_speculative_tokens=8, model=None),
     mtp(method="qwen3_5_mtp", num_speculative_tokens=1),
     "-pp 1 --num-scheduler-steps 1 --kv-cache-dtype auto --cpu-offload-gb 0 -q None",
     "--load-format safetensors --use-v2-block-manager",
+    "--limit-mm-per-prompt image=4,video=0 --allowed-media-domains a.example b.example",
+    """--limit-mm-per-prompt '{"image": 0}' --mm-processor-cache-gb 0.5""",
+    """--mm-processor-kwargs '{"max_pixels": 4096, "fps": 2}'""",
+    "--language-model-only",
 ]
 CONFIGS = {
     "attention_bias": True,
@@ -230,6 +239,27 @@ def test_the_checks_follow_the_payloads_own_rules(ours, model, monkeypatch):
     faults = "\n".join(checked(ours, launch, model).faults)
     for expected in ("no seed", "another manager", "no width", "of mtp_num_hidden", "from 1 to 1"):
         assert expected in faults
+
+
+def test_a_checkpoint_that_would_refuse_images_is_a_warning(ours, model, tmp_path):
+    unprocessed, towerless = (copy_root(model, tmp_path / name) for name in "ab")
+    (unprocessed / "preprocessor_config.json").unlink()
+    [weights] = towerless.glob("*.safetensors")
+    weights.unlink()
+    write_tensors(weights, {"lm_head.weight": np.zeros((1, 1), np.float32)}, "float32")
+    launch = f"{PLAIN} --reasoning-parser qwen3"
+    assert not checked(ours, launch, model).warnings
+    for folder, lack in ((unprocessed, "preprocessor_config.json"), (towerless, "vision tower")):
+        [warning] = checked(ours, launch, folder).warnings
+        assert lack in warning
+        for flag in ("--language-model-only", "--limit-mm-per-prompt image=0"):
+            assert not checked(ours, f"{launch} {flag}", folder).warnings
+
+
+@pytest.mark.parametrize("host", ["https://a.example", "*.example", "a.example:80", "a,b"])
+def test_a_media_domain_that_no_link_would_match_is_a_warning(ours, host):
+    [warning] = checked(ours, f"{PLAIN} --allowed-media-domains ::1 b.example {host}").warnings
+    assert host in warning
 
 
 def test_other_models_keep_those_flags(ours, tmp_path):

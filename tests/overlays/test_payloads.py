@@ -32,6 +32,9 @@ def test_host_code_imports_nothing_of_the_images():
 def test_payloads_use_only_what_the_image_has():
     in_the_image = {"vllm", "transformers", "torch", "numpy", "fastapi", "pydantic", "ixformer"}
     in_the_image |= {
+        "aiohttp",
+        "yarl",
+        "PIL",
         "safetensors",
         "prometheus_client",
         "psutil",

@@ -34,6 +34,7 @@ class NewFields(ThinkingFields):
     max_completion_tokens: Optional[int] = None
     include_reasoning: bool = True
     modalities: Optional[list[Literal["text"]]] = None
+    mm_processor_kwargs: Optional[dict[str, Any]] = None
 
     @classmethod
     def read_leniently(cls, data: dict[str, Any]) -> "NewFields":
