@@ -135,7 +135,7 @@ def test_a_form_that_fails_or_is_wrong_is_dropped(try_forms):
     trial.run({"prompt": prompt(70, 0)})
 
 
-def test_a_card_that_reads_subnormals_as_zero_gets_scaled_weights(try_forms):
+def test_a_card_that_reads_subnormals_as_zero_gets_scaled_weights(try_forms, engine):
     flushing = f"""
 import torch
 from {PLATFORM}.forms import Examples
@@ -151,6 +151,17 @@ patch(Examples, "length", lambda self, tokens: tokens if tokens > 20000 else 4)
     others = ",".join(f"{name}={form}" for name, form in in_use.items() if "prefill" not in name)
     log = try_forms(flushing, others, dtype="float16", max_model_len=20480, **CHUNKS)[2]
     assert re.findall(r"The form (\S+) is not used", log) == ["prefill_attention=unscaled"]
+    # On that card, a decode that attends to 20,000 keys alike still gets their values' mean.
+    mean = engine.evaluate(f"""
+import numpy as np, torch
+from patcher_standin.half import Upcasting
+from {PLATFORM} import PagedCache, decode_attention
+with Upcasting():
+    cache = PagedCache(torch.full((2, 1251, 1, 16 * 32), 3.0, dtype=torch.half), 32)
+    attend = decode_attention._ByMatmul([np.arange(1251)], np.array([[20000]]), cache)
+    result = attend(torch.zeros(1, 1, 2, 32, dtype=torch.half), cache).float().mean().item()
+""")
+    assert mean == pytest.approx(3, rel=0.01)
 
 
 def test_the_verdicts_are_kept_for_the_same_model_only(try_forms, tmp_path):
