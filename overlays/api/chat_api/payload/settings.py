@@ -30,6 +30,7 @@ class Settings:
     template_kwargs: dict[str, Any] = field(default_factory=dict)
     sampling: dict[str, Any] = field(default_factory=dict)
     max_tokens: int | None = None  # For chats that set none.
+    mapped_efforts: tuple[str, ...] = ()  # The levels in a release's --reasoning-effort-map.
 
     def apply_sampling_defaults(self, request: Any) -> None:
         for name, value in self.sampling.items():
@@ -58,6 +59,7 @@ def read_settings(args: argparse.Namespace) -> Settings:
         _object(ours.get("overlay_template_kwargs"), "--default-chat-template-kwargs"),
         sampling,
         max_tokens,
+        tuple(getattr(args, "reasoning_effort_map", None) or ()),
     )
 
 

@@ -14,7 +14,7 @@ from pydantic import ConfigDict
 from vllm.entrypoints.openai import protocol
 from vllm.entrypoints.openai.serving_chat import OpenAIServingChat
 
-from .. import history
+from .. import effort, history
 from ..events import wants_events
 from ..openai_chat import render_response, render_stream
 from ..response_reader import ResponseReader
@@ -125,6 +125,7 @@ class ServingChat(ServingBase, OpenAIServingChat):
         request.chat_template_kwargs = {
             **self._settings.template_kwargs,
             **({} if switch is None else {"enable_thinking": switch}),
+            **effort.template_values(request._new_fields.reasoning_effort, tokenizer, template),
             **(request.chat_template_kwargs or {}),
         }
         if "tokenize" in request.chat_template_kwargs:  # The prompt would skip its checks.

@@ -17,6 +17,7 @@ from . import anthropic
 from .abort import abort_on_exit
 from .context import ChatContext
 from .counting import count_prompt_tokens
+from .effort import fit_effort
 from .request import chat_request_class
 
 _Function = Callable[..., Any]
@@ -50,6 +51,8 @@ def _preparing(create: _Function) -> _Function:
         if history.may_need_rearranging(request, self):
             tokenizer, template = await _tokenizer(self), self.chat_template
             request.messages = history.for_template(request.messages, tokenizer, template)
+        if not (request.chat_template or getattr(self, "use_harmony", False)):
+            fit_effort(request, self, await _tokenizer(self), _settings)
         _settings.apply_sampling_defaults(request)
         if _settings.max_tokens and not getattr(request, "max_completion_tokens", None):
             request.max_tokens = request.max_tokens or _settings.max_tokens
