@@ -32,6 +32,11 @@ def test_each_built_in_loads(name):
     assert parse_reference(load_recipe(name).base).host == "harbor.4pd.io"
 
 
+def test_the_27b_is_served_by_our_model_on_any_base():
+    recipe = load_recipe("corex-27b")
+    assert (recipe.overlays, recipe.command) == (("qwen3-5-model",), load_recipe("corex").command)
+
+
 def test_a_child_adds_to_its_parent_and_does_not_take_its_tags(tmp_path):
     child = toml(
         extends=str(SAMPLE), arguments=["-x"], overlays=["Host_Ignored"], without=["block-copy"]
