@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from itertools import islice
 
 import httpx
 import pytest
@@ -97,6 +98,20 @@ def test_a_waiting_stream_gets_comments_and_a_dropped_one_frees_its_slot(server)
             assert next(waiting) == ": keep-alive"
     assert parts(server.answer("[endless]"))["content"] == "a" * 12
     assert aborted(server) >= before + 2
+
+
+def test_a_waiting_response_gets_events_and_a_dropped_one_frees_its_slot(server):
+    before = aborted(server)
+    body = {"model": "llm", "input": "[endless]", "max_output_tokens": 8000, "stream": True}
+    with streaming(server, max_tokens=8000) as running:
+        assert next(running).startswith("data: ")
+        with server.http.stream("POST", "/v1/responses", json=body) as waiting:
+            kinds = (line for line in waiting.iter_lines() if line.startswith("event: "))
+            assert list(islice(kinds, 1, 3)) == ["event: response.in_progress"] * 2
+    assert parts(server.answer("[endless]"))["content"] == "a" * 12
+    assert aborted(server) >= before + 2
+    refused = server.http.post("/v1/responses", json=body, headers={"authorization": "Bearer no"})
+    assert (refused.status_code, refused.json()["error"]["message"]) == (401, "Unauthorized")
 
 
 def test_a_dropped_unstreamed_request_frees_its_slot_behind_a_key(server):
