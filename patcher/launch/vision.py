@@ -1,5 +1,6 @@
 """Whether our model would take images, and whether the flags about them would let it start."""
 
+from pathlib import Path
 from typing import Any
 
 from patcher.launch.context import LaunchContext
@@ -47,9 +48,8 @@ def _tower(context: LaunchContext) -> None:
     if not _wants_images(context):
         raise Irrelevant
     folder = context.model.folder
-    if not _has_preprocessor(context):
-        name = image_rules.PREPROCESSOR_CONFIG
-        raise Risk(str(folder), "", f"a readable {name}", "none", _SO_NO_IMAGES)
+    if not _has_preprocessor(folder):
+        raise Risk(str(folder), "", image_rules.PREPROCESSOR_CONFIG, "none", _SO_NO_IMAGES)
     try:
         names = tensor_shapes(folder)
     except Fault:  # Another check says why.
@@ -70,12 +70,10 @@ def _vision_config(context: LaunchContext) -> dict[str, Any]:
     return config if isinstance(config, dict) else {}
 
 
-def _has_preprocessor(context: LaunchContext) -> bool:
-    def read(name: str) -> dict[str, Any]:
-        try:
-            return read_json(context.model.folder / name)
-        except Fault:
-            return {}
-
-    nested = read(image_rules.PROCESSOR_CONFIG).get("image_processor")
-    return bool(nested or read(image_rules.PREPROCESSOR_CONFIG))
+def _has_preprocessor(folder: Path) -> bool:
+    """A damaged file is a fault."""
+    newer, older = (
+        read_json(folder / name) if (folder / name).exists() else {}
+        for name in (image_rules.PROCESSOR_CONFIG, image_rules.PREPROCESSOR_CONFIG)
+    )
+    return bool(newer.get("image_processor") or older)

@@ -254,6 +254,8 @@ def test_a_checkpoint_that_would_refuse_images_is_a_warning(ours, model, tmp_pat
         assert lack in warning
         for flag in ("--language-model-only", "--limit-mm-per-prompt image=0"):
             assert not checked(ours, f"{launch} {flag}", folder).warnings
+    write(unprocessed / "preprocessor_config.json", '{"size":')
+    assert "damaged or cut short" in checked(ours, launch, unprocessed).fault
 
 
 @pytest.mark.parametrize("host", ["https://a.example", "*.example", "a.example:80", "a,b"])

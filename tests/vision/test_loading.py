@@ -42,7 +42,7 @@ def test_base64_as_clients_write_it(ours, files):
     url = files["png"][0]
     head, text = url.split(",")
     assert {"+", "/", "="} <= set(text)
-    spellings = (text.rstrip("="), text.replace("+", "-").replace("/", "_"), quote(text))
+    spellings = (text.rstrip("="), text.replace("+", "-").replace("/", "_"), quote(text, ""))
     for spelling in (*spellings, f"{text[:76]}\r\n{text[76:]}\n"):
         assert ours.pixels(f"{head.upper()},{spelling}", *USUAL) == ours.pixels(url, *USUAL)
 
@@ -91,6 +91,8 @@ def test_why_a_server_takes_no_images(ours, model, tmp_path):
     assert "--language-model-only" in ours.settings("--model", model, "--language-model-only")
     assert "image=0" in ours.settings("--model", model, "--limit-mm-per-prompt", "image=0")
     folder = copy_root(model, tmp_path / "model")
+    write(folder / "preprocessor_config.json", json.dumps({"size": 224}))
+    assert "size must be an object" in ours.settings("--model", folder)
     [weights] = folder.glob("*.safetensors")
     weights.unlink()
     write_tensors(weights, {"lm_head.weight": np.zeros((1, 1), np.float32)}, "float32")
@@ -162,6 +164,7 @@ def test_limits_on_a_link(ours, public):
     assert fetch("hops/5") == [len(public.content)]
     assert "redirects more than 5 times" in fetch("hops/6")
     assert "must start with" in fetch("to/file:///nothing")
+    assert "over 16,384 characters" in fetch("file?" + "a" * 2**14)
     assert "HTTP 404" in fetch("missing")
     assert fetch("mebibytes/40") == [40 << 20]
     for paths in (["mebibytes/65"], ["mebibytes/40"] * 2, [f"promise/{2**30}"]):

@@ -8,7 +8,6 @@ import hashlib
 import io
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import unquote_to_bytes
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")  # Pillow knows dozens more, and runs programs for some.
+_ESCAPES = {"%2B": "+", "%2F": "/", "%3D": "=", "%0A": "", "%0D": ""}
 _MAX_PIXELS, _MAX_SIDE = 2**26, 2**16 - 1
 _TOO_LARGE = f"the limit is {_MAX_PIXELS:,} pixels, and {_MAX_SIDE:,} on a side"
 
@@ -32,8 +32,10 @@ def read_data_url(url: str) -> bytes:
     header, _, text = url.partition(",")
     if not header.lower().endswith(";base64"):
         raise ValueError("a data: URL must look like data:image/png;base64,...")
+    for escape, character in _ESCAPES.items():  # `unquote` would take seconds on a run of them.
+        text = text.replace(escape, character).replace(escape.lower(), character)
     try:  # Clients also wrap lines, leave out the padding, and use the alphabet for URLs.
-        return base64.urlsafe_b64decode(unquote_to_bytes(text) + b"==")
+        return base64.urlsafe_b64decode(text + "==")
     except ValueError:
         raise ValueError("its base64 is damaged or cut short") from None
 

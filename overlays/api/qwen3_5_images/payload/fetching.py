@@ -16,6 +16,7 @@ from .addresses import is_public
 
 _MAX_BYTES = 64 * 2**20  # For all of a request's links, which is as much as its body may hold.
 _MAX_REDIRECTS = 5
+_MAX_LINK = 2**14  # Characters. A link is parsed in the event loop.
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADERS = {"Accept-Encoding": "identity", "User-Agent": "vLLM"}
 
@@ -31,6 +32,8 @@ class Fetcher:
         self._timeout, self._room = timeout, _MAX_BYTES
 
     async def fetch(self, link: str) -> bytes:
+        if len(link) > _MAX_LINK:
+            raise ValueError(f"its URL isn't a data: URL, and has over {_MAX_LINK:,} characters")
         try:
             return await asyncio.wait_for(self._follow(URL(link)), self._timeout)
         except asyncio.TimeoutError:

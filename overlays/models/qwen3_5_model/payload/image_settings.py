@@ -57,8 +57,7 @@ def _read_settings(arguments: EngineArgs, config: EngineConfig) -> ImageSettings
         raise _TextOnly("the checkpoint has no weights of a vision tower")
 
     side = tower.patch_size * tower.spatial_merge_size
-    asked = _limits(arguments.mm_processor_kwargs or {}, "--mm-processor-kwargs")
-    least, most = rules.server_pixel_range(_limits(stored, rules.PREPROCESSOR_CONFIG), asked, side)
+    least, most = _pixel_range(stored, arguments.mm_processor_kwargs or {}, side)
     is_normalised = stored.get("do_normalize", True)
     return ImageSettings(
         patch_size=tower.patch_size,
@@ -76,11 +75,15 @@ def _read_settings(arguments: EngineArgs, config: EngineConfig) -> ImageSettings
     )
 
 
-def _limits(options: Any, source: str) -> dict[str, int]:
+def _pixel_range(stored: dict[str, Any], flag: Any, side: int) -> tuple[int, int]:
     try:
-        return rules.pixel_limits(options)
+        own = rules.pixel_limits(stored)
+    except ValueError as error:  # No reason to stop serving text.
+        raise _TextOnly(f"in the checkpoint's {rules.PREPROCESSOR_CONFIG}, {error}") from None
+    try:
+        return rules.server_pixel_range(own, rules.pixel_limits(flag), side)
     except ValueError as error:
-        raise ValueError(f"{source}: {error}.") from None
+        raise ValueError(f"--mm-processor-kwargs: {error}.") from None
 
 
 def _per_channel(value: Any) -> tuple[float, ...]:
@@ -102,7 +105,7 @@ def _read_json(model: Any, name: str) -> Any:
     try:
         return json.loads(Path(path).read_bytes()) if path else {}
     except ValueError as error:
-        raise _TextOnly(f"the checkpoint's {name} isn't JSON ({error})") from None
+        raise ValueError(f"{path} is not JSON: {error}") from None
 
 
 def _weight_names(config: EngineConfig) -> Iterator[str]:
