@@ -33,6 +33,7 @@ def install() -> None:
         hooks.after("vllm.v1.engine.async_llm", "scripted.core.script_core", replies)
     elif replies:
         hooks.after("vllm.worker.worker", "script.script_sampler", replies)
+        hooks.after("vllm._overlays.qwen3_5_model.worker.input_batch", "script.always_sample")
 
 
 def _do_without_a_card(hooks: Hooks) -> None:

@@ -31,6 +31,11 @@ def script_sampler(module: Any, replies: list[dict[str, str]]) -> None:
     module.Worker.load_model = load_with_script
 
 
+def always_sample(module: Any) -> None:
+    """Our model's greedy steps would pass by the sampler, and so by the script."""
+    module._is_greedy = lambda params: False
+
+
 class Script:
     def __init__(self, config: Any, replies: list[dict[str, str]]) -> None:
         try:
