@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.rehearsal.qwen_folders import folder_of
 from tests.servers import IN_PROCESS, PARSERS, started
 from tests.smoke.smoking import outcomes
 from tests.support import copy_root, patcher, patcher_json
@@ -184,6 +185,22 @@ def test_completions_refuse_a_placeholder(server, model):
 def test_smoke_sees_that_random_weights_depend_on_the_image(server):
     report = patcher_json("smoke", "--url", server.url, "--suite", "patched", "--only", "image-*")
     assert outcomes(report) == {"image-content": "passed"}
+
+
+def test_other_protocols_carry_images(server, pillow, model):
+    url = pillow.picture(100, 200)
+    count = len(pillow.chat(model, [message(image(url), "What?")], *LIMITS)["prompt"])
+    parts = [{"type": "input_image", "image_url": url}, {"type": "input_text", "text": "What?"}]
+    body = {"model": "llm", "input": [message(*parts)], "max_output_tokens": 16}
+    assert server.http.post("/v1/responses", json=body).json()["usage"]["input_tokens"] == count
+
+
+@pytest.mark.thorough
+def test_a_shrunken_model_passes_the_smoke_tests_of_images(roots, tree, tmp_path):
+    options = "--root", roots(tree, patched=True), "--model", folder_of(tmp_path), "--shrink"
+    report = patcher_json("smoke", "--rehearse", *options, "--only", "*image*")
+    expected = {"image": "scripted", "image-content": "passed", "bad-image": "passed"}
+    assert outcomes(report) == expected
 
 
 @pytest.mark.thorough
