@@ -20,6 +20,7 @@ _ACCEPTANCE = 0.8
 _WORKLOADS = {
     "2,048": Workload(2048),
     "7,800": Workload(7800),
+    "131,072": Workload(131_072),
     "235,000": Workload(235_000),
     "8 x 2,048": Workload(2048, sequences=8),
     "2,048 with 2 drafts": Workload(2048, drafts=2),

@@ -38,6 +38,7 @@ def serve(engine, turn):
         {"prompt": long + short, **SAMPLED},
         {"prompt": short, "prompt_logprobs": 1, **PENALISED},
         {"prompt": short[:4], "logprobs": None, "arrive": 2},
+        {"prompt": short * 4, "images": [[3, turn, 4, 5]]},
     ]
     engine.run([{"max_tokens": 4, **request} for request in requests])
 

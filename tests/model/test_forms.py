@@ -13,10 +13,12 @@ PLATFORM = "vllm._overlays.qwen3_5_model.platform"
 OPERATIONS = f"from {PLATFORM}.forms import OPERATIONS\n"
 IN_USE = OPERATIONS + "result = {name: one.form_name for name, one in OPERATIONS.items()}"
 ONE_KV_HEAD = {"num_key_value_heads": 1}  # As the paged kernel needs.
+OF_THE_TOWER = ("image_attention", "layer_norm")  # The model of these tests has none.
 CHUNKS = {"enable_chunked_prefill": True, "max_num_batched_tokens": 64}
 # Sizes at which a short prompt reaches every operation.
 SMALL = f"""
 from {PLATFORM} import decode_attention, products
+patch(products, "_FEW_ROWS", 16)
 patch(products, "_MANY_ROWS", 32)
 patch(decode_attention, "_SHORT", 40)
 """
@@ -49,7 +51,7 @@ def test_each_form_in_turn_gives_transformers_answers(start):
         OPERATIONS
         + "result = [(name, form) for name in OPERATIONS for form in OPERATIONS[name].forms]"
     )
-    fast = [(name, form) for name, form in forms if form != "plain" and name != "image_attention"]
+    fast = [(name, form) for name, form in forms if form != "plain" and name not in OF_THE_TOWER]
     assert len(fast) > 20
     for name, form in fast:
         trial.engine.evaluate(f"""{OPERATIONS}
@@ -88,7 +90,7 @@ def test_every_form_passes_its_trial_and_the_fastest_is_used(try_forms, dtype):
         OPERATIONS + "result = {name: list(one.forms)[-1] for name, one in OPERATIONS.items()}"
     )
     assert "is not used" not in log
-    assert in_use == {**last, "image_attention": "plain"}  # This model has no tower.
+    assert in_use == {**last, **dict.fromkeys(OF_THE_TOWER, "plain")}
     assert re.search(r"Tried rms_norm: plain \S+ ms, vendor \S+ ms", log)
     [pins] = re.findall(r"which you can pin: PATCHER_FORMS=(\S+)", log)
     assert dict(entry.split("=") for entry in pins.split(",")) == in_use
@@ -133,6 +135,36 @@ def test_a_form_that_fails_or_is_wrong_is_dropped(try_forms):
     assert not dropped.keys() & {f"{name}={form}" for name, form in in_use.items()}
     assert in_use["rms_norm"] == "vendor"
     trial.run({"prompt": prompt(70, 0)})
+
+
+def test_a_form_that_takes_much_more_memory_is_dropped(try_forms):
+    greedy = """
+import torch, ixformer.functions as library
+flash, peak = library.flash_attn_func, [0]
+patch(torch.cuda, "reset_peak_memory_stats", lambda: peak.__setitem__(0, 0))
+patch(torch.cuda, "max_memory_allocated", lambda: peak[0])
+patch(library, "flash_attn_func", lambda *args: peak.__setitem__(0, 1 << 30) or flash(*args))
+"""
+    assert "flash is not used: on rank 0 it takes 1024 MiB more" in try_forms(greedy)[2]
+
+
+def test_a_plain_form_that_fails_stops_the_start_and_is_not_held_against_it(try_forms):
+    with pytest.raises(RemoteError, match=r"On rank 0, rotate=plain fails .*patcher doctor"):
+        try_forms("import torch; patch(torch, 'randn', None)")
+    assert "is not used" not in try_forms()[2]
+
+
+def test_a_form_that_leaves_the_card_unusable_is_left_out_of_the_next_start(try_forms):
+    sticky = """
+import torch, ixformer.functions as library
+def lost(*args):
+    patch(torch.cuda, "synchronize", lost)
+    raise RuntimeError("an illegal memory access")
+patch(library, "silu_and_mul", lost)
+"""
+    with pytest.raises(RemoteError, match="silu_and_mul=vendor left a card unusable"):
+        try_forms(sticky)
+    assert "silu_and_mul=vendor is not used: on rank 0 it ended" in try_forms()[2]
 
 
 def test_a_card_that_reads_subnormals_as_zero_gets_scaled_weights(try_forms, engine):
@@ -208,7 +240,7 @@ patch(choice, "time", types.SimpleNamespace(monotonic=lambda: next(clock)))
     assert log.count("Tried") == 2
     assert "no time left to try rms_norm" in log
     assert in_use["rms_norm"] == "plain"
-    assert try_forms()[2].count("Tried") == len(in_use) - 3
+    assert try_forms()[2].count("Tried") == len(in_use) - len(OF_THE_TOWER) - 2
 
 
 def test_a_pinned_operation_is_not_tried(try_forms):

@@ -45,7 +45,11 @@ def test_a_repeated_token_keeps_its_digits(start):
 
 @pytest.fixture(scope="module")
 def poisoned(checkpoints, tmp_path_factory):
-    """In fp16, one token overflows the second layer's feed-forward part."""
+    return with_poison(checkpoints, tmp_path_factory.mktemp("poisoned") / "model", 1)
+
+
+def with_poison(checkpoints, folder, layer):
+    """In fp16, one token overflows that layer's feed-forward part."""
 
     def change(weights):
         for name, weight in weights.items():
@@ -54,9 +58,9 @@ def poisoned(checkpoints, tmp_path_factory):
         weights["model.embed_tokens.weight"][:, 0] = 0
         weights["model.embed_tokens.weight"][POISON, 0] = 100
         for part in ("gate", "up"):
-            weights[f"model.layers.1.mlp.{part}_proj.weight"][:, 0] = 1000
+            weights[f"model.layers.{layer}.mlp.{part}_proj.weight"][:, 0] = 1000
 
-    return rewritten(checkpoints("dense"), tmp_path_factory.mktemp("poisoned") / "model", change)
+    return rewritten(checkpoints("dense"), folder, change)
 
 
 def test_an_overflow_fails_its_request_alone_and_leaves_nothing_behind(start, poisoned):
@@ -77,6 +81,26 @@ def test_an_overflow_fails_its_request_alone_and_leaves_nothing_behind(start, po
     )
     assert trial.run({"prompt": [*shared, 66], **sampled})["cached"] == [32]
     assert trial.engine.run([doomed])["answers"][0]["failure"]
+
+
+@pytest.mark.parametrize("is_chunked", [True, False])
+def test_an_overflow_spares_a_request_that_shares_its_blocks_in_that_step(
+    start, checkpoints, tmp_path, is_chunked
+):
+    options = {**CROWDED, "max_num_batched_tokens": 512, "enable_chunked_prefill": is_chunked}
+    trial = start(with_poison(checkpoints, tmp_path / "model", 0), dtype="float16", **options)
+    trial.tolerance = 0.1
+    shared, sampled = prompt(48, "shared"), {"temperature": 1, "seed": 0, "max_tokens": 8}
+    doomed, neighbour = {"prompt": [*shared, POISON]}, {"prompt": [*shared, 65], **sampled}
+    [failed, twin, fine] = trial.engine.run([doomed, doomed, neighbour])["answers"]
+    assert failed["failure"] and twin["failure"]
+    assert len(fine["choices"][0]["tokens"]) == 8
+    trial.check(neighbour, fine["choices"][0])
+
+    trial.engine.run([{"prompt": [*prompt(48, "twins"), POISON]}] * 2)
+    trial.run({"prompt": prompt(9, 0), **sampled})
+    finite = "result = bool(runner.caches.kv_cache._gpu[:, :, :-1].isfinite().all())"
+    assert trial.engine.evaluate(finite)
 
 
 @pytest.mark.thorough

@@ -98,6 +98,8 @@ runner.run_step = lambda step: runner.rows.append(len(step.logits_indices)) or r
     [answer] = trial.run({"prompt": prompt(300, 0), "prompt_logprobs": 0})["answers"]
     assert len(answer["prompt_logprobs"]) == 299
     assert trial.engine.evaluate("result = runner.rows[:3]") == [128, 128, 44]
+    trial.run(*({"prompt": prompt(100, seed), "prompt_logprobs": 0} for seed in range(4)))
+    assert trial.engine.evaluate("result = max(runner.rows)") == 128
 
 
 @pytest.mark.thorough

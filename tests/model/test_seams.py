@@ -23,7 +23,7 @@ import torch, ixformer.functions as library
 from {PAYLOAD} import platform
 for name in [name for name in vars(library) if not name.startswith("_")]:
     patch(library, name, None)
-patch(platform.products, "_ALIGNMENT", 5)
+patch(platform.products, "ALIGNMENT", 5)
 from {PAYLOAD}.model.delta_step import delta_step
 delta_step.cache_clear()
 undo.callback(delta_step.cache_clear)

@@ -10,7 +10,9 @@ from tests.model.scenarios import (
     SCENARIOS,
     Trial,
     chunked_prefill,
+    mixed_batches,
     prompt,
+    several_choices,
     speculating,
 )
 
@@ -59,6 +61,15 @@ def test_without_chunks_or_caching(start):
     trial = start("moe", **speculating(2))
     seen = trial.run(*({"prompt": prompt(length, 0)} for length in (5, 200, 200)))
     assert seen["cached"] == [0, 0, 0]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("size", [8, 32])
+def test_blocks_of_other_sizes(start, size):
+    blocks = {"block_size": size, "num_gpu_blocks_override": 640 // size}
+    trial = start("moe", **{**CROWDED, **blocks}, **speculating(2))
+    for scenario in (chunked_prefill, mixed_batches, several_choices):
+        scenario(trial)
 
 
 def test_chunks_need_not_end_on_a_block(start):

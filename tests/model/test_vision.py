@@ -137,7 +137,7 @@ def test_an_image_is_encoded_once_while_there_is_room_for_it(start):
 
 @pytest.mark.parametrize("form", ["plain", "unscaled", "fused", "vendor"])
 def test_each_form_of_attention_sees_the_same_in_bounded_memory(start, form):
-    trial = start(DENSE, SEEING, environment={"PATCHER_FORMS": f"likely,image_attention={form}"})
+    trial = start(DENSE, SEEING, environment={"PATCHER_FORMS": f"plain,image_attention={form}"})
     trial.engine.evaluate(f"""
 import torch
 from {PAYLOAD}.platform import attention

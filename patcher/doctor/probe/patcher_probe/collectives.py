@@ -27,7 +27,7 @@ def steps(folder: Path, rank: int, ranks: int, ipc: bool, timed: bool) -> list[S
         "all-reduce of a token": partial(_check_all_reduce, HIDDEN, torch.float16, times=20),
         "all-reduce of a batch": partial(_check_all_reduce, 32 * HIDDEN, torch.float16, times=5),
         "all-reduce of a chunk": partial(_check_all_reduce, prefill, torch.float16),
-        "all-reduce in fp32": partial(_check_all_reduce, 2 * ranks, torch.float32),
+        "all-reduce in fp32": _check_token_ids,
         "gather": _check_gather,
         "broadcast": _check_broadcast,
     }
@@ -73,6 +73,14 @@ def _check_all_reduce(size: int, dtype: torch.dtype, times: int = 1) -> None:
         compare(total.cpu(), sum(_share(rank, size, turn) for rank in group.ranks), 0)
 
 
+def _check_token_ids() -> None:
+    """Each rank's best token travels as a sum in fp32, which must keep all its digits."""
+    group = distributed.get_tp_group()
+    ids = 4 * VOCABULARY_SHARD - 1 - torch.arange(group.world_size).float()
+    own = ids * (torch.arange(group.world_size) == group.rank)
+    compare(group.all_reduce(own.to(card.DEVICE)).cpu(), ids, 0)
+
+
 def _check_gather() -> None:
     group = distributed.get_tp_group()
     shares = [_share(rank, VOCABULARY_SHARD)[None] for rank in group.ranks]
@@ -88,6 +96,10 @@ def _check_broadcast() -> None:
     compare(received["tensor"].cpu(), _share(0, HIDDEN), 0)
     if received["sender"] != 0:
         raise Wrong(f"rank 0 sent 0, and {received['sender']!r} came")
+    senders = [None] * group.world_size
+    torch.distributed.all_gather_object(senders, group.rank, group.cpu_group)
+    if senders != group.ranks:
+        raise Wrong(f"the ranks sent their numbers, and {senders} came")
 
 
 def _calls(on_a_card: int) -> int:

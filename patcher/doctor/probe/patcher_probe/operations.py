@@ -63,6 +63,12 @@ def _casts(x: Inputs) -> tuple[Tensor, ...]:
     )
 
 
+def _scaled_product(x: Inputs) -> Tensor:
+    """With a beta of 0, what the buffer held must not count. The sums are beyond fp16 at first."""
+    weights, values = x.positive(2, 4, 1024) * 64, x.positive(2, 1024, 64) * 4
+    return x(2, 4, 64).fill_(torch.nan).baddbmm_(weights, values, beta=0, alpha=1 / 1024)
+
+
 def _sampling_noise(x: Inputs) -> Tensor:
     """The CPU's generator draws other numbers, so only their distribution can be compared."""
     noise = torch.empty(1 << 16, device=x.device)
@@ -81,6 +87,7 @@ OPERATIONS = (
     Op("bmm", BOTH, lambda x: (x(8, 64, 128) @ x(8, 128, 64), x(8, 1, 512) @ x(8, 64, 512).mT)),
     Op("baddbmm", BOTH, lambda x: (x(8, 64, 64).baddbmm(x(8, 64, 128), x(8, 128, 64), alpha=-1),
                                    x(8, 128, 128).baddbmm_(x(8, 128, 1), x(8, 1, 128)))),
+    Op("baddbmm into an unused buffer", BOTH, _scaled_product),
     Op("arithmetic", BOTH, _arithmetic),
     Op("arithmetic", INTEGER, _integer_arithmetic),
     Op("comparisons", BOTH, _comparisons),
@@ -122,6 +129,8 @@ OPERATIONS = (
     Op("a product of subnormals", HALF, optional=True,
        run=lambda x: (x.positive(4, 8192) / 32768) @ x.positive(8192, 64)),
     Op("layer_norm", BOTH, lambda x: F.layer_norm(x(*SHAPE), (512,), x(512)), optional=True),
+    Op("scaled_dot_product_attention", HALF, optional=True,
+       run=lambda x: F.scaled_dot_product_attention(*x(3, 1, 4, 260, 72), scale=0.1)),
     Op("vector_norm", BOTH, optional=True,
        run=lambda x: torch.linalg.vector_norm(x(64, 8, 128), dim=-1, dtype=torch.float32)),
     Op("unsorted topk", BOTH, optional=True,

@@ -43,8 +43,8 @@ class OutputProcessor(SingleStepOutputProcessor):
     ) -> None:
         """The engine calls this for each request of a step, so failures are handled here."""
         if failure := outputs[0].failure:
-            note_failure(seq_group, failure)
-            self.scheduler[0].fail(seq_group)
+            if self.scheduler[0].take_back(seq_group):
+                note_failure(seq_group, failure)
         else:
             super().process_prompt_logprob(seq_group, outputs, *args, **options)
 

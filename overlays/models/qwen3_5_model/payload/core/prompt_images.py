@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,16 @@ class PromptImages:
         self.lag: int = sum(
             rows * columns - max(rows, columns) for _, rows, columns in self._images
         )
+
+    @contextlib.contextmanager
+    def in_cache_keys(self, seq: Any) -> Iterator[None]:
+        """Meanwhile, the block manager finds the keyed tokens where it reads those to hash."""
+        keyed = self.keyed(seq.get_token_ids())
+        seq.get_token_ids = lambda: keyed
+        try:
+            yield
+        finally:
+            del seq.get_token_ids
 
     def keyed(self, token_ids: Sequence[int]) -> list[int]:
         """The tokens that blocks are hashed by. Placeholders are the same for all images."""

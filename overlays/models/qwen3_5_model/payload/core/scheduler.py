@@ -24,6 +24,7 @@ from .branch_points import BranchPoints
 from .pacing import Pacer
 from .prompt_images import PromptImages
 from .request_state import RequestState
+from .spoiled_blocks import SpoiledBlocks
 from .state_cache import PrefixStateCache, SlotLayout
 
 _PROMPT_LOGPROBS_CHUNK = 128  # With `prompt_logprobs`, each token takes megabytes of logits.
@@ -58,7 +59,7 @@ class StatefulScheduler(Scheduler):
         self._images: WeakKeyDictionary[SequenceGroup, PromptImages] = WeakKeyDictionary()
         budget = self.scheduler_config.max_num_batched_tokens
         self._pacer = Pacer(budget, self._blocks.block_size, layout.decode_len)
-        self._blocks_to_zero: list[int] = []  # A failed step wrote these, and the next zeroes them.
+        self._spoiled = SpoiledBlocks(self._blocks)
         self._outputs: Any = None
         self._steps: list[GroupStep] = []
         self._can_allocate_blocks = self.block_manager.can_allocate
@@ -83,19 +84,29 @@ class StatefulScheduler(Scheduler):
         """The engine's statistics take a step's size for the number of tokens that it gave."""
         self._outputs.num_batched_tokens += 1
 
-    def fail(self, group: SequenceGroup) -> None:
-        """End a request whose last step was not finite, and uncache what that step wrote."""
-        request = self._requests[group]
+    def take_back(self, group: SequenceGroup) -> bool:
+        """Uncache what a step that was not finite wrote. Returns whether the request has failed.
+
+        It hasn't if it read blocks that a failed request wrote in the same step. It starts again.
+        """
+        request, seqs = self._requests[group], group.get_unfinished_seqs()
+        is_victim = len(seqs) == 1 and self._spoiled.is_any_new(self._blocks.block_table(seqs[0]))
         for key in request.written_states:
             self._state_cache.discard(key)
-        self._blocks.mark(request.written_blocks, computed=False)
-        for seq in group.get_unfinished_seqs():
-            seq.status = SequenceStatus.FINISHED_ABORTED
-            self.free_seq(seq)
-        self._blocks_to_zero += filter(self._blocks.is_free, request.written_blocks)
+        self._spoiled.add(request.written_blocks)
+        if is_victim:
+            self.running.remove(group)
+            self._preempt_by_recompute(group)
+            self.waiting.appendleft(group)
+        else:
+            for seq in seqs:
+                seq.status = SequenceStatus.FINISHED_ABORTED
+                self.free_seq(seq)
+        return not is_victim
 
     def _schedule(self, *args: Any, **options: Any) -> Any:
         self._state_cache.begin_step()
+        self._spoiled.begin_step()
         for group in [group for group in self._requests if group.is_finished()]:
             self._free_slots += self._requests.pop(group).slots
         # vLLM preempts from the end, where it would put a long prompt that others have overtaken.
@@ -115,7 +126,7 @@ class StatefulScheduler(Scheduler):
         outputs.scheduled_seq_groups = [offered[group] for group in steps]
         self._steps = list(steps.values())
         if self._steps:
-            self._steps[0].blocks_to_zero, self._blocks_to_zero = self._blocks_to_zero, []
+            self._steps[0].blocks_to_zero = self._spoiled.take_free()
         return outputs
 
     def _oldest_first(self, groups: Iterable[SequenceGroup]) -> deque[SequenceGroup]:
@@ -127,6 +138,12 @@ class StatefulScheduler(Scheduler):
             for group in self._pacer.order({group: self._remaining(group) for group in prompts}):
                 if self._pacer.has_room:
                     yield group
+                if self._takes_all_logits(group):
+                    return  # A step has memory for one such chunk.
+
+    def _takes_all_logits(self, group: SequenceGroup) -> bool:
+        wants_logprobs = group.sampling_params.prompt_logprobs is not None
+        return wants_logprobs and self.scheduler_config.chunked_prefill_enabled
 
     def _remaining(self, group: SequenceGroup) -> int:
         """A prompt that hasn't begun is expected to skip what the KV cache holds of it."""
@@ -144,8 +161,7 @@ class StatefulScheduler(Scheduler):
         if not done:
             self._skip_cached_prefix(group, seq)
         start, stop = request.num_computed_tokens, seq.get_len()
-        wants_logprobs = group.sampling_params.prompt_logprobs is not None
-        if wants_logprobs and self.scheduler_config.chunked_prefill_enabled:
+        if self._takes_all_logits(group):
             stop = min(stop, start + _PROMPT_LOGPROBS_CHUNK)
         end = self._pacer.take(start, stop)
         scheduled.token_chunk_size = end - done  # To the engine, skipped tokens are in the chunk.
@@ -181,11 +197,8 @@ class StatefulScheduler(Scheduler):
             self._images.get(seq_group, PromptImages()),
             seq_group.get_unfinished_seqs()[0],
         )
-        # This is when the block manager reads the tokens that it hashes.
-        keyed = images.keyed(seq.get_token_ids())
-        seq.get_token_ids = lambda: keyed
-        super()._allocate_and_set_running(seq_group, *args, **options)
-        del seq.get_token_ids
+        with images.in_cache_keys(seq):
+            super()._allocate_and_set_running(seq_group, *args, **options)
         slots = [self._free_slots.pop() for _ in range(seq_group.get_max_num_running_seqs())]
         self._requests[seq_group] = RequestState(slots, self._blocks, self._state_cache, images)
 

@@ -20,9 +20,9 @@ _COPY_COST = 4  # Copying an expert and using it costs about as much as using so
 
 def _with_all(experts: Experts, x: Tensor, ids: Tensor, shares: Tensor) -> Tensor:
     """Put every token through every expert, with a share of 0 for those that it didn't choose."""
-    top_k = ids.shape[1]
-    every = x.new_zeros(len(x), len(experts)).scatter_(1, ids, shares[:, :top_k])
-    every[:, top_k - shares.shape[1] :] = shares[:, top_k:]
+    routed, shared = shares.tensor_split([ids.shape[1]], 1)
+    every = x.new_zeros(len(x), len(experts)).scatter_(1, ids, routed)
+    every[:, -shared.shape[1] :] = shared
     return experts.mix(x, every.unsqueeze(2))
 
 
@@ -31,7 +31,8 @@ def _with_chosen(experts: Experts, x: Tensor, ids: Tensor, shares: Tensor) -> Te
     chosen, places = np.unique(ids.cpu().numpy().ravel(), return_inverse=True)
     if _COPY_COST * len(chosen) > len(experts):
         return _with_all(experts, x, ids, shares)
-    shared = np.arange(len(experts) + ids.shape[1] - shares.shape[1], len(experts))
+    num_shared = shares.shape[1] - ids.shape[1]
+    shared = np.arange(len(experts) - num_shared, len(experts))
     copied, ids = upload(x.device, np.concatenate([chosen, shared]), places.reshape(ids.shape))
     return _with_all(experts.gather(copied), x, ids, shares)
 

@@ -108,6 +108,7 @@ class _Routing:
         self.best = torch.empty(tokens, top_k, dtype=dtype, device=device)
         shares = torch.zeros(tokens, len(self.ids), dtype=dtype, device=device)
         self.shares, self.shared_shares = shares.unsqueeze(2), shares[:, chosen:]
+        # A token has shares in its own copies only, which are the blocks along the diagonal.
         self.routed_shares = shares[:, :chosen].view(tokens, tokens, top_k).diagonal().T
 
 

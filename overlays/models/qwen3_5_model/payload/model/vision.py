@@ -127,7 +127,7 @@ class _Block:
 
 class _MLP:
     def __init__(self, weights: Weights, inputs: int, width: int, outputs: int, gelu: str) -> None:
-        first, unit = weights / "linear_fc1", platform.aligned(1)
+        first, unit = weights / "linear_fc1", platform.ALIGNMENT
         matrix, bias = first.whole("weight", width, inputs), first.whole("bias", width)
         self._first, self._gelu = _Affine(weights, _own(matrix, unit), _own(bias, unit)), gelu
         self._second = _summing(weights / "linear_fc2", outputs, width, unit)
@@ -144,7 +144,7 @@ class _LayerNorm:
         self._dtype = weights.dtype
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.layer_norm(x, x.shape[1:], *self._parameters, _EPSILON).to(self._dtype)
+        return platform.layer_norm(x, *self._parameters, _EPSILON).to(self._dtype)
 
 
 class _Affine:

@@ -11,6 +11,7 @@ from .forms import Calls, Examples, Form, operation
 from .image_attention import image_attention
 from .prefill_attention import prefill_attention
 from .products import (
+    ALIGNMENT,
     DEFAULT_DTYPE,
     aligned,
     gather_experts,
@@ -22,6 +23,7 @@ from .products import (
 from .rowwise import (
     fused_add_rms_norm,
     inverse_rms,
+    layer_norm,
     mirrored_rms_norm,
     multiply_add,
     rms_norm,
@@ -30,6 +32,7 @@ from .rowwise import (
 )
 
 __all__ = [
+    "ALIGNMENT",
     "DEFAULT_DTYPE",
     "Calls",
     "Examples",
@@ -45,6 +48,7 @@ __all__ = [
     "image_attention",
     "inverse_rms",
     "invert_unit_lower",
+    "layer_norm",
     "linear",
     "matmul",
     "mirrored_rms_norm",

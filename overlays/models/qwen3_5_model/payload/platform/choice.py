@@ -19,6 +19,7 @@ from .verdicts import Verdicts
 logger = init_logger(__name__)
 
 _VARIABLE = "PATCHER_FORMS"
+_DOCTOR = "Check the cards with `patcher doctor`, and that no other program is using them."
 _SECONDS = 45  # No trial begins after this, so that all have ended within a minute.
 
 
@@ -72,22 +73,33 @@ def _choose(operations: list[Operation], examples: Examples) -> None:
 
 def _best_form(operation: Operation, examples: Examples, verdicts: Verdicts) -> str:
     trial, seconds = Trial(operation, examples), {}
-    if not trial.expected:  # This model has no use for the operation.
-        return "plain"
     for form in operation.forms:
         name = f"{operation.name}={form}"
-        if name in verdicts.fatal:
-            results = [Result(fault="ended an earlier start")]
-        else:
-            with verdicts.trying(name):
-                results = from_every_rank(trial.run(form))
-        if faults := [(rank, one.fault) for rank, one in enumerate(results) if one.fault]:
+        results = _try_everywhere(trial, form, name, verdicts)
+        faults = [(rank, one.fault) for rank, one in enumerate(results) if one.fault]
+        if faults and form == "plain":
+            raise RuntimeError(f"On rank {faults[0][0]}, {name} {faults[0][1]}. {_DOCTOR}")
+        if not trial.expected:  # This model has no use for the operation.
+            return "plain"
+        if faults:
             _warn("The form %s is not used: on rank %d it %s.", name, *faults[0])
         else:
             seconds[form] = max(one.seconds for one in results)  # The slowest rank sets the pace.
     times = ", ".join(f"{form} {1000 * taken:.3g} ms" for form, taken in seconds.items())
     _log("Tried %s: %s.", operation.name, times)
-    return min(seconds, key=seconds.__getitem__, default="plain")
+    return min(seconds, key=seconds.__getitem__)
+
+
+def _try_everywhere(trial: Trial, form: str, name: str, verdicts: Verdicts) -> list[Result]:
+    if form == "plain":  # There is nothing to fall back on, so it is never left out.
+        return from_every_rank(trial.run(form))
+    if name in verdicts.fatal:
+        return [Result(fault="ended an earlier start")]
+    with verdicts.trying(name):
+        results: list[Result] = from_every_rank(trial.run(form))
+        if any(one.is_card_lost for one in results):
+            raise RuntimeError(f"The form {name} left a card unusable. Start the server again.")
+    return results
 
 
 def _is_first_rank() -> bool:

@@ -19,7 +19,7 @@ from ..tensors import concat, upload
 from . import attention
 from .attention import WEIGHT_SCALE, PagedCache, example_cache, example_queries, scaled_softmax
 from .forms import Calls, Examples, Form, operation
-from .products import aligned, gather_rows
+from .products import ALIGNMENT, aligned, gather_rows
 
 _SHORT = 8192  # Tokens of context. The kernel has few launches, but may be slower for each token.
 _KERNEL_REACH = 32768  # It is trusted only so far, and only with one KV head on a rank.
@@ -67,21 +67,22 @@ class _ByMatmul:
 
     def __init__(self, tables: list[Any], positions: Any, cache: PagedCache, first: int = 0):
         size, heads, device = cache.block_size, cache.num_heads, cache.memory.device
-        count = int(positions.max()) // size + 1
         # Blocks are named by their place in the table here. Attention doesn't mind their order.
+        count = int(positions.max()) // size + 1
         runs = _runs(tables[0][:count]) if len(tables) == 1 else []
+        left = _outside(runs, count)
         self._runs = [slice(tables[0][run[0]], tables[0][run[-1]] + 1) for run in runs]
-        is_left = np.ones(count + aligned(1), dtype=bool)
-        for run in runs:
-            is_left[run] = False
-        left = np.flatnonzero(is_left)[: aligned(max(1, count - sum(map(len, runs))))]
-        # A row is padded with a block of its own, since another's may not be finite.
+        # A table is padded with a block of its own, since another's may not be finite.
         blocks = np.stack([table.take(left, mode="clip") for table in tables])
-        rows = blocks[:, None] * heads + np.arange(heads)[:, None]
-        starts, last = np.concatenate([*runs, left]) * size, positions.T[:, None, :, None, None]
-        self._rows, starts, last = upload(device, rows.ravel(), starts, last[..., None])
+        rows = blocks[:, None] * heads + np.arange(heads)[:, None]  # [sequence, KV head, block]
+        starts = np.concatenate([*runs, left]) * size
+        self._rows, starts, last = upload(device, rows.ravel(), starts, positions.T)
+
+        # The mask is [sequence, KV head, token, head of the group, slot, block].
         at = starts + torch.arange(size, device=device)[:, None]
-        self._mask = (at > last) | (at < first) if first else at > last
+        self._mask = at > last[:, None, :, None, None, None]
+        if first:
+            self._mask |= at < first
 
     def __call__(self, queries: Tensor, cache: PagedCache) -> Tensor:
         tokens, count, _, size = queries.shape
@@ -115,9 +116,17 @@ def _runs(table: Any) -> list[Any]:
         return []
     order = np.argsort(table, kind="stable")
     edges = np.flatnonzero(np.diff(table[order], prepend=-2, append=-2) != 1)
-    begins, lengths = edges[:-1], np.diff(edges) // aligned(1) * aligned(1)
+    begins, lengths = edges[:-1], np.diff(edges) // ALIGNMENT * ALIGNMENT
     is_long = lengths >= _MIN_RUN
     return [order[at : at + length] for at, length in zip(begins[is_long], lengths[is_long])]
+
+
+def _outside(runs: list[Any], count: int) -> Any:
+    """The places that no run has, and enough beyond the table's end to align their number."""
+    is_left = np.ones(count + ALIGNMENT, dtype=bool)
+    for run in runs:
+        is_left[run] = False
+    return np.flatnonzero(is_left)[: aligned(max(1, count - sum(map(len, runs))))]
 
 
 @functools.cache

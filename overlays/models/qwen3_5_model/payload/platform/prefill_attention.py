@@ -15,7 +15,7 @@ from ..tensors import future_mask
 from . import attention
 from .attention import WEIGHT_SCALE, PagedCache, example_cache, example_queries, scaled_softmax
 from .forms import Calls, Examples, Form, operation
-from .products import SECTIONS, aligned, gather_rows, in_sections
+from .products import ALIGNMENT, SECTIONS, gather_rows, in_sections
 
 _TILE = 512  # Queries at a time. Fewer would waste less on masked scores, but launch more.
 
@@ -25,7 +25,7 @@ def _by_matmul(
 ) -> Tensor:
     """Matmul and softmax on a bounded number of scores."""
     tokens, heads, size = queries.shape
-    group, step = heads // cache.num_heads, aligned(1) * SECTIONS  # Keys are read in such steps.
+    group, step = heads // cache.num_heads, ALIGNMENT * SECTIONS  # Keys are read in such steps.
     padding = table[-1:].expand(-(-step // cache.block_size))
     # Each is the right-hand side of a product, which is fastest as [in, out].
     keys, values = _read(cache, torch.cat([table, padding]))
@@ -64,9 +64,13 @@ def _by_flash(queries: Tensor, cache: PagedCache, table: Tensor, start: int) -> 
     from ixformer.functions import flash_attn_func
 
     keys, values = _read(cache, table)
-    shape, end = (1, -1, cache.num_heads, queries.shape[2]), start + len(queries)
-    keys, values = (it.movedim(3, 1).contiguous().view(shape)[:, :end] for it in (keys, values))
-    return flash_attn_func(queries[None], keys, values, 0.0, 1.0, True)[0]
+    shape = 1, -1, cache.num_heads, queries.shape[2]
+    keys, values = (it.movedim(3, 1).contiguous().view(shape) for it in (keys, values))
+    results, end = [], start
+    for tile in queries.split(_TILE):  # No more than its trial has shown to fit in memory.
+        end += len(tile)
+        results.append(flash_attn_func(tile[None], keys[:, :end], values[:, :end], 0.0, 1.0, True))
+    return torch.cat(results, 1)[0]
 
 
 def _read(cache: PagedCache, table: Tensor) -> tuple[Tensor, Tensor]:

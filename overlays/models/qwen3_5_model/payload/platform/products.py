@@ -10,17 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from vllm.distributed import get_tp_group
 
 from .forms import Calls, Examples, Form, operation
 
 DEFAULT_DTYPE = torch.float16  # The card's matmul is made for it.
-_ALIGNMENT = 8  # fp16 matmul is slow unless its sizes are multiples of this.
+ALIGNMENT = 8  # fp16 matmul is slow unless its sizes are multiples of this.
 SECTIONS = 8
+_FEW_ROWS = 64  # From about here on, ixformer was no faster than torch.
 _MANY_ROWS = 1024  # From here on, transposing a weight costs less than it saves.
 
 
 def aligned(size: Any) -> Any:
-    return size + -size % _ALIGNMENT
+    return size + -size % ALIGNMENT
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
@@ -30,7 +32,9 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
         return linear_one_row(x, weight)
     if rows % 2:
         return _padded(linear, x, weight)
-    return (linear_few_rows if rows < _MANY_ROWS else linear_many_rows)(x, weight)
+    if rows <= _FEW_ROWS:
+        return linear_few_rows(x, weight)
+    return linear_many_rows(x, weight) if rows >= _MANY_ROWS else functional.linear(x, weight)
 
 
 def matmul(x: Tensor, weight: Tensor) -> Tensor:
@@ -40,7 +44,7 @@ def matmul(x: Tensor, weight: Tensor) -> Tensor:
         return matmul_one_row(x, weight)
     if rows % 2:
         return _padded(matmul, x, weight)
-    return matmul_few_rows(x, weight) if rows < _MANY_ROWS else torch.mm(x, weight)
+    return matmul_few_rows(x, weight) if rows <= _FEW_ROWS else torch.mm(x, weight)
 
 
 def in_sections(x: Tensor, weight: Tensor, scale: float = 1) -> Tensor:
@@ -92,15 +96,16 @@ def linear_one_row(form: Form, examples: Examples) -> Calls:
 def linear_few_rows(form: Form, examples: Examples) -> Calls:
     all_experts = [experts[:2].flatten(0, 2) for experts in examples.experts]
     for weight in [*examples.matrices, *all_experts]:
-        for rows in (2, 8, examples.length(64)):
+        for rows in (2, 8, examples.length(_FEW_ROWS)):
             yield partial(form, examples.random(rows, weight.shape[1]), weight)
 
 
 @operation(plain=functional.linear, transposing=_transposing_linear, likely="transposing")
 def linear_many_rows(form: Form, examples: Examples) -> Calls:
+    head_rows = -(-examples.config.vocab_size // get_tp_group().world_size)
     for weight in examples.matrices:
-        if len(weight) < 16 * weight.shape[1]:  # Not the LM head, which gets few rows.
-            yield partial(form, examples.random(examples.length(4096), weight.shape[1]), weight)
+        if len(weight) != head_rows:  # The LM head gets few rows.
+            yield partial(form, examples.random(examples.length(2048), weight.shape[1]), weight)
 
 
 @operation(plain=torch.mm, padded=partial(_padded, torch.mm), likely="plain")

@@ -53,6 +53,22 @@ def mirrored_rms_norm(form: Form, examples: Examples) -> Calls:
             yield partial(form, torch.cat([x, -x], 1), weight, _EPSILON * 1e10)
 
 
+def _layer_norm(x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+    centred = x - x.mean(-1, keepdim=True)
+    return centred.mul_(_inverse_rms(centred, epsilon)).mul_(weight).add_(bias)
+
+
+def _fused_layer_norm(x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+    return torch.layer_norm(x, weight.shape, weight, bias, epsilon)
+
+
+@operation(plain=_layer_norm, fused=_fused_layer_norm, likely="fused")
+def layer_norm(form: Form, examples: Examples) -> Calls:
+    if examples.image_heads:  # Only the vision tower has it, in fp32.
+        x = examples.random(examples.length(2048), examples.config.hidden_size, dtype=torch.float32)
+        yield partial(form, x + 1, x[0], x[1], _EPSILON)
+
+
 def _rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     exact = x.float()
     return (exact * _inverse_rms(exact, epsilon)).mul_(weight).to(x.dtype)
@@ -91,7 +107,7 @@ def fused_add_rms_norm(form: Form, examples: Examples) -> Calls:
     for rows in _row_counts(examples):
         x, residual = examples.random(2, rows, size)
         yield partial(form, x, residual, examples.random(size), _EPSILON)
-        yield residual.detach
+        yield residual.detach  # So that the changed residual is compared too.
 
 
 def _silu_and_mul(gate_up: Tensor) -> Tensor:

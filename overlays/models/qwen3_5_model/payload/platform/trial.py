@@ -12,28 +12,45 @@ from torch import Tensor
 from .forms import Examples, Operation
 
 _ROUNDS, _ROUND_SECONDS, _MAX_REPEATS = 3, 0.002, 20
+_SPARE_BYTES = 512 << 20  # That a form may take beyond the plain one. Profiling wouldn't see more.
 
 
 class Result(NamedTuple):
     seconds: float = float("inf")
     fault: str = ""  # Ends a sentence about the form.
+    is_card_lost: bool = False
 
 
 class Trial:
+    """Run the plain form first. No form raises, since the other ranks wait for this one's result."""
+
     def __init__(self, operation: Operation, examples: Examples) -> None:
         self._operation, self._examples = operation, examples
-        self.expected = [_on_host(call()) for call in self._calls("plain")]
+        self.expected: list[Tensor] = []
+        self._plain_bytes = 0
 
     def run(self, form: str) -> Result:
         try:
-            calls = self._calls(form)
-            for call, expected in zip(calls, self.expected):
-                if fault := _difference(_on_host(call()), expected):
-                    return Result(fault=fault)
-            return Result(sum(map(_seconds, calls)))
+            return self._run(form)
         except Exception as failure:  # Whatever the vendor's library raises.
-            torch.cuda.synchronize()  # This raises in turn if the card is now beyond use.
-            return Result(fault=f"fails ({type(failure).__name__}: {failure})")
+            fault = f"fails ({type(failure).__name__}: {failure})"
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:
+            return Result(fault=fault, is_card_lost=True)
+        return Result(fault=fault)
+
+    def _run(self, form: str) -> Result:
+        calls = self._calls(form)
+        torch.cuda.reset_peak_memory_stats()
+        found = [_on_host(call()) for call in calls]
+        peak = torch.cuda.max_memory_allocated()
+        if form == "plain":
+            self.expected, self._plain_bytes = found, peak
+        if peak > self._plain_bytes + _SPARE_BYTES:
+            return Result(fault=f"takes {(peak - self._plain_bytes) >> 20} MiB more memory")
+        fault = next(filter(None, map(_difference, found, self.expected)), "")
+        return Result(fault=fault) if fault else Result(sum(map(_seconds, calls)))
 
     def _calls(self, form: str) -> list[Callable[[], Tensor]]:
         return list(self._operation.calls(self._operation.forms[form], replace(self._examples)))

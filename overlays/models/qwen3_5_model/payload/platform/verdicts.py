@@ -21,7 +21,7 @@ _FORMAT = 1
 
 
 class Verdicts:
-    """One file for each card, set of libraries, model shape and version of this package."""
+    """One file for each card, set of libraries, model shape and version of the model."""
 
     def __init__(self, examples: Examples, *, is_writer: bool) -> None:
         self.path = Path(envs.VLLM_CACHE_ROOT, "patcher", f"forms-{_fingerprint(examples)}.json")
@@ -63,6 +63,6 @@ def _fingerprint(examples: Examples) -> str:
         (examples.dtype, examples.num_heads, examples.num_kv_heads, examples.block_size),
         examples.image_heads,
         [tensor.shape for tensor in (examples.rotary_table, *examples.weights)],
-        [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))],
+        [file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py"))],
     )
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
