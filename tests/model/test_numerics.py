@@ -93,7 +93,8 @@ def test_an_overflow_spares_a_request_that_shares_its_blocks_in_that_step(
     shared, sampled = prompt(48, "shared"), {"temperature": 1, "seed": 0, "max_tokens": 8}
     doomed, neighbour = {"prompt": [*shared, POISON]}, {"prompt": [*shared, 65], **sampled}
     [failed, twin, fine] = trial.engine.run([doomed, doomed, neighbour])["answers"]
-    assert failed["failure"] and twin["failure"]
+    assert "overflowed" in failed["failure"]
+    assert "overflowed" in twin["failure"]
     assert len(fine["choices"][0]["tokens"]) == 8
     trial.check(neighbour, fine["choices"][0])
 

@@ -66,3 +66,6 @@ class PromptImages:
             lag += rows * columns - max(rows, columns)
             positions[:, after] = indices[after] - lag
         return positions
+
+
+NO_IMAGES = PromptImages()

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..step import ZERO_SLOT, Decode, Prefill
+from .prompt_images import NO_IMAGES, PromptImages
 
 if TYPE_CHECKING:
     from vllm.sequence import Sequence
 
     from .block_view import BlockView
-    from .prompt_images import PromptImages
     from .state_cache import PrefixStateCache
 
 _WORTH_SAVING = 64  # Tokens that a shared prefix must have beyond the nearest saved state.
@@ -21,7 +21,11 @@ _WORTH_SAVING = 64  # Tokens that a shared prefix must have beyond the nearest s
 
 class RequestState:
     def __init__(
-        self, slots: list[int], blocks: BlockView, cache: PrefixStateCache, images: PromptImages
+        self,
+        slots: list[int],
+        blocks: BlockView,
+        cache: PrefixStateCache,
+        images: PromptImages = NO_IMAGES,
     ) -> None:
         self.slots = slots  # The first slot of each of the request's sequences.
         self._blocks, self._cache, self._images = blocks, cache, images

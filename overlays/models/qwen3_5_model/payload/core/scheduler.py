@@ -22,7 +22,7 @@ from ..step import Decode, Prefill
 from .block_view import BlockView
 from .branch_points import BranchPoints
 from .pacing import Pacer
-from .prompt_images import PromptImages
+from .prompt_images import NO_IMAGES, PromptImages
 from .request_state import RequestState
 from .spoiled_blocks import SpoiledBlocks
 from .state_cache import PrefixStateCache, SlotLayout
@@ -194,7 +194,7 @@ class StatefulScheduler(Scheduler):
         self, seq_group: SequenceGroup, *args: Any, **options: Any
     ) -> None:
         images, seq = (
-            self._images.get(seq_group, PromptImages()),
+            self._images.get(seq_group, NO_IMAGES),
             seq_group.get_unfinished_seqs()[0],
         )
         with images.in_cache_keys(seq):

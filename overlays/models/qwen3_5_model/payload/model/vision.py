@@ -63,8 +63,8 @@ class VisionTower:
     def _encode(self, pixels: Any, blocks: list[_Block], attend: Attend) -> Tensor:
         patch = self._settings.patch_size
         rows, columns = pixels.shape[0] // patch, pixels.shape[1] // patch
-        image = torch.tensor(pixels).to(self._device).view(rows, patch, columns, patch, 3)
-        patches = self._in_order(image.transpose(1, 2)).float().mul_(self._scale).sub_(self._shift)
+        image = torch.tensor(pixels).to(self._device).float().view(rows, patch, columns, patch, 3)
+        patches = self._in_order(image.transpose(1, 2)).mul_(self._scale).sub_(self._shift)
         x = self._in_order(self._position_embeddings(rows, columns))
         x += self._patch_embed(patches.to(self._dtype).flatten(1))
         del image, patches
@@ -84,8 +84,8 @@ class VisionTower:
         side, _, hidden = self._pos_embed.shape
 
         def resampling(size: int) -> Tensor:
-            distances = torch.linspace(0, side - 1, size)[:, None] - torch.arange(side)
-            return (1 - distances.abs()).clamp_(min=0).to(self._device)
+            distances = np.linspace(0, side - 1, size)[:, None] - np.arange(side)
+            return torch.from_numpy(np.maximum(1 - abs(distances), 0)).float().to(self._device)
 
         by_row = torch.mm(resampling(rows), self._pos_embed.flatten(1)).view(rows, side, hidden)
         return torch.bmm(resampling(columns).expand(rows, -1, -1), by_row)
@@ -93,12 +93,11 @@ class VisionTower:
     def _rotary_table(self, rows: int, columns: int) -> Tensor:
         """[patch, cosines and sines]. Half of the angles go by the row, and half by the column."""
         count = self.head_shape[1] // 4
-        frequencies = _ROPE_THETA ** -(torch.arange(count) / count)
-        grid = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).view(
-            rows, columns, 2
-        )
-        angles = (self._in_order(grid)[..., None] * frequencies).flatten(1)
-        return torch.cat([angles.cos(), angles.sin()], 1).to(self._device, self._dtype)
+        angles = np.outer(np.arange(max(rows, columns)), _ROPE_THETA ** -(np.arange(count) / count))
+        both = np.stack([np.cos(angles), np.sin(angles)], 1).astype(np.float32)
+        along = torch.from_numpy(both).to(self._device, self._dtype)  # [index, cos or sin, angle]
+        grid = torch.broadcast_tensors(along[:rows, None], along[None, :columns])
+        return self._in_order(torch.cat(grid, 3)).flatten(1)
 
 
 class _Block:

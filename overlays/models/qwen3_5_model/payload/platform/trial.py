@@ -22,7 +22,7 @@ class Result(NamedTuple):
 
 
 class Trial:
-    """Run the plain form first. No form raises, since the other ranks wait for this one's result."""
+    """Run the plain form first. No form raises, since the other ranks wait for a result."""
 
     def __init__(self, operation: Operation, examples: Examples) -> None:
         self._operation, self._examples = operation, examples
