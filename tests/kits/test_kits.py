@@ -10,6 +10,7 @@ from patcher.rehearsal.traits import traits_of
 from patcher.targets import load_target
 from tests.conftest import KITS
 from tests.overlays.conversations import PROSE, REPLIES, TOOLS, both_ways, check_case
+from tests.overlays.messages.asking import check_a_session
 from tests.overlays.parser.parsing import CASES
 from tests.servers import IN_PROCESS, PARSERS, parts
 from tests.support import (
@@ -147,6 +148,11 @@ def test_every_case_passes_over_http(serve, kit, patched, request):
     running = serve(patched) if kit in KITS else request.getfixturevalue("server")
     for case in CASES:
         check_case(running, case)
+
+
+@pytest.mark.thorough
+def test_anthropics_api_is_served_through_their_handler(serve, patched):
+    check_a_session(serve(patched))
 
 
 def test_their_route_and_flag_work_through_our_parser(server):

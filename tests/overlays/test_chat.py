@@ -197,8 +197,8 @@ def rendered_length(server, messages, **fields):
         (after_a_call('{"city": "x"'), after_a_call(), 0),
         (after_a_call("{"), after_a_call(""), 0),
         (
-            [system("A"), user("?"), system("B"), user("!")],
-            [system("A\n\nB"), user("?"), user("!")],
+            [system("A"), system("B"), user("?"), system("C"), user("!")],
+            [system("A\n\nB"), user("?"), user("<system>\nC\n</system>"), user("!")],
             0,
         ),
         ([system("A", "developer"), user("?")], [system("A"), user("?")], 0),

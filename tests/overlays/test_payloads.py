@@ -38,6 +38,7 @@ def test_payloads_use_only_what_the_image_has():
         "safetensors",
         "prometheus_client",
         "psutil",
+        "pydantic_core",
         "starlette",
     }  # vLLM requires these.
     assert {"vllm"} <= packages(PAYLOAD) <= in_the_image

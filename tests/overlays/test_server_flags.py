@@ -4,10 +4,12 @@ import contextlib
 import json
 from itertools import islice
 
+import anthropic
 import httpx
 import pytest
 
 from patcher.rehearsal.tiny_model import write_tiny_model
+from tests.overlays.messages.asking import ROUTE, client_of, request_of
 from tests.overlays.parser.parsing import call, tool
 from tests.servers import IN_PROCESS, PARSERS, parts, run_inside, started
 from tests.support import write
@@ -112,6 +114,30 @@ def test_a_waiting_response_gets_events_and_a_dropped_one_frees_its_slot(server)
     assert aborted(server) >= before + 2
     refused = server.http.post("/v1/responses", json=body, headers={"authorization": "Bearer no"})
     assert (refused.status_code, refused.json()["error"]["message"]) == (401, "Unauthorized")
+
+
+def test_anthropics_clients_send_the_key_in_either_header(server):
+    request = request_of("[endless]", max_tokens=2)
+    for key in ({"api_key": "secret"}, {"api_key": None, "auth_token": "secret"}):
+        assert client_of(server, **key).messages.create(**request).content[0].text == "aa"
+    wrong = client_of(server, api_key="wrong").messages
+    with pytest.raises(anthropic.AuthenticationError, match="authentication_error"):
+        wrong.create(**request)
+    with pytest.raises(anthropic.AuthenticationError):
+        wrong.count_tokens(model="llm", messages=request["messages"])
+
+
+def test_a_waiting_message_gets_pings_and_a_dropped_one_frees_its_slot(server):
+    before, request = aborted(server), request_of("[endless]", max_tokens=8000)
+    with streaming(server, max_tokens=8000) as running:
+        assert next(running).startswith("data: ")
+        with server.http.stream("POST", ROUTE, json={**request, "stream": True}) as waiting:
+            names = (line for line in waiting.iter_lines() if line.startswith("event: "))
+            assert [next(names), next(names)] == ["event: message_start", "event: ping"]
+    with pytest.raises(httpx.ReadTimeout):
+        server.http.post(ROUTE, json=request, timeout=1)
+    assert parts(server.answer("[endless]"))["content"] == "a" * 12
+    assert aborted(server) >= before + 3
 
 
 def test_a_dropped_unstreamed_request_frees_its_slot_behind_a_key(server):

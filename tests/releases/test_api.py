@@ -66,10 +66,19 @@ def test_earlier_reasoning_and_a_cut_call_reach_the_template(server, name):
 def test_system_and_developer_messages_are_merged_for_the_template(server):
     messages = [
         {"role": "system", "content": "One."},
-        {"role": "user", "content": "?"},
         {"role": "developer", "content": [{"type": "text", "text": "Two."}]},
+        {"role": "user", "content": "?"},
     ]
     assert parts(server.answer(messages))["reasoning"] == "Merged."
+
+
+def test_a_late_system_message_stays_and_a_billing_header_goes(server):
+    def length(*messages):
+        return server.answer(list(messages), max_tokens=1)["usage"]["prompt_tokens"]
+
+    billed = system("x-anthropic-billing-header: cc_version=2.1.1; cch=1;\nA")
+    late = user("<system>\nB\n</system>")
+    assert length(billed, user("?"), system("B")) == length(system("A"), user("?"), late)
 
 
 @pytest.mark.parametrize(

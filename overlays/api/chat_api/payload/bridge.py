@@ -1,6 +1,8 @@
 """Serve a chat in-process, for the route of another protocol. The same on every release.
 
-`chat` is a body for /v1/chat/completions. Whatever goes wrong is raised as a Failure.
+`chat` is a body for /v1/chat/completions. Under `"tool_choice": "auto"` it may also have
+`unlisted_tools`, which the model can call although the prompt's list of tools leaves them out.
+Whatever goes wrong is raised as a Failure.
 """
 
 from __future__ import annotations
@@ -37,7 +39,7 @@ async def answer(chat: Json, raw_request: Any) -> AsyncIterator[Event]:
         chat = {**chat, "max_tokens": min(limit, handler.model_config.max_model_len)}
 
     async def ask(chat: Json) -> Any:
-        request = validated(handler.chat_request_class, chat)
+        request = _request(handler, chat)
         return await _checked(chat_events(handler, request, raw_request))
 
     try:
@@ -53,7 +55,7 @@ async def answer(chat: Json, raw_request: Any) -> AsyncIterator[Event]:
 async def count_tokens(chat: Json, raw_request: Any) -> int:
     """How many tokens the chat's prompt has. It needn't fit the window."""
     handler = _handler(raw_request)
-    request = validated(handler.chat_request_class, chat)
+    request = _request(handler, chat)
     try:
         return int(await _checked(handler.count_prompt_tokens(request)))
     except Failure as failure:
@@ -62,11 +64,22 @@ async def count_tokens(chat: Json, raw_request: Any) -> int:
         return failure.prompt_tokens
 
 
+def keeps_thinking_budget(raw_request: Any) -> bool:
+    return "thinking_token_budget" in _handler(raw_request).chat_request_class.model_fields
+
+
 def _handler(raw_request: Any) -> Any:
     handler = getattr(raw_request.app.state, "openai_serving_chat", None)
     if handler is None:
         raise Failure("This model can't chat.")
     return handler
+
+
+def _request(handler: Any, chat: Json) -> Any:
+    body = {name: value for name, value in chat.items() if name != "unlisted_tools"}
+    request: Any = validated(handler.chat_request_class, body)
+    request._unlisted_tools = chat.get("unlisted_tools", ())
+    return request
 
 
 async def _checked(coming: Awaitable[Any]) -> Any:

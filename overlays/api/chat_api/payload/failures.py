@@ -33,6 +33,9 @@ class Failure(Exception):
         status = code if isinstance(code, int) and 400 <= code < 600 else status
         return cls(str(error["message"]), status, error.get("param"))
 
+    def with_count(self, prompt_tokens: int) -> Failure:
+        return Failure(f"{self.message} It has {prompt_tokens} input tokens.", self.status)
+
     @property
     def is_too_long(self) -> bool:
         """Whether the client should shorten its history."""

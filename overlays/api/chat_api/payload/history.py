@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .surrogates import replace_lone_surrogates
+from .system_messages import text_of, with_one_system
 
 Message = dict[str, Any]
 
@@ -75,9 +76,9 @@ def _with_one_system(
     is_late = any(message["role"] == "system" for message in messages[1:])
     if not is_late or _renders(tokenizer, template, "user", "system", "user"):
         return messages
-    texts = [text_of(message) for message in messages if message["role"] == "system"]
-    system = {"role": "system", "content": "\n\n".join(filter(None, texts))}
-    return [system, *(message for message in messages if message["role"] != "system")]
+    # A user's turn would end a tool loop, whose reasoning the template then drops.
+    takes_two_questions = _renders(tokenizer, template, "user", "user")
+    return with_one_system(messages, ["tool"] if takes_two_questions else ["tool", "user"])
 
 
 @functools.lru_cache(maxsize=32)
@@ -155,11 +156,3 @@ def _parts(messages: list[Message]) -> Iterator[tuple[str, Any]]:
     for index, message in enumerate(messages):
         if isinstance(message.get("content"), list):
             yield from ((f"messages[{index}]", part) for part in message["content"])
-
-
-def text_of(message: Message) -> str:
-    content = message.get("content", "")
-    if isinstance(content, str):
-        return content
-    texts = (part.get("text") if isinstance(part, dict) else part for part in content)
-    return "\n".join(text for text in texts if isinstance(text, str))

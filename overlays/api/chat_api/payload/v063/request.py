@@ -56,6 +56,7 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
 
     _new_fields: NewFields = NewFields()
     _allowed: Optional[frozenset[str]] = None
+    _unlisted_tools: Sequence[dict[str, Any]] = ()  # See `bridge`.
     _is_only_tokenized: bool = False
     # A ChatContext. The tree's handler passes only the request from step to step.
     _context: Any = None
@@ -122,11 +123,13 @@ class ChatRequest(protocol.ChatCompletionRequest, NewFields):
 
     def offered_tools(self) -> list[dict[str, Any]]:
         """The tools that the answer may call."""
-        return [
+        listed = [
             {"function": {**tool.function.model_dump(), "strict": tool.function.strict}}
             for tool in self.tools or ()
             if self.tool_choice != "none" and self.allows(tool.function.name)
         ]
+        unlisted = ({"function": {"strict": None, **t["function"]}} for t in self._unlisted_tools)
+        return [*listed, *unlisted]
 
     def allows(self, name: str) -> bool:
         return self.named_tool in (None, name) and (self._allowed is None or name in self._allowed)

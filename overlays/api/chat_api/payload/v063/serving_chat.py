@@ -19,6 +19,7 @@ from ..events import wants_events
 from ..openai_chat import render_response, render_stream
 from ..response_reader import ResponseReader
 from ..settings import Settings, read_settings
+from ..system_messages import text_of, without_billing_header
 from . import thread_pool
 from .chat_utils import current_request
 from .context import ChatContext
@@ -115,6 +116,8 @@ class ServingChat(ServingBase, OpenAIServingChat):
     def _prepare(self, request: ChatRequest, tokenizer: Any) -> None:
         validate_request(request)
         template = request.chat_template or self.chat_template
+        if self._settings.enabled:
+            request.messages = without_billing_header(request.messages)
         request.messages = history.for_template(request.messages, tokenizer, template)
         if request._allowed and not self._settings.parses_calls:
             # No grammar of ours fits another parser's format, so the model is shown no others.
@@ -191,7 +194,7 @@ class ServingChat(ServingBase, OpenAIServingChat):
             V063TokenCounter(context.tokenizer),
             parallel_tool_calls=context.is_parallel,
             include_reasoning=request._new_fields.include_reasoning,
-            echo=history.text_of(last) if is_echoed else "",
+            echo=text_of(last) if is_echoed else "",
         )
 
         def adapt(value: Any) -> Any:

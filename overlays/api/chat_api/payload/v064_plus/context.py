@@ -31,7 +31,8 @@ class ChatContext:
         is_optional = request.tool_choice in ("auto", "none", None)
         # A required or named call follows vLLM's grammar, in vLLM's format, so vLLM parses it.
         is_auto = settings.parses_calls and request.tool_choice in ("auto", None)
-        self._tools = [tool.model_dump() for tool in request.tools or ()] if is_auto else []
+        listed = [tool.model_dump() for tool in request.tools or ()]
+        self._tools = [*listed, *getattr(request, "_unlisted_tools", ())] if is_auto else []
         self._vllm_parses_calls = request.tools and not (settings.parses_calls and is_optional)
         # Before 0.9, a grammar holds from the first token, and leaves no room for reasoning.
         is_unguided = is_optional and not _is_guided(request)

@@ -30,6 +30,7 @@ def extend_chat_request(base: Any) -> Any:
         __module__, __qualname__, __doc__ = base.__module__, base.__qualname__, base.__doc__
 
         messages: list[dict[str, Any]]  # vLLM's type checks lazily, and refuses a call's `index`.
+        _unlisted_tools: Any = ()  # See `bridge`.
         _effort: Any = None  # As it was asked for. The release's field may take fewer levels.
 
         @model_validator(mode="wrap")

@@ -13,6 +13,7 @@ from ..events import wants_events
 from ..keep_alive import kept_alive
 from ..openai_chat import render_response, render_stream
 from ..settings import Settings, read_settings
+from ..system_messages import without_billing_header
 from . import anthropic
 from .abort import abort_on_exit
 from .context import ChatContext
@@ -48,6 +49,8 @@ def with_chat_layer(handler: Any) -> Any:
 def _preparing(create: _Function) -> _Function:
     @functools.wraps(create)
     async def prepared(self: Any, request: Any, *args: Any, **options: Any) -> Any:
+        if _settings.enabled:
+            request.messages = without_billing_header(request.messages)
         if history.may_need_rearranging(request, self):
             tokenizer, template = await _tokenizer(self), self.chat_template
             request.messages = history.for_template(request.messages, tokenizer, template)
