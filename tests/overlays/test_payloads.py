@@ -12,7 +12,9 @@ from tests.support import REPOSITORY
 
 PAYLOAD = sorted(REPOSITORY.glob("overlays/*/*/payload/**/*.py"))
 STAND_INS = sorted(REPOSITORY.glob("patcher/rehearsal/standin/**/*.py"))
-HOST = {*REPOSITORY.glob("patcher/**/*.py"), *REPOSITORY.glob("overlays/*/*/*.py")} - {*STAND_INS}
+PROBE = sorted(REPOSITORY.glob("patcher/doctor/probe/**/*.py"))  # It runs in the image's Python.
+HOST = {*REPOSITORY.glob("patcher/**/*.py"), *REPOSITORY.glob("overlays/*/*/*.py")}
+HOST -= {*STAND_INS, *PROBE}
 
 
 def packages(files):
