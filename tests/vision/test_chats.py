@@ -193,6 +193,12 @@ def test_other_protocols_carry_images(server, pillow, model):
     parts = [{"type": "input_image", "image_url": url}, {"type": "input_text", "text": "What?"}]
     body = {"model": "llm", "input": [message(*parts)], "max_output_tokens": 16}
     assert server.http.post("/v1/responses", json=body).json()["usage"]["input_tokens"] == count
+    source = {"type": "base64", "media_type": "image/png", "data": url.partition(",")[2]}
+    body = {"model": "llm", "messages": [message({"type": "image", "source": source}, "What?")]}
+    body["thinking"] = {"type": "adaptive"}
+    assert server.http.post("/v1/messages/count_tokens", json=body).json()["input_tokens"] == count
+    usage = server.http.post("/v1/messages", json={**body, "max_tokens": 1}).json()["usage"]
+    assert usage["input_tokens"] + usage["cache_read_input_tokens"] == count
 
 
 @pytest.mark.thorough
