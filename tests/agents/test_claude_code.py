@@ -22,7 +22,11 @@ SETTINGS = {
 def claude(*arguments, files):
     program = installed("@anthropic-ai/claude-code@2.1.358", "claude")
     allowed = "--permission-mode", "default", "--allowedTools", "Read,Edit,Bash(tr:*)"
-    return Agent([program, "--print", *arguments, *allowed], SETTINGS, files)
+    return Agent(
+        [program, "--print", *arguments, *allowed, "--disallowedTools", "WebSearch"],
+        SETTINGS,
+        files,
+    )
 
 
 def test_it_finishes_a_task_from_the_cache(roots, tree, qwen_files, tmp_path):
@@ -33,7 +37,8 @@ def test_it_finishes_a_task_from_the_cache(roots, tree, qwen_files, tmp_path):
         "ON THE MAT": "It holds.\n</think>\n\nThe typo is mended.",
         "<parameter=old_string>": f"Now check.\n</think>\n\n{check}",
         "on teh mat": f"There it is.\n</think>\n\nMending it.\n\n{edit}",
-        "Mend the typo": f"First look.\n</think>\n\n{call('Read', file_path=str(note))}",
+        "<parameter=query>": f"First look.\n</think>\n\n{call('Read', file_path=str(note))}",
+        "Mend the typo": f"More tools.\n</think>\n\n{call('ToolSearch', query='select:WebFetch')}",
     }
     agent = claude("Mend the typo.", files={"project/note.txt": "A cat on teh mat.\n"})
     template = "--chat-template", str(qwen_files / "qwen3_6.chat_template.jinja")
@@ -41,5 +46,25 @@ def test_it_finishes_a_task_from_the_cache(roots, tree, qwen_files, tmp_path):
     assert (session.status, "The typo is mended." in session.output) == (0, True), session.output
     assert note.read_text() == "A cat on the mat.\n"
     turns = [exchange for exchange in session.exchanges if exchange.request]
-    assert [turn.status for turn in turns] == [200] * 4
+    assert [turn.status for turn in turns] == [200] * 5
+    assert "WebFetch" in {t["name"] for t in turns[1].request["tools"] if t.get("defer_loading")}
     check_cached(turns)
+
+
+def test_it_compacts_a_history_that_is_too_long(roots, tree, tmp_path):
+    """It believes in a larger window than the server has."""
+    pages = {f"project/{n}.txt": f"Page-{n}\n" + "Some more words.\n" * 250 for n in range(9)}
+
+    def reading(number):
+        return f"On.\n</think>\n\n{call('Read', file_path=str(tmp_path / f'home/project/{number}.txt'))}"
+
+    replies = {
+        "Enough-was-read": "So.\n</think>\n\nAll is read.",
+        "<summary>": "In short.\n</think>\n\n<summary>Enough-was-read</summary>",
+        **{f"Page-{n - 1}": reading(n) for n in range(8, 0, -1)},
+        "Read the pages": reading(0),
+    }
+    agent = claude("Read the pages.", "--tools", "Read", files=pages)
+    session = run(agent, roots(tree, patched=True), tmp_path, replies, window=32_768)
+    assert any("prompt is too long" in exchange.response for exchange in session.exchanges)
+    assert (session.status, "All is read." in session.output) == (0, True), session.output

@@ -12,7 +12,7 @@ CONFIG = {
     "provider": {
         "vllm": {
             "npm": "@ai-sdk/openai-compatible",
-            "options": {"baseURL": "{url}/v1", "apiKey": KEY},
+            "options": {"baseURL": "{url}/v1", "apiKey": KEY, "chunkTimeout": 1_800_000},
             "models": {
                 "llm": {
                     "reasoning": True,

@@ -3,8 +3,10 @@
 import json
 import shutil
 
+import anthropic
 import pytest
 
+from tests.overlays.messages.asking import client_of, prompt_tokens, request_of, text
 from tests.rehearsal.qwen_folders import folder_of
 from tests.servers import IN_PROCESS, PARSERS, started
 from tests.smoke.smoking import outcomes
@@ -90,6 +92,31 @@ def test_each_kind_of_file_gives_transformers_answer(server, pillow, files, mode
 
 def test_an_agents_history_cold_and_warm(server, pillow, model):
     try_an_agent(server, pillow, model)
+
+
+def test_anthropics_image_blocks_make_the_chats_prompt(server, pillow):
+    """The cache goes by the pixels too, and the chat has filled it."""
+    first, second = pillow.picture(96, 160, 11), pillow.picture(200, 64, 12)
+    chat = [
+        message("See ", image(first), " this."),
+        {"role": "assistant", "content": "", "tool_calls": [CALL]},
+        message(image(second), "Seen. " * 9, role="tool", tool_call_id="1"),
+    ]
+    tokens = server.answer(chat, max_tokens=1)["usage"]["prompt_tokens"]
+    inline = {"type": "base64", "media_type": "image/png", "data": first.partition(",")[2]}
+    a, b = ({"type": "image", "source": it} for it in (inline, {"type": "url", "url": second}))
+    result = {"type": "tool_result", "tool_use_id": "1", "content": [b, text("Seen. " * 9)]}
+    messages = [
+        message("See ", a, " this."),
+        message({"type": "tool_use", "id": "1", "name": "look", "input": {}}, role="assistant"),
+        message(result),
+    ]
+    client = client_of(server).messages
+    answer = client.create(**request_of(messages, max_tokens=1))
+    assert (prompt_tokens(answer), answer.usage.input_tokens < 32) == (tokens, True)
+    assert client.count_tokens(model="llm", messages=messages).input_tokens == tokens
+    with pytest.raises(anthropic.BadRequestError, match=rf"too long: \d+ tokens > {WINDOW} max"):
+        client.create(**request_of([message(a, "." * (WINDOW - 20))]))
 
 
 def test_a_stream_counts_the_image_and_max_tokens_leaves_room_for_it(server, pillow, model):

@@ -8,7 +8,9 @@ from typing import Any
 # vLLM has no code for a prompt that is too long, and each release words it in its own way.
 _TOO_LONG = re.compile("maximum context length|context length is only|the maximum model length")
 _WINDOW = re.compile(r"(?:context length is(?: only)?|model length of) (\d+)")
-_PROMPT = re.compile(r"(\d+)(?: tokens)? in the messages|(?:has|passed) (\d+) input tokens")
+_PROMPT = re.compile(
+    r"(\d+)(?: tokens)? in the messages|(?:has|passed|contains|at least) (\d+) input tokens"
+)
 
 
 def is_too_long(message: str) -> bool:
