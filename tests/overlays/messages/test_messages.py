@@ -249,6 +249,34 @@ def test_a_bad_request_is_a_400_that_says_why(server, fields, words):
     assert (status, kind, words in message) == (400, "invalid_request_error", True), message
 
 
+def damaged(value):
+    """Copies of a JSON value, each with one part of another type."""
+    yield from (None, -1, "", [], {}, [{}])
+    if isinstance(value, dict):
+        yield from ({**value, key: other} for key in value for other in damaged(value[key]))
+    elif isinstance(value, list):
+        for place, item in enumerate(value):
+            yield from ([*value[:place], other, *value[place + 1 :]] for other in damaged(item))
+
+
+def test_no_value_of_the_wrong_type_is_a_500(server):
+    file = {"type": "document", "source": {"type": "content", "content": "A"}}
+    found = {"type": "tool_reference", "tool_name": "clock"}
+    thought = {"type": "thinking", "thinking": "", "signature": "text:é"}
+    request = request_of(
+        [user([file]), assistant(CALL), user([result([found])]), assistant(thought)],
+        max_tokens=1,
+        system="A",
+        tools=[{**OURS[1], "strict": True}],
+        tool_choice={"type": "tool", "name": "clock"},
+        thinking={"type": "enabled", "budget_tokens": 1},
+        stop_sequences=["a"],
+        chat_template_kwargs={},
+    )
+    statuses = {server.http.post(ROUTE, json=body).status_code for body in damaged(request)}
+    assert statuses == {200, 400, 404}
+
+
 def nested(depth):
     call = json.dumps(request_of([user("?"), assistant(CALL), user([result("")])], max_tokens=1))
     return call.replace('"x"', "[" * depth + "]" * depth)
