@@ -1,11 +1,12 @@
 """Images in the engine: its answers against transformers', in fp32, cold and warm."""
 
 import contextlib
+import json
 
 import pytest
 
 from tests.model.scenarios import CROWDED, Trial, prompt, speculating
-from tests.support import copy_root, patcher
+from tests.support import copy_root, patcher, write
 
 PAYLOAD = "vllm._overlays.qwen3_5_model"
 DENSE, MOE = "Qwen3_5ForConditionalGeneration", "Qwen3_5MoeForConditionalGeneration"
@@ -183,3 +184,23 @@ def test_without_images_the_tower_is_not_loaded(start):
     trial = start(DENSE, SEEING, limit_mm_per_prompt={"image": 0})
     assert not trial.engine.evaluate("result = bool(runner.model.images)")
     trial.run({"prompt": prompt(20, 0)})
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        ("vision_config", {"deepstack_visual_indexes": [1]}),
+        ("vision_config", {"hidden_act": "silu"}),
+        ("text_config", {"rope_parameters": {"mrope_interleaved": False}}),
+    ],
+)
+def test_a_config_that_would_see_differently_serves_text_only(
+    start, checkpoints, tmp_path, part, change
+):
+    model = copy_root(checkpoints(DENSE, **SEEING), tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    config[part].update(change)
+    write(model / "config.json", json.dumps(config).encode())
+    assert "unlike Qwen's" in start(model).engine.evaluate(
+        "result = engine.model_config.why_text_only"
+    )

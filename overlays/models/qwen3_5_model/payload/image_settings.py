@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 logger = init_logger(__name__)
 
+_TOWER_ACTIVATION = "gelu_pytorch_tanh"
+
 
 class _TextOnly(Exception):
     """Says why, as the end of "This server takes no images: "."""
@@ -52,6 +54,8 @@ def _read_settings(arguments: EngineArgs, config: EngineConfig) -> ImageSettings
     tower = getattr(model.hf_config, "vision_config", None)
     if tower is None:
         raise _TextOnly("the checkpoint's config.json has no vision_config")
+    if departure := _departure(tower, model.hf_text_config):
+        raise _TextOnly(f"the checkpoint's config.json has {departure}, unlike Qwen's")
     stored = _preprocessor_config(model)
     if not rules.has_tower(_weight_names(config)):
         raise _TextOnly("the checkpoint has no weights of a vision tower")
@@ -73,6 +77,15 @@ def _read_settings(arguments: EngineArgs, config: EngineConfig) -> ImageSettings
         max_images=max_images,
         token_id=getattr(model.hf_config, "image_token_id", 248056),
     )
+
+
+def _departure(tower: Any, text: Any) -> str:
+    """A key that would change the arithmetic for images, and that the model doesn't follow."""
+    if getattr(tower, "deepstack_visual_indexes", None):
+        return "deepstack_visual_indexes"
+    if (name := getattr(tower, "hidden_act", _TOWER_ACTIVATION)) != _TOWER_ACTIVATION:
+        return f"a vision tower with the hidden_act {name!r}"
+    return "" if text.rope_parameters.get("mrope_interleaved", True) else "mrope_interleaved false"
 
 
 def _pixel_range(stored: dict[str, Any], flag: Any, side: int) -> tuple[int, int]:

@@ -85,7 +85,7 @@ class VisionTower:
 
         def resampling(size: int) -> Tensor:
             distances = np.linspace(0, side - 1, size)[:, None] - np.arange(side)
-            return torch.from_numpy(np.maximum(1 - abs(distances), 0)).float().to(self._device)
+            return torch.from_numpy(np.float32(np.maximum(1 - abs(distances), 0))).to(self._device)
 
         by_row = torch.mm(resampling(rows), self._pos_embed.flatten(1)).view(rows, side, hidden)
         return torch.bmm(resampling(columns).expand(rows, -1, -1), by_row)
