@@ -23,6 +23,8 @@ class DeltaWeights(NamedTuple):
     taps: Tensor  # [age, channel]. Channels that have no convolution pass through.
     bias: Tensor  # [2, 1, head]
     rate: Tensor
+    # [age, channel]: the bias, as a partial sum for the next token. That saves a decode a launch.
+    next_bias: Tensor
     key_epsilon: float  # For an RMS norm. So is the next.
     output_epsilon: float
 
@@ -38,7 +40,6 @@ class DeltaStep:
 
         # After each token: the convolution's result, and its partial sums for the next tokens.
         sums = torch.zeros(tokens, count, taps + 1, shape.channels, **exact)
-        self._later_sums = sums[:, :, 1:]
         self._sums = [(own[:, :-1], own[:, 1:]) for own in sums]
         convolved = sums.flatten(0, 1)[:, 0]
         qk, v, z, gates, _ = convolved.split(shape.widths, 1)
@@ -64,9 +65,8 @@ class DeltaStep:
 
     def __call__(self, projected: Tensor, weights: DeltaWeights, states: LayerStates) -> Tensor:
         """[token, head and size], valid until the next call."""
-        self._convolve(projected, weights.taps, states)
-        gates = torch.add(self._raw_gates, weights.bias, out=self._gates)
-        torch.mul(functional.softplus(gates), weights.rate, out=gates).exp_()
+        self._convolve(projected, weights, states)
+        torch.mul(functional.softplus(self._raw_gates), weights.rate, out=self._gates).exp_()
         torch.mul(self._qk, self._signs, out=self._pairs_by_group)
         q, k = platform.mirrored_rms_norm(self._pairs, self._unit, weights.key_epsilon).unbind()
         self._advance(k.narrow(1, 0, 1), states)
@@ -75,12 +75,12 @@ class DeltaStep:
         torch.mul(normed.select(2, 0), self._z, out=self._gated)
         return self._result
 
-    def _convolve(self, x: Tensor, taps: Tensor, states: LayerStates) -> None:
+    def _convolve(self, x: Tensor, weights: DeltaWeights, states: LayerStates) -> None:
         earlier = states.conv
-        for token, (sums, later) in zip(self._each_token(x.unsqueeze(1)), self._sums):
-            platform.multiply_add(earlier, token, taps, sums)
-            earlier = later
-        states.new_conv.copy_(self._later_sums)
+        steps = zip(self._each_token(x.unsqueeze(1)), self._each_token(states.new_conv), self._sums)
+        for token, after, (sums, later) in steps:
+            platform.multiply_add(earlier, token, weights.taps, sums)
+            earlier = torch.add(later, weights.next_bias, out=after)
         functional.silu(self._activated, inplace=True)
 
     def _advance(self, keys: Tensor, states: LayerStates) -> None:

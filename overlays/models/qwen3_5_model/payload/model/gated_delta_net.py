@@ -44,10 +44,13 @@ class GatedDeltaNet:
         conv = by_channel("conv1d.weight", 1, shape.taps)[:, 0].flip(1)
         passing = torch.eye(1, shape.taps).expand(shape.channels - len(conv), -1)
         none = torch.zeros(shape.heads)
+        bias = exact(weights.rows("dt_bias", heads), none)
+        around = sum(shape.widths[:3]), shape.widths[4], 0, shape.taps - 1
         self._weights = DeltaWeights(
             taps=exact(conv, passing).T.contiguous(),
-            bias=exact(weights.rows("dt_bias", heads), none).view(2, 1, -1),
+            bias=bias.view(2, 1, -1),
             rate=-exact(weights.rows("A_log", heads), none).exp().view(2, 1, -1),
+            next_bias=functional.pad(bias[None], around),
             key_epsilon=_KEY_EPSILON / shape.key_size,
             # Queries should be divided by the root of their size. The output's norm undoes any
             # such factor, so it is enough to scale its epsilon.
@@ -119,7 +122,7 @@ class GatedDeltaNet:
             later = sums[age : age + tokens]
             platform.multiply_add(later, qkv, taps[age], later)
         left = functional.pad(sums[tokens : tokens + len(taps)], (0, conv.shape[1] - channels))
-        return functional.silu(sums[:padded], inplace=True), left
+        return functional.silu(sums[:padded], inplace=True), left + self._weights.next_bias
 
     def _queries_and_keys(self, qk: Tensor) -> tuple[Tensor, Tensor]:
         """From [chunk, token, channel] to [chunk and value head, token, size], of length 1."""

@@ -49,7 +49,7 @@ class LayerStates(NamedTuple):
     ssm: Tensor  # [decode and head, key, value]
     conv: Tensor  # [decode, age, channel]
     new_ssm: Tensor  # [row, decode and head; key; value]
-    new_conv: Tensor  # [row, decode, age, channel]
+    new_conv: Tensor  # [row and decode, age, channel]
 
 
 class StatePool:
@@ -79,7 +79,7 @@ class StatePool:
         if key not in self._views:
             ssm, conv = self.ssm_state[layer], self.conv_state[layer]
             new = slice(dst_slot, dst_slot + rows)
-            parts = ssm[src_slot], conv[src_slot, None], ssm[new].flatten(0, 1), conv[new, None]
+            parts = ssm[src_slot], conv[src_slot, None], ssm[new].flatten(0, 1), conv[new]
             self._views[key] = LayerStates(*parts)
         return self._views[key]
 
@@ -117,9 +117,9 @@ class StateIndices:
             return states.in_place(layer, self._lone.src_slot, self._lone.dst_slot, self.shape[0])
         ssm, conv = self.read(states.ssm_state[layer]), self.read(states.conv_state[layer])
         new_ssm, new_conv = (one.new_empty(self.shape[0], *one.shape) for one in (ssm, conv))
-        return LayerStates(ssm.flatten(0, 1), conv, new_ssm.flatten(0, 2), new_conv)
+        return LayerStates(ssm.flatten(0, 1), conv, new_ssm.flatten(0, 2), new_conv.flatten(0, 1))
 
     def close(self, states: StatePool, layer: int, opened: LayerStates) -> None:
         if not self._lone:
             self.write(states.ssm_state[layer], opened.new_ssm.unflatten(0, (*self.shape, -1)))
-            self.write(states.conv_state[layer], opened.new_conv)
+            self.write(states.conv_state[layer], opened.new_conv.unflatten(0, self.shape))

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from vllm.distributed import get_tp_group
 
 from .forms import Calls, Examples, Form, operation
@@ -34,7 +33,7 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
         return _padded(linear, x, weight)
     if rows <= _FEW_ROWS:
         return linear_few_rows(x, weight)
-    return linear_many_rows(x, weight) if rows >= _MANY_ROWS else functional.linear(x, weight)
+    return linear_many_rows(x, weight) if rows >= _MANY_ROWS else _linear(x, weight)
 
 
 def matmul(x: Tensor, weight: Tensor) -> Tensor:
@@ -76,14 +75,18 @@ def _ixformer() -> Any:
     return functions
 
 
+def _linear(x: Tensor, weight: Tensor) -> Tensor:
+    return torch.mm(x, weight.T)
+
+
 def _transposing_linear(x: Tensor, weight: Tensor) -> Tensor:
     """Large products are nearly twice as fast with the weight as [in, out]."""
     return torch.mm(x, weight.T.contiguous())
 
 
 @operation(
-    plain=functional.linear,
-    padded=partial(_padded, functional.linear),
+    plain=_linear,
+    padded=partial(_padded, _linear),
     vendor=_vendors_linear,
     likely="vendor",
 )
@@ -92,7 +95,7 @@ def linear_one_row(form: Form, examples: Examples) -> Calls:
         yield partial(form, examples.random(1, weight.shape[1]), weight)
 
 
-@operation(plain=functional.linear, vendor=_vendors_linear, likely="vendor")
+@operation(plain=_linear, vendor=_vendors_linear, likely="vendor")
 def linear_few_rows(form: Form, examples: Examples) -> Calls:
     all_experts = [experts[:2].flatten(0, 2) for experts in examples.experts]
     for weight in [*examples.matrices, *all_experts]:
@@ -100,7 +103,7 @@ def linear_few_rows(form: Form, examples: Examples) -> Calls:
             yield partial(form, examples.random(rows, weight.shape[1]), weight)
 
 
-@operation(plain=functional.linear, transposing=_transposing_linear, likely="transposing")
+@operation(plain=_linear, transposing=_transposing_linear, likely="transposing")
 def linear_many_rows(form: Form, examples: Examples) -> Calls:
     head_rows = -(-examples.config.vocab_size // get_tp_group().world_size)
     for weight in examples.matrices:
