@@ -56,7 +56,8 @@ def test_it_compacts_a_history_that_is_too_long(roots, tree, tmp_path):
     pages = {f"project/{n}.txt": f"Page-{n}\n" + "Some more words.\n" * 250 for n in range(9)}
 
     def reading(number):
-        return f"On.\n</think>\n\n{call('Read', file_path=str(tmp_path / f'home/project/{number}.txt'))}"
+        page = tmp_path / f"home/project/{number}.txt"
+        return f"On.\n</think>\n\n{call('Read', file_path=str(page))}"
 
     replies = {
         "Enough-was-read": "So.\n</think>\n\nAll is read.",
