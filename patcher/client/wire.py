@@ -116,9 +116,9 @@ class Completion(Struct):
     usage: Usage | None = None
 
 
-def decode(data: bytes, shape: type[_Shape], what: str) -> _Shape:
+def decode(data: bytes, shape: type[_Shape], what: str, form: str = "OpenAI's format") -> _Shape:
     try:
         return msgspec.json.decode(data, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         came = f"{error}, in: {data.decode(errors='replace') or 'nothing'}"
-        raise Fault(f"{what} in OpenAI's format", came) from None
+        raise Fault(f"{what} in {form}", came) from None

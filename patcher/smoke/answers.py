@@ -1,6 +1,7 @@
 """Put a response together as a client would. A whole one is read as a stream of one chunk."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -44,6 +45,7 @@ class Answer:
     request: Request
     choices: list[Choice]
     usage: wire.Usage | None
+    turn: Sequence[Json] = ()  # In another API than the chat's: what goes back as history.
 
     @property
     def prompt_tokens(self) -> int:
@@ -54,6 +56,11 @@ class Answer:
         choice = self.choices[0]
         calls = "".join(call.name + call.arguments for call in choice.calls)
         return Generation(choice.reasoning + choice.content + calls, choice.tokens)
+
+    def calls_to_answer(self) -> list[Call]:
+        if not self.choices[0].calls:
+            raise Fault("a call for `tool_result` to answer", str(self.choices[0]))
+        return self.choices[0].calls
 
     def history(self) -> list[Json]:
         """The conversation so far. A client that streamed sends each call's index back."""
@@ -99,7 +106,8 @@ def read_answer(request: Request, response: Response) -> Answer:
         if choice.finish is None:
             raise Fault("a `finish_reason` for each choice", str(choice))
     answer = Answer(request, [choices[n] for n in sorted(choices)], last.usage if last else None)
-    _check_usage(answer)
+    fields = request.fields
+    check_usage(answer, fields.get("max_completion_tokens", fields.get("max_tokens")))
     return answer
 
 
@@ -142,7 +150,7 @@ def _add_call(calls: list[Call], piece: wire.ToolCall, index: int | None) -> Non
     calls[index].arguments += function.arguments or ""
 
 
-def _check_usage(answer: Answer) -> None:
+def check_usage(answer: Answer, limit: object) -> None:
     fields, usage = answer.request.fields, answer.usage
     if usage is None:
         if not fields.get("stream"):
@@ -158,7 +166,7 @@ def _check_usage(answer: Answer) -> None:
         "cached_tokens within prompt_tokens": usage.cached_tokens <= prompt,
         "reasoning_tokens within completion_tokens": usage.reasoning_tokens <= completion,
     }
-    if isinstance(limit := fields.get("max_completion_tokens", fields.get("max_tokens")), int):
+    if isinstance(limit, int):
         limit *= len(answer.choices)
         rules[f"at most {limit} completion_tokens"] = completion <= limit
     for rule, holds in rules.items():

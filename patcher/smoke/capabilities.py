@@ -19,14 +19,16 @@ from patcher.smoke.features import PROBES
 from patcher.smoke.launching import CACHING, REASONING, TOOLS
 from patcher.smoke.session import Server
 from patcher.smoke.suite import Check, Feature, Step
+from patcher.tree.abilities import has_route
 from patcher.tree.layout import has_v063_server
 
 API_KEY = "--api-key"
 _FLAGS: dict[Feature, str] = {"thinking": REASONING[0], "tools": TOOLS[0], "prefix-cache": CACHING}
+_ROUTES: dict[Feature, str] = {"messages-api": "/v1/messages", "responses-api": "/v1/responses"}
 
 
 def missing_features(rehearsal: Rehearsal, shipped: Shipped | None) -> dict[Feature, str]:
-    missing = missing_from_tree(rehearsal.root)
+    missing = missing_from_tree(rehearsal.root) | _foreign_routes(rehearsal.root)
     for feature, flag in _FLAGS.items():
         if values_of(rehearsal.arguments, flag) is None:
             missing[feature] = f"the launch has no {flag}"
@@ -42,6 +44,17 @@ def missing_from_tree(root: Path | None) -> dict[Feature, str]:
         if has_v063_server(vllm):
             return {}
         return {"early-server": f"patcher adds this only to vLLM 0.6.3, and this is {vllm.version}"}
+
+
+def _foreign_routes(root: Path) -> dict[Feature, str]:
+    """A rehearsal gates a build, which must not fail on a route that patcher left as it was."""
+    with vllm_of_root(root) as vllm:
+        return {
+            overlay: f"{path} is the tree's own; for ours, apply --with {overlay}"
+            for overlay, path in _ROUTES.items()
+            if not vllm.has(f"_overlays/{overlay.replace('-', '_')}/__init__.py")
+            and has_route(vllm, path)
+        }
 
 
 def why_no_kernels(root: Path | None) -> str:

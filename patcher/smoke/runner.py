@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from patcher.client.faults import Fault, NoResponse, Owner, Skip
 from patcher.progress import Progress
+from patcher.smoke.apis import APIS
 from patcher.smoke.connections import drop, take_together
 from patcher.smoke.features import drop_refused_hints, require_feature
 from patcher.smoke.filler import make_filler
@@ -128,7 +129,8 @@ class Runner:
         if check.filler:
             places = max(step.mentions(FILLER) for step in check.steps)
             placeholders[FILLER] = await make_filler(session, check.filler, places)
-        return Conversation(session, fields, check.optional, check.limits, placeholders)
+        api = APIS.get(check.api)
+        return Conversation(session, fields, check.optional, check.limits, placeholders, api)
 
     async def _require(self, feature: Feature) -> None:
         """Skip unless the server has the feature. The answer is cached, but a fault is not."""

@@ -12,6 +12,7 @@ from patcher.client.http import CHAT, COMPLETIONS, MODELS, Client, Request, Resp
 from patcher.client.wire import Json
 from patcher.rehearsal.replies import Reply
 from patcher.smoke.answers import Answer, read_answer
+from patcher.smoke.apis.base import Api
 from patcher.smoke.expectations import judge_answer, judge_prose, judge_status, judge_text
 from patcher.smoke.results import REFUSED
 from patcher.smoke.suite import NULL, WINDOW, Feature, Step, Suite, fill
@@ -53,6 +54,7 @@ class Conversation:
     optional: Sequence[str] = ()
     limits: Sequence[str] = ()
     placeholders: Mapping[str, object] = field(default_factory=dict)
+    api: Api | None = None  # None: the chat's.
     was_scripted: bool = False
     caveat: str = ""  # What a pass leaves unseen.
 
@@ -78,7 +80,7 @@ class Conversation:
         with self.session.client.reproducing(request):
             response = await self.session.client.send(request)
             self.judge_status(step, request, response)
-            answer = read_answer(request, response)
+            answer = (self.api.read if self.api else read_answer)(request, response)
             if step.expect.prose and not is_noise:
                 judge_prose(answer)
             judge_answer(step.expect, answer, before)
@@ -98,7 +100,7 @@ class Conversation:
         if step.get:
             return Request(step.get)
         if step.body is not None:
-            return Request(CHAT, step.body)
+            return Request(self.api.path if self.api else CHAT, step.body)
         session, window = self.session, self.session.model.max_model_len
         hints = session.hints if step.prompt is None else {}
         fields: Json = {"model": session.model.id}
@@ -112,13 +114,19 @@ class Conversation:
         meanings = {NULL: None, WINDOW: window, **self.placeholders}
         if step.prompt is not None:
             return Request(COMPLETIONS, fill(fields | {"prompt": step.prompt}, meanings))
+        if self.api:
+            return Request(self.api.path, fill(self.api.request(fields, step, before), meanings))
         if step.ask or step.tool_result:
             fields["messages"] = _messages(step, fields.get("messages", []), before)
         return Request(CHAT, fill(fields, meanings))
 
     def judge_status(self, step: Step, request: Request, response: Response) -> None:
-        if response.status in (404, 405, 501) and request.path in self.optional:
-            raise Skip("server", f"the server has no {request.path}")
+        if response.status in (404, 405, 501):
+            if request.path in self.optional:
+                raise Skip("server", f"the server has no {request.path}")
+            # No suite demands such a route: images that were patched without it must still pass.
+            if self.api and request.path == self.api.path and step.expect.status == 200:
+                raise Skip("run", f"{REFUSED}{request.path}, which it lacks ({response})")
         if response.status in (400, 422, 501) and step.expect.status == 200:
             if _first_named(self.limits, response):
                 raise Skip("run", f"{REFUSED}it for its limits ({response})")
@@ -130,7 +138,7 @@ class Conversation:
         if self.session.server.script is None:
             return False
         # Another step's cue may be in this prompt too.
-        texts = _strings([request.fields.get("messages"), request.fields.get("prompt")])
+        texts = _strings([request.fields.get(name) for name in ("messages", "input", "prompt")])
         cues = (reply.when for reply in self.session.server.script)
         return step.say is not None or any(cue in text for cue in cues for text in texts)
 
@@ -139,11 +147,9 @@ def _messages(step: Step, opening: list[Json], before: Answer | None) -> list[Js
     messages = before.history() if step.continues and before else opening
     if step.ask:
         return [*messages, {"role": "user", "content": step.ask}]
-    if not (before and before.choices[0].calls):
-        raise Fault("a call for `tool_result` to answer", str(before and before.choices[0]))
     return messages + [
         {"role": "tool", "tool_call_id": call.id, "content": step.tool_result}
-        for call in before.choices[0].calls
+        for call in (before.calls_to_answer() if before else ())
     ]
 
 

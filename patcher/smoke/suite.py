@@ -15,7 +15,15 @@ Text = Annotated[str, Meta(min_length=1)]
 Texts = Text | tuple[Text, ...]
 Status = Annotated[int, Meta(ge=200, le=599)] | Literal["4xx"]
 Feature = Literal[
-    "thinking", "tools", "images", "engine", "early-server", "prefix-cache", "raising-template"
+    "thinking",
+    "tools",
+    "images",
+    "engine",
+    "early-server",
+    "prefix-cache",
+    "raising-template",
+    "messages-api",
+    "responses-api",
 ]
 
 FILLER, NULL, WINDOW, WORD = "{{filler}}", "{{null}}", "{{window}}", "{{word}}"
@@ -120,6 +128,7 @@ class Check(_Table, frozen=True):
     name: Text
     steps: Annotated[tuple[Step, ...], Meta(min_length=1)] = msgspec.field(name="step")
     about: str = ""
+    api: Literal["chat", "messages", "responses"] = "chat"
     needs: tuple[Feature, ...] = ()
     optional: tuple[Text, ...] = ()  # Paths and fields that a correct server may lack.
     limits: tuple[Text, ...] = ()  # Words in a refusal that show a limit set at launch.
@@ -131,6 +140,8 @@ class Check(_Table, frozen=True):
         if "," in self.name or not self.name.isprintable():
             raise ValueError("`name` must be one line without commas, so that --only can take it")
         _check_request(self.request)
+        if self.api != "chat" and any(step.prompt is not None for step in self.steps):
+            raise ValueError(f"the API `{self.api}` takes no `prompt`")
         if bool(self.filler) != any(step.mentions(FILLER) for step in self.steps):
             raise ValueError(f"`filler` and {FILLER} in a step need each other")
         for before, step in zip((None, *self.steps), self.steps, strict=False):

@@ -82,6 +82,7 @@ def test_smoke_claims_no_more_than_ran(wheels):
     ]
     reasons = {check["name"]: check["reason"] for check in report["checks"]}
     assert reasons["seed"] == "it needs a real engine, and this one is scripted"
+    assert reasons["responses"].startswith("/v1/responses is the tree's own")
     for name in ("thinking-budget", "whole-window", "bad-schema", "bad-n"):
         assert reasons[name] == "patcher adds this only to vLLM 0.6.3, and this is 0.11.2"
 

@@ -45,6 +45,8 @@ class Handler(BaseHTTPRequestHandler):
             return
         if self.command == "GET":
             self.get()
+        elif not self.path.endswith("/completions"):
+            self.send(404, b"Not Found")
         elif server.state == "hangs":
             self.wait_for_hangup()
         elif server.state == "errs":

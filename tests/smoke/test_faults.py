@@ -177,14 +177,19 @@ FAULTS = [
 ]
 
 
+def chat_checks(suite):
+    """test_apis.py has the others."""
+    return [check.name for check in load_suite(suite).checks if check.api == "chat"]
+
+
 def test_a_correct_server_passes_every_check():
-    report = smoke("--suite", "patched", "--strict", "--skip", "log-*")
-    assert outcomes(report) == {check.name: "passed" for check in load_suite("patched").checks}
+    report = smoke("--suite", "patched", "--strict", "--skip", "log-*,messages*,responses*")
+    assert outcomes(report) == dict.fromkeys(chat_checks("patched"), "passed")
     assert not any(check["reason"] for check in report["checks"])
 
 
 def test_every_check_has_a_fault():
-    names = {check.name for suite in built_in(SUITES) for check in load_suite(suite).checks}
+    names = {name for suite in built_in(SUITES) for name in chat_checks(suite)}
     assert {case.values[0] for case in FAULTS} == names
 
 
