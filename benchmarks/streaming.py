@@ -1,4 +1,4 @@
-"""What the sweep's load generator adds to a stream whose timing is known.
+"""What a stream costs: on each of the server's routes, and in the sweep's load generator.
 
 Usage: python -m benchmarks.streaming
 """
@@ -10,6 +10,7 @@ import socket
 import statistics
 import time
 
+from benchmarks.routes.compare import compare_routes
 from patcher.client.endpoint import parse_endpoint
 from patcher.client.http import connect
 from patcher.sweep.load import LoadGenerator
@@ -72,6 +73,8 @@ async def measure(port: int, concurrency: int) -> None:
 
 
 def main() -> None:
+    compare_routes()
+    print("What the sweep's client adds to a stream whose timing is known:")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # As vLLM's server has it.
         server = multiprocessing.Process(target=serve, args=(listener,), daemon=True)
