@@ -82,6 +82,20 @@ def test_custom_and_namespaced_tools_beside_hosted_ones(server, ask):
     assert as_chat(ask(server, history, tools=tools))["content"] == "Sunny in 北京 at noon."
 
 
+def test_a_tool_that_a_search_found_is_typed_and_leaves_the_cache_whole(server):
+    tools = [{"type": "tool_search", "execution": "client"}]
+    first = whole(server, "Find a tool.", tools=tools, max_output_tokens=1)["usage"]
+    history = [
+        user("Find a tool."),
+        {"type": "tool_search_call", "call_id": "1", "arguments": {}},
+        {"type": "tool_search_output", "call_id": "1", "tools": TOOLS},
+        {"type": "function_call_output", "call_id": "2", "output": "12:00"},
+    ]
+    response = whole(server, history, tools=tools)
+    assert json.loads(response["output"][-1]["arguments"]) == {"city": "北京", "days": 2}
+    assert response["usage"]["input_tokens_details"]["cached_tokens"] > first["input_tokens"] - 32
+
+
 def test_a_namespaced_tool_can_be_forced(server):
     lamp = {"type": "object", "properties": {}, "additionalProperties": False}
     home = [{"type": "function", "name": "lamp", "parameters": lamp}]

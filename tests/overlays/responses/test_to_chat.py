@@ -1,5 +1,7 @@
 """A request for a response, as the chat that it stands for."""
 
+import json
+
 import pytest
 
 from overlays.api.responses_api.payload.protocol import ResponsesRequest
@@ -107,10 +109,13 @@ def test_items_add_tools_and_hosted_ones_are_left_out():
         {"type": "tool_search_output", "call_id": "1", "tools": [namespace("n", function("h"))]},
     ]
     offered = functions({"type": "web_search"}, search, function("g"), given=given)
-    assert [one["name"] for one in offered] == ["tool_search", "g", "n.h"]
+    assert [one["name"] for one in offered] == ["tool_search", "g"]
+    unlisted = chat(given, tools=[search])["unlisted_tools"]
+    assert unlisted == [{"type": "function", "function": {"name": "n.h"}}]
+    assert chat(given, tools=[search], tool_choice="required")["tools"][-1:] == unlisted
     asked, found = messages(*given)
     assert asked["tool_calls"][0]["function"]["arguments"] == {"query": "h"}
-    assert found["content"] == '{"tools": ["n.h"]}'
+    assert json.loads(found["content"]) == unlisted
     assert "tools" not in chat(tools=[{"type": "tool_search", "execution": "server"}])
 
 

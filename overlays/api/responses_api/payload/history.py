@@ -79,7 +79,9 @@ def _result(item: protocol.Item) -> Json | None:
     if isinstance(item, protocol.CallOutput):
         content = _content(item.output)
     elif isinstance(item, protocol.MoreTools) and item.type == "tool_search_output":
-        content = json.dumps({"tools": [offer.name for offer in offers_in(item.tools)]})
+        content = json.dumps(
+            [one.as_function() for one in offers_in(item.tools)], ensure_ascii=False
+        )
     else:
         return None
     return {"role": "tool", "tool_call_id": item.call_id, "content": content}

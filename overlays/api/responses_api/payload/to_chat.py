@@ -35,13 +35,17 @@ def chat_request(request: ResponsesRequest, toolbox: Toolbox) -> Json:
 
 
 def _tool_fields(request: ResponsesRequest, toolbox: Toolbox) -> Json:
-    functions, choice = toolbox.functions(), toolbox.chat_choice(request.tool_choice)
-    if not functions:
-        if choice == "required":
-            raise ValueError("`tool_choice` requires a call, but no tool can be offered.")
-        return {}
-    is_parallel = request.parallel_tool_calls
-    return {"tools": functions, "tool_choice": choice, "parallel_tool_calls": is_parallel}
+    choice = toolbox.chat_choice(request.tool_choice)
+    fields = {"tool_choice": choice, "parallel_tool_calls": request.parallel_tool_calls}
+    declared, found = toolbox.functions(), toolbox.functions(declared=False)
+    if declared and choice == "auto":
+        # The search's result defines those. In the list they would change the prompt's start.
+        return {**fields, "tools": declared, "unlisted_tools": found}
+    if declared or found:
+        return {**fields, "tools": [*declared, *found]}
+    if choice == "required":
+        raise ValueError("`tool_choice` requires a call, but no tool can be offered.")
+    return {}
 
 
 def _response_format(wanted: Format) -> Json | None:

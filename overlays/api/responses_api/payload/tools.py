@@ -54,15 +54,18 @@ class Toolbox:
     """The tools of `tools`, and those that items of `input` add."""
 
     def __init__(self, request: protocol.ResponsesRequest) -> None:
-        added = (item.tools for item in request.items if isinstance(item, protocol.MoreTools))
         self._offers: dict[str, Offer] = {}
-        for offer in offers_in(tool for tools in (request.tools, *added) for tool in tools):
-            if self._offers.get(offer.name, offer).namespace != offer.namespace:
-                raise ValueError(f"Two tools would both be called {offer.name}. Rename one.")
-            self._offers[offer.name] = offer
+        self._declared = self._add(request.tools)
+        for item in request.items:
+            if isinstance(item, protocol.MoreTools):
+                names = self._add(item.tools)
+                if item.type == "additional_tools":
+                    self._declared |= names
 
-    def functions(self) -> list[Json]:
-        return [offer.as_function() for offer in self._offers.values()]
+    def functions(self, *, declared: bool = True) -> list[Json]:
+        """Those that the client declared, or else those that only a search has found."""
+        offers = self._offers.items()
+        return [one.as_function() for name, one in offers if (name in self._declared) == declared]
 
     def called(self, name: str) -> Offer:
         """The tool that the model means. A name that no tool has is passed on as a function's."""
@@ -77,6 +80,14 @@ class Toolbox:
             raise ValueError(f"`tool_choice` forces {choice.type}, which this server can't run.")
         names = [name for allowed in choice.tools for name in self._chosen(allowed)]
         return "none" if choice.mode == "none" else _allowing(names, choice.mode)
+
+    def _add(self, tools: Iterable[protocol.Tool]) -> set[str]:
+        offers = list(offers_in(tools))
+        for offer in offers:
+            if self._offers.get(offer.name, offer).namespace != offer.namespace:
+                raise ValueError(f"Two tools would both be called {offer.name}. Rename one.")
+            self._offers[offer.name] = offer
+        return {offer.name for offer in offers}
 
     def _chosen(self, choice: ToolName) -> list[str]:
         """The functions that a choice stands for. A hosted tool has none."""
