@@ -62,7 +62,9 @@ def _wants_images(context: LaunchContext) -> bool:
     options = context.options
     limits = options[_LIMIT] if _LIMIT in options.given else None
     is_off = _TEXT_ONLY in options.given or (limits or {}).get("image") == 0
-    return not is_off and context.runs_our_model and bool(_vision_config(context))
+    if is_off or not context.vllm.has(image_rules.READER):
+        return False
+    return context.runs_our_model and bool(_vision_config(context))
 
 
 def _vision_config(context: LaunchContext) -> dict[str, Any]:

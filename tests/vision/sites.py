@@ -23,6 +23,9 @@ class _Handler(BaseHTTPRequestHandler):
     def file(self):
         self.answer(200, self.server.content)
 
+    def signed(self, _name):
+        self.file()
+
     def missing(self):
         self.answer(404)
 

@@ -6,9 +6,10 @@ import shutil
 import anthropic
 import pytest
 
+from tests.launch.test_our_model import PLAIN, checked
 from tests.overlays.messages.asking import client_of, prompt_tokens, request_of, text
 from tests.rehearsal.qwen_folders import folder_of
-from tests.servers import IN_PROCESS, PARSERS, started
+from tests.servers import IN_PROCESS, PARSERS, run_inside, started
 from tests.smoke.smoking import outcomes
 from tests.support import copy_root, patcher, patcher_json
 from tests.vision.chats import content_of, data_url, image, message, png_header
@@ -28,6 +29,11 @@ FLAGS = (
 GREEDY = {"temperature": 0, "logprobs": True, "top_logprobs": 1, "ignore_eos": True}
 CALL = {"id": "1", "type": "function", "function": {"name": "look", "arguments": {}}}
 PAD = "<|image_pad|>"
+WHY_TEXT_ONLY = """
+import sys
+from vllm.engine.arg_utils import EngineArgs
+result = EngineArgs(model=sys.argv[1]).create_engine_config().model_config.why_text_only
+"""
 
 
 @pytest.fixture(scope="module")
@@ -182,6 +188,7 @@ def test_bad_input_gets_a_400_and_the_server_goes_on(server, pillow, files):
         ([image(png_header(256, 256))] * 16, "1024 tokens in the images alone"),
         ([big, "." * (WINDOW - 50)], "maximum context length"),
         ([{"type": "video_url", "video_url": {"url": "data:,"}}], "video is not supported"),
+        ([image("data:video/mp4;base64,AAAA")], "video is not supported"),
         ([{"type": "input_audio", "input_audio": {}}], "only text and image_url"),
         ([PAD], "can't be sent as text"),
         ([good, PAD], f"2 of the token {PAD}, for 1 images"),
@@ -243,6 +250,15 @@ def test_a_checkpoint_without_a_preprocessor_serves_text(roots, tree, model, fil
         server.answer(f"What is {PAD}?", max_tokens=1)
         reason = refusal(server, [message(image(files["png"][0]))])
         assert "served for text only: the checkpoint has no preprocessor_config.json" in reason
+
+
+@pytest.mark.thorough
+def test_without_the_overlay_the_tower_is_neither_loaded_nor_missed(roots, tree, model, tmp_path):
+    root = copy_root(roots(tree, patched=True), tmp_path / "root")
+    patcher("apply", "--root", root, "--without", "qwen3-5-images")
+    assert "without the overlay qwen3-5-images" in run_inside(root, WHY_TEXT_ONLY, model)
+    folder = shutil.copytree(model, tmp_path / "model", ignore=shutil.ignore_patterns("prepro*"))
+    assert not any("preprocessor" in it for it in checked(root, PLAIN, folder).warnings)
 
 
 def try_on_a_kit(kit, pillow, model, folder):

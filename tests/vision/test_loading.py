@@ -2,6 +2,8 @@
 
 import json
 import random
+import struct
+import zlib
 from urllib.parse import quote
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 from patcher.rehearsal.tensor_file import write_tensors
 from tests.model.reference import RemoteError
 from tests.support import copy_root, write
-from tests.vision.chats import png_header
+from tests.vision.chats import chunk, content_of, data_url, png_header
 from tests.vision.sites import site
 
 USUAL = 65536, 2048 * 1024
@@ -45,6 +47,30 @@ def test_base64_as_clients_write_it(ours, files):
     spellings = (text.rstrip("="), text.replace("+", "-").replace("/", "_"), quote(text, ""))
     for spelling in (*spellings, f"{text[:76]}\r\n{text[76:]}\n"):
         assert ours.pixels(f"{head.upper()},{spelling}", *USUAL) == ours.pixels(url, *USUAL)
+
+
+def with_chunks(url, *chunks):
+    file, header = content_of(url), 33
+    return data_url(b"".join([file[:header], *chunks, file[header:]]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags"), [(b"zTXt", b"\0"), (b"iCCP", b"\0"), (b"iTXt", b"\1\0\0\0")]
+)
+def test_a_pngs_compressed_metadata_is_never_inflated(ours, files, kind, flags):
+    """An editor's history or a printer's colour profile may take megabytes."""
+    url = files["png"][0]
+    extra = chunk(kind, b"name\0" + flags + zlib.compress(b"a" * 3_000_000))
+    assert ours.pixels(with_chunks(url, *[extra] * 30), *USUAL) == ours.pixels(url, *USUAL)
+
+
+def test_imagemagicks_compressed_exif_turns_a_png(ours, pillow, model):
+    exif = b"Exif\0\0MM\0*" + struct.pack(">IHHHIH6x", 8, 1, 0x0112, 3, 1, 6)
+    text = f"\nexif\n{len(exif)}\n{exif.hex()}\n".encode()
+    extra = chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(text))
+    url = with_chunks(pillow.picture(512, 256), extra)
+    found = ours.pixels(url, *USUAL)
+    assert (found, found[0]) == (pillow.pixels(model, url, *USUAL), [512, 256, 3])
 
 
 def test_a_later_turn_decodes_only_what_is_new_and_never_in_the_event_loop(ours, pillow):
@@ -155,6 +181,18 @@ def test_allowed_domains_may_be_local_and_are_the_only_ones(ours, local, public)
     for link in (f"{public.url}/file", f"{store}/to/{public.url}/file", f"{local.url}/file"):
         assert "not among this server's --allowed-media-domains" in fetch(link)
     assert not public.visits
+
+
+def test_a_signed_link_is_asked_for_as_it_is_written(ours, public):
+    signed = "/signed/a%3Ab%281%29.png?key=a%2Fb%7E&until=10%3A00"
+    for given, asked in (
+        (f"{signed}#part", signed),
+        (f"/to/{quote(signed)}", signed),
+        ("/signed/my café 100%.png", "/signed/my%20caf%C3%A9%20100%25.png"),
+        ("/folder/../file", "/file"),
+    ):
+        assert ours.fetch([public.url + given], {}, PUBLIC) == [len(public.content)]
+        assert public.visits[-1] == public.url.removeprefix("http://") + asked
 
 
 def test_limits_on_a_link(ours, public):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from .png import without_compressed_metadata
 from .sizing import Sizing
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def decode(file: bytes, sizing: Sizing) -> Decoded:
 @contextlib.contextmanager
 def _opened(file: bytes) -> Iterator[Image.Image]:
     try:
-        with Image.open(io.BytesIO(file), formats=_FORMATS) as image:
+        with Image.open(io.BytesIO(without_compressed_metadata(file)), formats=_FORMATS) as image:
             yield image
     except UnidentifiedImageError:
         raise ValueError("it is not a PNG, JPEG, WebP or GIF file") from None

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import socket
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from urllib.parse import urljoin, urlsplit
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -19,6 +21,7 @@ _MAX_REDIRECTS = 5
 _MAX_LINK = 2**14  # Characters. A link is parsed in the event loop.
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADERS = {"Accept-Encoding": "identity", "User-Agent": "vLLM"}
+_ENCODED = re.compile(r"(?:[\w.~!$&'()*+,;=:@/?-]|%[0-9a-fA-F]{2})*", re.ASCII)
 
 # A look-up can't be cancelled, so slow ones must not take the threads of other work.
 _lookups = ThreadPoolExecutor(16, thread_name_prefix="lookups")
@@ -35,7 +38,7 @@ class Fetcher:
         if len(link) > _MAX_LINK:
             raise ValueError(f"its URL isn't a data: URL, and has over {_MAX_LINK:,} characters")
         try:
-            return await asyncio.wait_for(self._follow(URL(link)), self._timeout)
+            return await asyncio.wait_for(self._follow(_as_written(link)), self._timeout)
         except asyncio.TimeoutError:
             raise ValueError(f"its link didn't load within {self._timeout:g} s") from None
         except (aiohttp.ClientError, OSError) as error:  # Its text may quote what answered.
@@ -49,7 +52,7 @@ class Fetcher:
             async with session, session.get(url, headers=_HEADERS, allow_redirects=False) as answer:
                 if answer.status not in _REDIRECTS or "Location" not in answer.headers:
                     return await self._read(answer)
-                url = url.join(URL(answer.headers["Location"]))
+                url = _as_written(urljoin(str(url), answer.headers["Location"]))
         raise ValueError(f"its link redirects more than {_MAX_REDIRECTS} times")
 
     async def _addresses(self, url: URL) -> list[tuple[int, str]]:
@@ -94,6 +97,14 @@ class _Resolved(AbstractResolver):
 
     async def close(self) -> None:
         """aiohttp requires this method, though there is nothing to release."""
+
+
+def _as_written(link: str) -> URL:
+    """yarl undoes escapes such as %2F and %3A, which spoils a signature over the link's text."""
+    url, parts = URL(link), urlsplit(link)
+    if "./" in parts.path or not _ENCODED.fullmatch(f"{parts.path}?{parts.query}"):
+        return url
+    return URL(parts._replace(netloc=url.raw_authority).geturl(), encoded=True)
 
 
 def _plain(host: str) -> str:

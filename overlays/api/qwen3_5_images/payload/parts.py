@@ -53,7 +53,9 @@ def _images(messages: list[Message]) -> Iterator[ImagePart]:
 
 def _url(part: dict[str, Any], role: str, place: str) -> str:
     kind = part["type"]
-    if "video" in kind:
+    given = part.get("image_url")
+    url = given.get("url") if isinstance(given, dict) else given
+    if "video" in kind or (isinstance(url, str) and url.startswith("data:video/")):
         raise ValueError(f"{place} is a video, and video is not supported. Send frames as images.")
     if kind != "image_url":
         raise ValueError(
@@ -61,8 +63,6 @@ def _url(part: dict[str, Any], role: str, place: str) -> str:
         )
     if role in ("system", "developer"):
         raise ValueError(f"{place} is an image, which a {role} message can't hold.")
-    given = part.get("image_url")
-    url = given.get("url") if isinstance(given, dict) else given
     if not isinstance(url, str):
         raise ValueError(f"{place} needs an `image_url` with a `url`.")
     return url

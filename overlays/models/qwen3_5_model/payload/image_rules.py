@@ -13,6 +13,7 @@ from typing import Any
 PREPROCESSOR_CONFIG = "preprocessor_config.json"
 PROCESSOR_CONFIG = "processor_config.json"  # transformers 5 saves the same under `image_processor`.
 TOWER = "visual."
+READER = "_overlays/qwen3_5_images/__init__.py"  # In vLLM. Without it, no image reaches the model.
 # 2,048 tokens hold a 1920 x 1080 screenshot whole, and the tower's attention is quadratic.
 DEFAULT_MAX_PIXELS = 2048 * 32 * 32
 # Agents resend every screenshot, and recover from a full context but not from this limit.

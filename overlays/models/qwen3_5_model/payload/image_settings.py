@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import vllm
 from safetensors import SafetensorError, safe_open
 from transformers.utils import cached_file
 from vllm.logger import init_logger
@@ -51,6 +52,8 @@ def _read_settings(arguments: EngineArgs, config: EngineConfig) -> ImageSettings
         raise _TextOnly("it was started with --language-model-only")
     if not max_images:
         raise _TextOnly("it was started with --limit-mm-per-prompt image=0")
+    if not (Path(vllm.__file__).parent / rules.READER).exists():
+        raise _TextOnly("the tree was patched without the overlay qwen3-5-images")
     tower = getattr(model.hf_config, "vision_config", None)
     if tower is None:
         raise _TextOnly("the checkpoint's config.json has no vision_config")
