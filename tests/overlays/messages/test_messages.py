@@ -95,6 +95,16 @@ def test_a_prompt_is_the_same_as_that_of_the_same_chat(server, client):
     assert (prompt_tokens(message), message.usage.input_tokens <= 16) == (tokens, True)
 
 
+def test_results_are_put_in_the_order_of_their_calls(client):
+    """Either order then makes the same prompt, which the cache shows."""
+    calls = assistant(CALL, {**CALL, "id": "2"})
+    results = [result("Rain. " * 20), result("Snow. " * 20, tool_use_id="2")]
+    for given in (results, results[::-1]):
+        request = request_of([user("Which?"), calls, user(given)], max_tokens=1)
+        message = client.messages.create(**request)
+    assert message.usage.input_tokens <= 16
+
+
 @pytest.mark.parametrize(
     ("fields", "reasoning"),
     [

@@ -21,6 +21,8 @@ def chat_messages(request: blocks.Prompt) -> list[Json]:
     # Messages of one role in a row are one turn.
     for role, turn in itertools.groupby(request.messages, lambda message: message.role):
         content = [_expanded(block, tools) for message in turn for block in message.content]
+        if role == "user" and messages:
+            content = _in_order_of(messages[-1].get("tool_calls", []), content)
         messages += _BY_ROLE[role](content)
     if messages and messages[-1] == {"role": "assistant", "content": ""}:
         del messages[-1]  # There is nothing to continue.
@@ -37,6 +39,12 @@ def _expanded(block: Any, tools: dict[str, blocks.Tool]) -> Any:
     tool = tools.pop(block.tool_name, None)  # Once only, or a small body could make a huge prompt.
     shown = json.dumps(function_of(tool), ensure_ascii=False) if tool else block.tool_name
     return blocks.Text(type="text", text=f"<tools>\n{shown}\n</tools>")
+
+
+def _in_order_of(calls: list[Json], content: list[Any]) -> list[Any]:
+    """The template shows no ids, so only their order tells the model which result is whose."""
+    places = {call["id"]: place for place, call in enumerate(calls)}
+    return sorted(content, key=lambda one: places.get(getattr(one, "tool_use_id", ""), len(calls)))
 
 
 def _system(content: list[Any]) -> Iterator[Json]:
