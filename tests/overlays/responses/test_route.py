@@ -191,6 +191,7 @@ def message(*content, role="user"):
         ({"text": {"format": {"type": "json_schema"}}}, "needs a `schema`"),
         ({"reasoning": {"effort": "vast"}}, "`reasoning.effort`"),
         ({"max_output_tokens": 0}, "`max_output_tokens`"),
+        ({"max_output_tokens": None, "max_tokens": [1]}, "`max_tokens` should be"),
         ({"temperature": -1}, "temperature"),
         ({"temperature": -1, "stream": True}, "temperature"),
     ],

@@ -80,6 +80,6 @@ def test_a_keep_alive_is_an_event():
     assert written([KeepAlive()], [])[0]["type"] == "response.in_progress"
 
 
-@pytest.mark.parametrize("events", [[], [Finish(0, "abort", None)]])
+@pytest.mark.parametrize("events", [[], [Finish(0, "abort", None)], [Finish(0, "error", None)]])
 def test_an_answer_that_never_ends_is_not_completed(events):
     assert written(events, [])[-1]["type"] == "response.failed"

@@ -35,7 +35,7 @@ async def answer(chat: Json, raw_request: Any) -> AsyncIterator[Event]:
     handler = _handler(raw_request)
     if chat.get("stream"):
         chat = {**chat, "stream_options": {"include_usage": True}}
-    if limit := chat.get("max_tokens"):
+    if isinstance(limit := chat.get("max_tokens"), int):  # Validation judges any other.
         chat = {**chat, "max_tokens": min(limit, handler.model_config.max_model_len)}
 
     async def ask(chat: Json) -> Any:

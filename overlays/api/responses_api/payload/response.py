@@ -103,7 +103,7 @@ class ResponseWriter:
 
     def _finish(self, reason: str) -> Iterator[Json]:
         yield from self._release()
-        if reason == "abort":
+        if reason in ("abort", "error"):
             return
         is_call_cut = self._is_within_call()
         self._status = "incomplete" if reason == "length" or is_call_cut else "completed"
