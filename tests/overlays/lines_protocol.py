@@ -3,12 +3,13 @@
 import json
 
 from vllm._overlays.chat_api import bridge
-from vllm._overlays.chat_api.routes import Protocol
+from vllm._overlays.chat_api.routes import Protocol, Stream
 
 
 async def serve(body, raw_request):
     events = await bridge.answer(body, raw_request)
-    return (json.dumps([type(event).__name__, vars(event)]) + "\n" async for event in events)
+    lines = (json.dumps([type(event).__name__, vars(event)]) + "\n" async for event in events)
+    return Stream(lines, str)
 
 
 async def count(body, raw_request):

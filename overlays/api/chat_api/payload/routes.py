@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Callable
 
 from fastapi import FastAPI, Request, Response
-from fastapi.middleware import Middleware
 from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
+from . import sse
 from .events import Json
 from .failures import Failure
 from .surrogates import replace_lone_surrogates
@@ -20,10 +20,23 @@ from .surrogates import replace_lone_surrogates
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-# Takes the body and the HTTP request. Returns the answer, or the text of its server-sent events.
-Endpoint = Callable[[Json, Any], Awaitable["Json | AsyncIterator[str]"]]
+Endpoint = Callable[[Json, Any], Awaitable["Json | Stream"]]  # Takes the body and the HTTP request.
 
 _MAX_ITEMS = 2**16  # In an array, as on the chat route.
+_STREAMS = "overlays.streams"  # In a request's scope: a list that gets its Stream, if it has one.
+
+
+@dataclass(frozen=True)
+class Stream:
+    texts: AsyncIterator[str]  # Of server-sent events.
+    ending: Callable[[Failure], str]  # The last of them, if the answer fails.
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        try:
+            async for text in self.texts:
+                yield text
+        except Failure as failure:
+            yield self.ending(failure)
 
 
 @dataclass(frozen=True)
@@ -38,7 +51,8 @@ class Protocol:
             Route(path, _serving(endpoint), methods=["POST"])
             for path, endpoint in self.endpoints.items()
         ]
-        app.user_middleware.insert(0, Middleware(_Translating, protocol=self))
+        build = app.build_middleware_stack  # Outside of all, even those that are added later.
+        app.build_middleware_stack = lambda: _Translating(build(), self)
         app.middleware_stack = None  # Some releases have built it already.
         return app
 
@@ -54,6 +68,7 @@ def _serving(endpoint: Endpoint) -> Callable[[Request], Awaitable[Response]]:
             return _refusal(failure)
         if isinstance(result, dict):
             return JSONResponse(result)
+        request.scope.get(_STREAMS, []).append(result)
         return StreamingResponse(result, media_type="text/event-stream")
 
     return serve
@@ -101,7 +116,7 @@ async def _unless_dropped(coming: Awaitable[Any], request: Request) -> Any:
 
 
 class _Translating:
-    """The outermost middleware, so that the key's check and the limits speak the protocol too."""
+    """Makes the key's check, the limits, a crash and a dead engine speak the protocol too."""
 
     def __init__(self, app: ASGIApp, protocol: Protocol) -> None:
         self._app, self._protocol = app, protocol
@@ -115,10 +130,11 @@ class _Translating:
         if (key := headers.get(self._protocol.key_header)) and b"authorization" not in headers:
             scope["headers"] = [*scope["headers"], (b"authorization", b"Bearer " + key)]
         error: list[Message] = []
+        streams: list[Stream] = scope.setdefault(_STREAMS, [])
 
         async def send_translated(message: Message) -> None:
             if not error and message.get("status", 200) < 400:
-                await send(message)
+                await send(_with_own_ending(message, *streams) if streams else message)
                 return
             error.append(message)
             if message["type"] == "http.response.body" and not message.get("more_body"):
@@ -135,3 +151,12 @@ class _Translating:
         response = JSONResponse(self._protocol.error_body(failure), failure.status)
         response.raw_headers += [h for h in start["headers"] if not h[0].startswith(b"content-")]
         return response
+
+
+def _with_own_ending(message: Message, stream: Stream) -> Message:
+    """When the engine dies, a middleware ends each stream as a chat's. Other clients skip that."""
+    body = message.get("body", b"")
+    if not body.startswith(b'data: {"error"'):
+        return message
+    failure = Failure.read(sse.load(body.decode().partition("\n")[0]))
+    return {**message, "body": stream.ending(failure).encode()}

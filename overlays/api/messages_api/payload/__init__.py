@@ -7,13 +7,12 @@ chat's events as a stream's. `whole` adds those up for a client that doesn't str
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncIterator
 from typing import Any, Callable
 
 from vllm._overlays.chat_api import bridge, sse
 from vllm._overlays.chat_api.events import Json
 from vllm._overlays.chat_api.failures import Failure
-from vllm._overlays.chat_api.routes import Protocol
+from vllm._overlays.chat_api.routes import Protocol, Stream
 
 from .answer import message_events
 from .errors import error_body
@@ -22,7 +21,7 @@ from .to_chat import chat_of, prompt_of
 from .whole import whole_message
 
 
-async def create_message(body: Json, raw_request: Any) -> Json | AsyncIterator[str]:
+async def create_message(body: Json, raw_request: Any) -> Json | Stream:
     request = bridge.validated(MessagesRequest, body)
     chat = chat_of(request, keeps_budget=bridge.keeps_thinking_budget(raw_request))
     try:
@@ -31,7 +30,9 @@ async def create_message(body: Json, raw_request: Any) -> Json | AsyncIterator[s
         if failure.is_too_long and failure.prompt_tokens is None:  # The client needs the number.
             raise failure.with_count(await bridge.count_tokens(chat, raw_request)) from None
         raise
-    return _streamed(events) if request.stream else await whole_message(events)
+    if request.stream:
+        return Stream((sse.named(event) async for event in events), _error_event)
+    return await whole_message(events)
 
 
 async def count_tokens(body: Json, raw_request: Any) -> Json:
@@ -39,12 +40,8 @@ async def count_tokens(body: Json, raw_request: Any) -> Json:
     return {"input_tokens": await bridge.count_tokens(chat, raw_request)}
 
 
-async def _streamed(events: AsyncIterator[Json]) -> AsyncIterator[str]:
-    try:
-        async for event in events:
-            yield sse.named(event)
-    except Failure as failure:
-        yield sse.named(error_body(failure))
+def _error_event(failure: Failure) -> str:
+    return sse.named(error_body(failure))
 
 
 MESSAGES = Protocol(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import AsyncIterator
 from typing import Any, Callable
 
 from vllm._overlays.chat_api import bridge, sse
 from vllm._overlays.chat_api.events import Event
 from vllm._overlays.chat_api.failures import Failure
-from vllm._overlays.chat_api.routes import Protocol
+from vllm._overlays.chat_api.routes import Protocol, Stream
 
 from .echo import echo
 from .protocol import ResponsesRequest
@@ -27,7 +28,7 @@ def add_responses_api(build_app: Callable[..., Any]) -> Callable[..., Any]:
     return build
 
 
-async def create_response(body: Json, raw_request: Any) -> Json | AsyncIterator[str]:
+async def create_response(body: Json, raw_request: Any) -> Json | Stream:
     request = bridge.validated(ResponsesRequest, body)
     try:
         toolbox = Toolbox(request)
@@ -42,7 +43,7 @@ async def create_response(body: Json, raw_request: Any) -> Json | AsyncIterator[
             raise
         events = _failing(failure)  # Codex takes notice of this only inside a stream.
     if request.stream:
-        return _framed(_steps(writer, events))
+        return _stream(writer, events)
     async for event in events:
         list(writer.write(event))
     writer.end()
@@ -59,27 +60,26 @@ def _code(failure: Failure) -> str | None:
     return "context_length_exceeded" if failure.is_too_long else None
 
 
-async def _steps(writer: ResponseWriter, events: AsyncIterator[Event]) -> AsyncIterator[Json]:
-    for step in writer.begin():
-        yield step
-    try:
+def _stream(writer: ResponseWriter, events: AsyncIterator[Event]) -> Stream:
+    numbers = itertools.count()
+
+    def framed(step: Json) -> str:
+        step["sequence_number"] = next(numbers)
+        return sse.named(step)
+
+    async def texts() -> AsyncIterator[str]:
+        for step in writer.begin():
+            yield framed(step)
         async for event in events:
             for step in writer.write(event):
-                yield step
-    except Failure as failure:
+                yield framed(step)
+        yield framed(writer.end()) + sse.DONE
+
+    def ending(failure: Failure) -> str:
         other = "server_error" if failure.status >= 500 else "invalid_prompt"
-        yield writer.fail(_code(failure) or other, failure.message)
-    else:
-        yield writer.end()
+        return framed(writer.fail(_code(failure) or other, failure.message)) + sse.DONE
 
-
-async def _framed(steps: AsyncIterator[Json]) -> AsyncIterator[str]:
-    number = 0
-    async for step in steps:
-        step["sequence_number"] = number
-        yield f"event: {step['type']}\n{sse.dump(step)}"
-        number += 1
-    yield sse.DONE
+    return Stream(texts(), ending)
 
 
 async def _failing(failure: Failure) -> AsyncIterator[Event]:
