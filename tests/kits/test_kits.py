@@ -12,6 +12,7 @@ from tests.conftest import KITS
 from tests.overlays.conversations import PROSE, REPLIES, TOOLS, both_ways, check_case
 from tests.overlays.messages.asking import check_a_session
 from tests.overlays.parser.parsing import CASES
+from tests.overlays.responses import asking as responses
 from tests.servers import IN_PROCESS, PARSERS, parts
 from tests.support import (
     VLLM,
@@ -151,8 +152,11 @@ def test_every_case_passes_over_http(serve, kit, patched, request):
 
 
 @pytest.mark.thorough
-def test_anthropics_api_is_served_through_their_handler(serve, patched):
-    check_a_session(serve(patched))
+def test_the_agents_apis_are_served_through_their_handler(serve, patched):
+    running = serve(patched)
+    check_a_session(running)
+    for case in CASES[::4]:
+        responses.check_case(running, case)
 
 
 def test_their_route_and_flag_work_through_our_parser(server):

@@ -76,6 +76,7 @@ def _allowing(mode, tools):
 
 CHAT = {
     **COMMON,
+    "mm_processor_kwargs": ([{}, {"max_pixels": 4096}], [{"max_pixels": -1}, {"size": 1}]),
     "messages": (
         [
             *([user(text)] for text in ("?", "", LONG, "[two calls]", "[gives up]", "\ud83d")),

@@ -19,7 +19,7 @@ from patcher.tree.layout import APP
 from tests.overlays.conversations import REPLIES, TOOLS, user
 from tests.overlays.parser.parsing import CASES, chunks, comparable
 from tests.servers import PARSERS, started
-from tests.support import copy_root
+from tests.support import copy_root, write
 
 DONE = "data: [DONE]\n\n"
 USAGE = {"prompt_tokens": 9, "completion_tokens": 4, "prompt_tokens_details": {"cached_tokens": 8}}
@@ -154,7 +154,7 @@ def serving_lines(root, folder, *flags):
     shutil.copy(Path(__file__).with_name("lines_protocol.py"), overlays.parent)
     app = next(filter(Path.exists, (overlays.parent / file for file in reversed(APP.usual))))
     hook = "from vllm.lines_protocol import with_lines\n@with_lines\n"
-    app.write_text(re.sub(r"(?m)^(?=(@.*\n)*def build_app)", hook, app.read_text(), count=1))
+    write(app, re.sub(r"(?m)^(?=(@.*\n)*def build_app)", hook, app.read_text(), count=1))
     return started(folder, root, *flags, replies=REPLIES)
 
 
