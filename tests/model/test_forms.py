@@ -276,7 +276,11 @@ def rms_norm(out, *args):
     write(file, file.read_bytes() + fault)
     with new_engine(root) as own:
         own.start(checkpoints("moe"), environment={"PATCHER_FORMS": ""}, tensor_parallel_size=2)
-        assert "rms_norm=vendor is not used: on rank 1 it is off" in own.log.read_text()
+        # Rank 1's shard of the LM head is all zeros here, which is no fault.
+        dropped = re.findall(
+            r"The form (\S+) is not used: on rank 1 it is off", own.log.read_text()
+        )
+        assert dropped == ["rms_norm=vendor"]
         Trial(own, reference, checkpoints("moe")).run({"prompt": prompt(70, 0)})
 
 

@@ -47,10 +47,11 @@ class Trial:
         peak = torch.cuda.max_memory_allocated()
         if form == "plain":
             self.expected, self._plain_bytes = found, peak
-        if peak > self._plain_bytes + _SPARE_BYTES:
+        elif peak > self._plain_bytes + _SPARE_BYTES:
             return Result(fault=f"takes {(peak - self._plain_bytes) >> 20} MiB more memory")
-        fault = next(filter(None, map(_difference, found, self.expected)), "")
-        return Result(fault=fault) if fault else Result(sum(map(_seconds, calls)))
+        elif fault := next(filter(None, map(_difference, found, self.expected)), ""):
+            return Result(fault=fault)
+        return Result(sum(map(_seconds, calls)))
 
     def _calls(self, form: str) -> list[Callable[[], Tensor]]:
         return list(self._operation.calls(self._operation.forms[form], replace(self._examples)))
@@ -65,8 +66,9 @@ def _difference(found: Tensor, expected: Tensor) -> str:
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return f"gives {found.dtype} of shape {list(found.shape)}"
     tolerance = max(16 * torch.finfo(expected.dtype).eps, 1e-4)
-    error = (found.float() - expected.float()).abs().max() / expected.float().abs().max()
-    return "" if error <= tolerance else f"is off by {error:.3g} of the largest value"
+    error, largest = (found.float() - expected.float()).abs().max(), expected.float().abs().max()
+    is_right = error <= tolerance * largest  # Both are 0 for a shard of zeros.
+    return "" if is_right else f"is off by {error / largest:.3g} of the largest value"
 
 
 def _seconds(call: Callable[[], Tensor]) -> float:
