@@ -142,15 +142,39 @@ def test_each_form_of_attention_sees_the_same_in_bounded_memory(start, form):
     trial.engine.evaluate(f"""
 import torch
 from {PAYLOAD}.platform import attention
-softmax, runner.largest = torch.Tensor.softmax, 0
-def watched(tensor, *args):
-    runner.largest = max(runner.largest, tensor.numel() * (tensor.shape[-1] == 400))
-    return softmax(tensor, *args)
-patch(torch.Tensor, "softmax", watched)
+functional, runner.scores = torch.nn.functional, []
+softmax, fused = torch.Tensor.softmax, functional.scaled_dot_product_attention
+def watched_softmax(scores, *args):
+    if scores.shape[-1] == 400:  # The image's patches, and not the text's keys.
+        runner.scores.append(scores.numel())
+    return softmax(scores, *args)
+def watched_fused(queries, keys, values, **options):
+    runner.scores.append(queries[..., 0].numel() * keys.shape[-2])
+    return fused(queries, keys, values, **options)
+patch(torch.Tensor, "softmax", watched_softmax)
+patch(functional, "scaled_dot_product_attention", watched_fused)
 patch(attention, "MAX_SCORES", 1 << 15)
 """)
     trial.run(request(prompt(3, 0), (1, 10, 10)))
-    assert form == "vendor" or trial.engine.evaluate("result = runner.largest") <= 1 << 15
+    if form != "vendor":  # A kernel's memory is its own, and the trial measures it.
+        assert 1 << 14 < max(trial.engine.evaluate("result = runner.scores")) <= 1 << 15
+
+
+def test_the_mtp_head_is_given_the_images_embeddings(start):
+    trial = start(DENSE, SEEING, **speculating(1))
+    trial.engine.evaluate("""
+head, runner.given = runner.model.drafter, []
+update = head.update
+def watched(batch, embeds, hidden):
+    runner.given.append(embeds.clone())
+    update(batch, embeds, hidden)
+head.update = watched
+""")
+    trial.run(request(prompt(3, 0), (1, 4, 4), max_tokens=1))
+    assert trial.engine.evaluate("""
+[encoded] = runner.model.images._kept.values()
+result = runner.given[0][3:19].equal(encoded)
+""")
 
 
 def test_the_forms_pass_their_trials_and_fp16_follows_fp32(start, engine, tmp_path):
